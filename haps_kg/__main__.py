@@ -1,0 +1,3 @@
+from haps_kg.cli.main import main
+
+main()

@@ -1,0 +1,331 @@
+"""The public Python interface. It mirrors the commands, which only parse, call it and print.
+
+Each method imports what it needs, so that a question about sites does not wait for pandas or CatBoost.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from haps_kg import quantities, resources
+from haps_kg.errors import HapsError, unknown
+from haps_kg.graph import disk
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.sparql import vet
+from haps_kg.graph.store import Store
+from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.progress import Progress
+from haps_kg.reports import questions
+from haps_kg.results import Table
+from haps_kg.sites import catalogue, feasibility
+
+if TYPE_CHECKING:
+    from haps_kg.reports.validation import Validation
+
+File = str | os.PathLike[str]
+EXPORT_FORMATS = ("turtle", "ntriples", "jopins", "jopins-lines", "parquet")
+DEFAULT_RISK = 0.05
+
+
+def _size(value: str | int | None, option: str) -> int | None:
+    return quantities.parse_size(value, option) if isinstance(value, str) else value
+
+
+def _duration(value: str | int | None) -> int | None:
+    return quantities.parse_duration(value) if isinstance(value, str) else value
+
+
+def _gpus(value: str | int | None) -> tuple[int | None, str | None]:
+    return (None, None) if value is None else quantities.parse_gpus(str(value))
+
+
+def _instant(value: str | None, option: str) -> float | None:
+    return None if value is None else quantities.parse_instant(str(value), option)
+
+
+def _site(name: str | None) -> str | None:
+    if name is not None and not (name.strip() and name.isprintable() and len(name) <= 100):
+        raise HapsError(f"--site is {name!r}; expected a name of 1 to 100 printable characters.")
+    return name and name.strip()
+
+
+class KnowledgeGraph:
+    """A store of jobs, sites and models: the folder given, else `HAPS_KG_STORE`, else the user's data folder.
+
+    Sizes and times are text as for sbatch ("400G", "2-12:00:00", "69h"), or numbers of bytes and seconds.
+    A wrong call or unreadable input raises HapsError, and leaves the store as it was.
+    """
+
+    def __init__(self, store: File | None = None, *, _progress: Progress | None = None) -> None:
+        self._store = Store(Path(store or resources.default_store()).expanduser().absolute(), _progress)
+
+    @property
+    def path(self) -> Path:
+        return self._store.root
+
+    @contextmanager
+    def _read(self) -> Iterator[Snapshot]:
+        """The current snapshot, once the graph has caught up with any change to the ontology, shapes or sites."""
+        with self._store.read() as snapshot:
+            current = snapshot.folder is None or snapshot.manifest.digests == snapshot.definitions.digests
+            if current or not os.access(self.path, os.W_OK):
+                yield snapshot
+                return
+        with updated_draft(self._store):
+            pass
+        with self._store.read() as snapshot:
+            yield snapshot
+
+    def ingest(
+        self,
+        *files: File,
+        site: str | None = None,
+        timezone: str | None = None,
+        fields: Sequence[str] = (),
+        metrics: Sequence[str] = (),
+        strict: bool = False,
+        rules: File | None = None,
+        pseudonymise: bool = False,
+        simulated: bool = False,
+        time_format: str | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        from_sacct: bool = False,
+        since: str | None = None,
+        all_users: bool = False,
+    ) -> Table:
+        """Read files in any supported format, all or none; or with `from_sacct`, this machine's accounting."""
+        from haps_kg.ingest import live, pipeline, pseudonyms
+        from haps_kg.ingest.reading import Dialect
+        from haps_kg.sources.source import open_source
+
+        if bool(files) == from_sacct:
+            raise HapsError("Give files to read (- for standard input), or --from-sacct, but not both.")
+        if (since or all_users) and not from_sacct:
+            raise HapsError("--since and --all-users go with --from-sacct. Add it, or drop them.")
+        names = [tuple(given.split(",") if isinstance(given, str) else given) for given in (fields, metrics)]
+        dialect = Dialect(timezone, time_format, names[0], delimiter, decimal, names[1])
+        key = pseudonyms.held_key(create=True) if pseudonymise else None
+        options = pipeline.Options(_site(site), dialect, Path(rules) if rules else None, strict, key, simulated)
+        if from_sacct:
+            return live.ingest_live(
+                self._store, options, quantities.parse_instant(since or "90d", "--since"), all_users
+            )
+        with ExitStack() as stack:
+            return pipeline.ingest_all(
+                self._store, [stack.enter_context(open_source(os.fspath(f))) for f in files], options
+            )
+
+    def jobs(
+        self,
+        *,
+        site: str | None = None,
+        user: str | None = None,
+        account: str | None = None,
+        partition: str | None = None,
+        application: str | None = None,
+        campaign: str | None = None,
+        name: str | None = None,
+        state: str | None = None,
+        job: str | None = None,
+        since: str | None = None,
+        until: str | None = None,
+        arrays: bool = False,
+        last: int | None = None,
+    ) -> Table:
+        """Executions with their efficiency and advice. With `arrays`, an array's tasks are summed up in one row."""
+        from haps_kg.reports import efficiency
+
+        window = _instant(since, "--since"), _instant(until, "--until")
+        filters = efficiency.Filters(site, user, account, partition, application, campaign, name, state, job, *window)
+        with self._read() as snapshot:
+            return efficiency.jobs_table(snapshot, filters, arrays, last)
+
+    def forget(self, *, user: str | None = None, ingest: int | None = None, site: str | None = None) -> Table:
+        """Remove a user's jobs or an ingest from every file of the store."""
+        from haps_kg.ingest.forget import forget
+
+        return forget(self._store, user, ingest, site)
+
+    def query(self, query: File) -> Table:
+        """Run SPARQL: its text, its file, or the name of a research question."""
+        text = questions.text_of(query if isinstance(query, str) else Path(query), self.path / "extensions")
+        vet(text)
+        with self._read() as snapshot:
+            table = snapshot.graph.table(text)
+            return (
+                table
+                if snapshot.manifest.ingests
+                else Table(table.columns, table.rows, [f"{self.path} holds no jobs yet."])
+            )
+
+    def questions(self) -> Table:
+        """The research questions that `query` runs by name."""
+        return questions.listing(self.path / "extensions")
+
+    def export(self, out: File | BinaryIO, *, format: str = "turtle") -> None:
+        """Write the whole graph (turtle, ntriples) or every execution (jopins, jopins-lines, parquet)."""
+        if format not in EXPORT_FORMATS:
+            raise unknown("export format", format, EXPORT_FORMATS)
+        if isinstance(out, str | os.PathLike):
+            with disk.writing(Path(out)) as file:
+                return self.export(file, format=format)
+        with self._read() as snapshot:
+            if format in ("turtle", "ntriples"):
+                return snapshot.graph.write(out, turtle=format == "turtle")
+            from haps_kg.ingest import export
+
+            if format == "parquet":
+                return export.write_parquet(snapshot, out)
+            return export.write_jopins(snapshot, out, as_lines=format == "jopins-lines")
+
+    def validate(self, file: File | None = None, *, reason: bool = False, sample: int | None = None) -> "Validation":
+        """Check the store, or a Turtle file, with pySHACL; with `reason`, with HermiT too. No rows means no faults."""
+        from haps_kg.reports.validation import validate
+
+        with self._read() as snapshot:
+            return validate(snapshot, file and os.fspath(file), reason, sample, self._store.progress)
+
+    def sites(self) -> Table:
+        with self._read() as snapshot:
+            return catalogue.listing(snapshot)
+
+    def site(self, name: str) -> Table:
+        """Every fact about a site, with its source and whether it is confirmed."""
+        with self._read() as snapshot:
+            return catalogue.facts(snapshot, name)
+
+    def site_turtle(self, name: str) -> str:
+        """A site's description, to edit and give to `import_site`."""
+        with self._read() as snapshot:
+            return catalogue.as_turtle(snapshot, name)
+
+    def import_site(self, *files: File, site: str | None = None) -> Table:
+        """Describe a site from Turtle, from saved scontrol and sacctmgr output, or with no files, from SLURM itself."""
+        from haps_kg.ingest.site_import import import_sites
+
+        names, notes = import_sites(self._store, [os.fspath(file) for file in files], _site(site))
+        listed = self.sites()
+        return Table(listed.columns, [row for row in listed if row["site"] in names], notes)
+
+    def remove_site(self, name: str) -> None:
+        """Drop an imported description. The site's jobs stay, and a bundled description applies again."""
+        from haps_kg.ingest.site_import import remove_site
+
+        remove_site(self._store, name)
+
+    def fit(
+        self,
+        *,
+        memory: str | int,
+        time: str | int,
+        nodes: int | None = None,
+        cpus: int | None = None,
+        gpus: str | int | None = None,
+        disk: str | int | None = None,
+        site: str | None = None,
+        partition: str | None = None,
+        qos: str | None = None,
+    ) -> Table:
+        """Where a job fits. `memory` is for each node; `cpus` and `gpus` are for the whole job."""
+        need = feasibility.Need(
+            _size(memory, "--memory"), _duration(time), nodes, cpus, *_gpus(gpus), _size(disk, "--disk")
+        )
+        with self._read() as snapshot:
+            return feasibility.fit(snapshot.graph, need, site, partition, qos)
+
+    def train(self, *, site: str | None = None, if_needed: bool = False) -> Table:
+        """Fit models, test them on later jobs, and publish those that pass."""
+        from haps_kg.learning import registry
+
+        with self._read() as snapshot:
+            return registry.train(self._store, snapshot, site, if_needed)
+
+    def models(self, *, site: str | None = None, all: bool = False) -> Table:
+        """The published models with their measured figures; with `all`, retired and rejected ones too."""
+        from haps_kg.learning import listing
+
+        with self._read() as snapshot:
+            return listing.models(snapshot, site, all)
+
+    def roll_back(self, model: int) -> Table:
+        """Publish a retired model again, in place of the current one."""
+        from haps_kg.learning import listing
+
+        return listing.roll_back(self._store, model)
+
+    def predict(
+        self,
+        script: File | None = None,
+        *,
+        site: str | None = None,
+        partition: str | None = None,
+        qos: str | None = None,
+        user: str | None = None,
+        name: str | None = None,
+        application: str | None = None,
+        array: str | None = None,
+        nodes: int | None = None,
+        cpus: int | None = None,
+        gpus: str | int | None = None,
+        time: str | int | None = None,
+        memory: str | int | None = None,
+        risk: float = DEFAULT_RISK,
+        explain: bool = False,
+    ) -> Table:
+        """What one job will use and what to ask for. A script gives its #SBATCH lines; arguments override them.
+
+        Raises NoAnswer where there is no evidence.
+        """
+        from haps_kg.sizing import predict, request
+
+        count, gpu_type = _gpus(gpus)
+        given = request.Request(
+            site,
+            partition,
+            qos,
+            user,
+            name,
+            application,
+            array,
+            nodes,
+            cpus,
+            count,
+            gpu_type,
+            _duration(time),
+            _size(memory, "--memory"),
+        )
+        with self._read() as snapshot:
+            return predict.one(
+                snapshot, request.from_script(os.fspath(script), given) if script else given, risk, explain
+            )
+
+    def predict_batch(self, file: File, *, site: str | None = None, risk: float = DEFAULT_RISK) -> Table:
+        """The rows of a run table, in order, each with its answer where there is one."""
+        from haps_kg.sizing import batch
+
+        with self._read() as snapshot:
+            return batch.predict_batch(snapshot, os.fspath(file), site, risk)
+
+    def backtest(
+        self,
+        *,
+        site: str | None = None,
+        start: str | None = None,
+        risk: float = DEFAULT_RISK,
+        out: File | None = None,
+        report: File | None = None,
+    ) -> Table:
+        """Replay the jobs submitted from `start` on, each with only what was known then, beside simpler methods.
+
+        `out` gets each job's answer as CSV, and `report` a page with plots.
+        """
+        from haps_kg.reports import backtest
+
+        with self._read() as snapshot:
+            files = [Path(file) if file else None for file in (out, report)]
+            return backtest.run(
+                snapshot, site, _instant(start, "--from"), risk, files[0], files[1], self._store.progress
+            )

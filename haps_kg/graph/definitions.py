@@ -1,0 +1,75 @@
+"""Everything in the graph that is written rather than measured: the ontology, the shapes and the sites."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+import pyoxigraph as ox
+
+from haps_kg import resources
+from haps_kg.graph import turtle
+from haps_kg.graph.sparql import Graph
+from haps_kg.graph.terms import HAPS, OWL, RDFS, SH, TYPE, Iri, describe, mint, short
+from haps_kg.graph.vocabulary import Indicator, read_indicator
+
+
+def digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+class Definitions:
+    """The bundled files, those in a store's `extensions` folder, and the sites that its user imported."""
+
+    def __init__(self, extensions: Path | None = None, own_sites: Mapping[str, str] | None = None) -> None:
+        def texts(pattern: str) -> dict[Path, str]:
+            return {path: path.read_text("utf-8-sig", "replace") for path in resources.files(pattern, extensions)}
+
+        self.extensions = extensions
+        self._ontology, self._shapes = texts("ontology/*.ttl"), texts("shapes/*.ttl")
+        site_files = texts("ontology/sites/*.ttl")
+        self.sites = {path.stem: text for path, text in site_files.items()} | dict(own_sites or {})
+        self.extended = bool(extensions) and any(
+            extensions in path.parents for path in (*self._ontology, *self._shapes, *site_files)
+        )
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """What each site's executions were derived from; under "", what all of them were."""
+        shared = digest([*self._ontology.values(), *self._shapes.values()])
+        return {"": shared} | {name: digest([text]) for name, text in self.sites.items()}
+
+    @cached_property
+    def ontology(self) -> list[ox.Quad]:
+        return [quad for path, text in self._ontology.items() for quad in turtle.parse(text, str(path))]
+
+    @cached_property
+    def graph(self) -> Graph:
+        sites = [quad for name, text in self.sites.items() for quad in turtle.parse(text, f"The site {name}")]
+        return Graph.of([*self.ontology, *sites])
+
+    @cached_property
+    def indicators(self) -> dict[str, Indicator]:
+        """By column, in the order of the ontology's files."""
+        nodes = [quad.subject for quad in self.ontology if quad.predicate.value == HAPS + "column"]
+        found = [read_indicator(self.graph, node) for node in nodes if isinstance(node, ox.NamedNode)]
+        return {indicator.column: indicator for indicator in found}
+
+    @cached_property
+    def shapes(self) -> Graph:
+        """The shape files, and a shape for the datatype that the ontology gives each property."""
+        graph = Graph.of(quad for path, text in self._shapes.items() for quad in turtle.parse(text, str(path)))
+        for node in self.graph.subjects(TYPE, OWL + "DatatypeProperty"):
+            if (datatype := self.graph.one(node, RDFS + "range")) is None:
+                continue
+            several = node.value == HAPS + "note"
+            facts: dict[str, object] = {
+                TYPE: Iri(SH + "PropertyShape"),
+                SH + "targetSubjectsOf": Iri(node.value),
+                SH + "path": Iri(node.value),
+                SH + "datatype": Iri(datatype.value),
+                SH + "maxCount": None if several else 1,
+                SH + "message": f"expected {'an' if several else 'one'} {short(datatype.value)}",
+            }
+            graph.store.extend(describe(mint("shape", node.value), facts))
+        return graph

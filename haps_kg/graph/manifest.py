@@ -1,0 +1,120 @@
+"""What a snapshot holds besides executions. The graph mirrors it, and can be rebuilt from it and the records."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import pyoxigraph as ox
+
+from haps_kg.graph.terms import HAPS, PROV, TYPE, Iri, describe, instant, mint
+from haps_kg.graph.vocabulary import Parameter, declaration
+
+
+@dataclass
+class IngestEntry:
+    number: int
+    source: str
+    format: str
+    at: float
+    fingerprint: str = ""  # of the bytes and the options, to spot a repeat
+    kept: int = 0
+    set_aside: int = 0
+    parts: list[str] = field(default_factory=list)  # files in records/
+    sites: list[str] = field(default_factory=list)
+
+    @property
+    def iri(self) -> Iri:
+        return mint("ingest", str(self.number))
+
+
+@dataclass
+class ModelEntry:
+    number: int
+    site: str
+    target: str
+    method: str
+    status: str
+    reason: str
+    at: float
+    ingest: int  # the newest that it saw
+    folder: str | None  # in models/; the simple method needs none
+    trained_jobs: int
+    tested_jobs: int
+    trained_until: float | None
+    evidence_until: float
+    figures: dict[str, float | None]
+
+    @property
+    def iri(self) -> Iri:
+        return mint("model", str(self.number))
+
+
+@dataclass
+class Manifest:
+    epoch: str = ""  # changes when the graph is rebuilt, which voids cached query results
+    digests: dict[str, str] = field(default_factory=dict)  # of the definitions that the graph holds
+    last_ingest: int = 0
+    last_model: int = 0
+    ingests: list[IngestEntry] = field(default_factory=list)
+    models: list[ModelEntry] = field(default_factory=list)
+    parameters: list[Parameter] = field(default_factory=list)
+    sites: dict[str, str] = field(default_factory=dict)  # the user's own descriptions, as Turtle
+    keys: dict[str, str] = field(default_factory=dict)  # for a pseudonymised site, the key's fingerprint
+    cursors: dict[str, list[float]] = field(default_factory=dict)  # the spans that --from-sacct has read
+
+    @property
+    def sites_with_jobs(self) -> set[str]:
+        return {site for ingest in self.ingests for site in ingest.sites}
+
+    def dumps(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def loads(cls, text: str) -> "Manifest":
+        fields: dict[str, Any] = json.loads(text)
+        for name, kind in (("ingests", IngestEntry), ("models", ModelEntry), ("parameters", Parameter)):
+            fields[name] = [kind(**entry) for entry in fields[name]]
+        return cls(**fields)
+
+    def quads(self) -> set[ox.Quad]:
+        found = {quad for parameter in self.parameters for quad in declaration(parameter).store}
+        for ingest in self.ingests:
+            facts: dict[str, object] = {
+                TYPE: [Iri(HAPS + "Ingest"), Iri(PROV + "Activity")],
+                PROV + "startedAtTime": instant(ingest.at),
+                "sourceName": ingest.source,
+                "sourceFormat": ingest.format,
+                "recordsKept": ingest.kept,
+                "recordsSetAside": ingest.set_aside,
+            }
+            found.update(describe(ingest.iri, facts))
+        for model in self.models:
+            found.update(_model_quads(model))
+        return found
+
+
+def _model_quads(model: ModelEntry) -> list[ox.Quad]:
+    training = mint("training", str(model.number))
+    activity: dict[str, object] = {
+        TYPE: [Iri(HAPS + "Training"), Iri(PROV + "Activity")],
+        PROV + "endedAtTime": instant(model.at),
+        PROV + "wasInformedBy": mint("ingest", str(model.ingest)),
+    }
+    entity: dict[str, object] = {
+        TYPE: [Iri(HAPS + "Model"), Iri(PROV + "Entity")],
+        PROV + "wasGeneratedBy": training,
+        "modelSite": mint("site", model.site),
+        "target": model.target,
+        "method": model.method,
+        "status": model.status,
+        "statusReason": model.reason,
+        "trainedJobs": model.trained_jobs,
+        "testedJobs": model.tested_jobs,
+        "trainedUntil": None if model.trained_until is None else instant(model.trained_until),
+        "evidenceUntil": instant(model.evidence_until),
+        "accuracy": model.figures.get("accuracy"),
+        "baselineAccuracy": model.figures.get("baseline_accuracy"),
+        "killedShare": model.figures.get("killed"),
+        "savedShare": model.figures.get("saved"),
+    }
+    return describe(training, activity) + describe(model.iri, entity)

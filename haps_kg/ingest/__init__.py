@@ -1,0 +1,1 @@
+"""Map, validate, merge and commit records."""

@@ -1,0 +1,84 @@
+"""Normalised records on their way into the store, with what was refused or doubted on the way."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.graph.vocabulary import Indicator, Parameter
+from haps_kg.ingest.converters import Reading
+
+# Beside a column, `doubt.X` says how inexact each value is. Between records of one execution the least doubt wins.
+DOUBT = "doubt."
+# The doubt of a value that the source did not give, which loses to any that was given.
+ASSUMED = 1e9
+
+
+@dataclass(frozen=True)
+class Refusal:
+    line: int
+    reason: str
+    text: str
+
+
+@dataclass
+class Batch:
+    """`frame` has a row a record: indicator columns, their doubts, and the `line` and `text` that it came from."""
+
+    frame: pd.DataFrame
+    refusals: list[Refusal] = field(default_factory=list)
+    warnings: Counter[str] = field(default_factory=Counter)  # each with how many records it concerns
+    parameters: list[Parameter] = field(default_factory=list)  # those that the source describes
+
+    def refuse(self, reasons: "pd.Series[str]") -> None:
+        """Set aside the records that have a reason."""
+        reasons = reasons.dropna()
+        reasons = reasons[~reasons.index.duplicated()]
+        refused = self.frame.loc[reasons.index]
+        self.refusals += map(Refusal, refused.line.astype(int), reasons, refused.text)
+        self.frame = self.frame.drop(index=reasons.index)
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cells, converted."""
+
+    values: "pd.Series[Any]"
+    doubts: "pd.Series[float]"
+    faults: "pd.Series[str]"  # only where there is one
+
+
+def nothing(index: "pd.Index[Any]", is_text: bool) -> "pd.Series[Any]":
+    return pd.Series(np.nan, index, dtype="str" if is_text else "float64")
+
+
+def convert(cells: "pd.Series[str]", read: Callable[[str], Reading], is_text: bool, label: str) -> Column:
+    """Convert each distinct cell once. An empty cell is no value."""
+    codes, distinct = pd.factorize(cells)
+    values: list[Any] = [None] * (len(distinct) + 1)
+    doubts, faults = np.zeros(len(values)), {}
+    for index, text in enumerate(distinct.tolist()):
+        try:
+            reading = read(text) if text else None
+            values[index], doubts[index] = reading if isinstance(reading, tuple) else (reading, 0)
+        except ValueError as error:
+            faults[index] = fault(label, text, str(error))
+    taken = pd.array(values, dtype="str").take(codes) if is_text else np.array(values, dtype=float)[codes]
+    faulty = pd.Series(codes, cells.index)[np.isin(codes, list(faults))]
+    return Column(
+        pd.Series(taken, cells.index), pd.Series(doubts[codes], cells.index), faulty.map(faults).astype("str")
+    )
+
+
+def fault(label: str, text: str, expected: str) -> str:
+    shown = "".join(character for character in text[:80] if character.isprintable())
+    return f'{label} is "{shown}"; {expected}'
+
+
+def completed(frame: pd.DataFrame, indicators: Mapping[str, Indicator]) -> pd.DataFrame:
+    """The frame with a column for every indicator."""
+    missing = {name: nothing(frame.index, one.is_text) for name, one in indicators.items() if name not in frame}
+    return pd.concat([frame, pd.DataFrame(missing, frame.index)], axis=1)

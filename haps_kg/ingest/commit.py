@@ -1,0 +1,97 @@
+"""Putting one batch of records into a draft of the store."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from haps_kg.graph.manifest import IngestEntry
+from haps_kg.graph.snapshot import Draft
+from haps_kg.graph.triples import targets
+from haps_kg.graph.vocabulary import Parameter, declaration
+from haps_kg.ingest import identity, records
+from haps_kg.ingest.batch import Batch
+from haps_kg.ingest.executions import Executions, parameters_in
+
+MOST_REPORTED = 100
+
+
+@dataclass
+class Committer:
+    """The state of one ingest, across its batches."""
+
+    draft: Draft
+    entry: IngestEntry
+    place: str
+    tally: Counter[str] = field(default_factory=Counter)  # of executions: new, updated and unchanged
+    invalid: list[pd.DataFrame] = field(default_factory=list)  # the first that broke a shape, for pySHACL's report
+    _repeats: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
+        self.executions = Executions(self.draft)
+
+    def commit(self, batch: Batch) -> None:
+        """Records that cannot go in are moved to the batch's refusals."""
+        identity.array_columns(batch.frame)
+        identity.name_families(batch.frame, self._repeats)
+        self._refuse(batch, batch.frame, self.executions.violations(batch.frame, whole=False))
+        batch.warnings += self.executions.drop_doubtful(batch.frame)
+        kept = records.related_to(self.draft, batch.frame)
+        batch.refuse(identity.assign(batch.frame, kept, self.place))
+        batch.frame = batch.frame.assign(ingest=float(self.entry.number), changed=True)
+        before, after = self.executions.of(kept), self._merged(kept, batch)
+        touched = after[after.execution.isin(batch.frame.execution)]
+        if len(broken := self.executions.violations(touched, whole=True)):
+            self._refuse(batch, touched, broken)
+            after = self._merged(kept, batch)
+        self._write(batch, before, after)
+
+    def _merged(self, kept: pd.DataFrame, batch: Batch) -> pd.DataFrame:
+        return self.executions.of(pd.concat([kept, batch.frame], ignore_index=True) if len(kept) else batch.frame)
+
+    def _refuse(self, batch: Batch, jobs: pd.DataFrame, reasons: "pd.Series[str]") -> None:
+        if len(reasons) and (room := MOST_REPORTED - sum(map(len, self.invalid))):
+            self.invalid.append(jobs.loc[reasons.index[:room]])
+        by_execution = jobs is not batch.frame
+        batch.refuse(
+            batch.frame.execution.map(reasons.set_axis(jobs.execution[reasons.index])) if by_execution else reasons
+        )
+
+    def _write(self, batch: Batch, before: pd.DataFrame, after: pd.DataFrame) -> None:
+        old = before.set_index("execution").reindex(index=after.execution, columns=after.columns.drop("execution"))
+        old = old.astype(after.dtypes.drop("execution")).set_axis(after.index)
+        values = old.columns.drop("ingest")
+        is_new = old.ingest.isna()
+        changed = is_new | ~(old[values].eq(after[values]) | (old[values].isna() & after[values].isna())).all(axis=1)
+        touched = after.execution.isin(batch.frame.execution)
+        first_sight = touched & old.ingest.ne(self.entry.number)
+        for name, chosen in (("new", is_new), ("updated", changed & ~is_new), ("unchanged", ~changed)):
+            self.tally[name] += int((chosen & first_sight).sum())
+        stale = before[~before.execution.isin(after.execution[~changed])]
+        self.draft.remove(stale.execution)
+        if changed.any():
+            self.draft.add(self.executions.ntriples(after[changed]))
+        indicators = self.draft.definitions.indicators
+        for link in self.executions.links if len(stale) else ():
+            self.draft.remove_unused(
+                set(targets(stale, indicators[link]).dropna()) - set(targets(after, indicators[link]))
+            )
+        batch.frame["changed"] = batch.frame.execution.isin(after.execution[changed])
+        records.keep(self.draft, self.entry, batch.frame)
+        self._declare(parameters_in(after[touched]), batch.parameters)
+
+    def _declare(self, used: set[Parameter], described: list[Parameter]) -> None:
+        known = {parameter.iri: parameter for parameter in self.draft.manifest.parameters}
+        wanted = {parameter.iri: parameter for parameter in sorted(used, key=str)} | known
+        wanted |= {
+            parameter.iri: parameter
+            for parameter in described
+            if parameter.iri in wanted
+            and (parameter.unit or parameter.meaning != Parameter(parameter.application, parameter.column).meaning)
+        }
+        if new := [parameter for iri, parameter in wanted.items() if known.get(iri) != parameter]:
+            from haps_kg.graph import reference
+
+            quads = [quad for parameter in new for quad in declaration(parameter).store]
+            reference.require_valid(quads, self.draft.definitions, f"A parameter of {self.place}")
+            self.draft.manifest.parameters = list(wanted.values())

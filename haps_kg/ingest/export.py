@@ -1,0 +1,122 @@
+"""Executions as plain rows, JoPInS and Parquet."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.triples import instants
+from haps_kg.graph.vocabulary import OPEN_PREFIXES, Indicator
+from haps_kg.ingest import jopins
+from haps_kg.ingest.executions import Executions
+from haps_kg.results import Row
+
+_ARROW = {
+    "string": pa.string(),
+    "integer": pa.int64(),
+    "double": pa.float64(),
+    "boolean": pa.bool_(),
+    "dateTime": pa.timestamp("s", "UTC"),
+}
+
+
+def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
+    """By site, then as submitted."""
+    number, task = (
+        pd.to_numeric(jobs.job_id.str.extract(pattern, expand=False))
+        for pattern in (r"^(\d{1,15})", r"[_+]\[?(\d{1,15})")
+    )
+    keys = pd.DataFrame(
+        {
+            "site": jobs.site,
+            "when": jobs.submitted.fillna(jobs.ended),
+            "number": number,
+            "task": task,
+            "ingest": jobs.ingest,
+        }
+    )
+    return jobs.loc[keys.sort_values(list(keys), kind="stable").index]
+
+
+def columns_of(jobs: pd.DataFrame, indicators: Mapping[str, Indicator]) -> list[str]:
+    own = sorted(name for name in jobs.columns if name.startswith(OPEN_PREFIXES) and jobs[name].notna().any())
+    return [*indicators, *own, "execution"]
+
+
+def plain_values(cells: "pd.Series[Any]", indicator: Indicator | None) -> list[Any]:
+    """A frame's column as JSON would have it. With no indicator, it is a parameter's."""
+    if not cells.notna().any():
+        return [None] * len(cells)
+    kind = indicator.datatype if indicator else "json"
+    spell: Any = {
+        "integer": int,
+        "boolean": bool,
+        "json": json.loads,
+        "double": lambda x: int(x) if x % 1 == 0 and abs(x) < 2**53 else x,
+    }.get(kind, str)
+    return [
+        None if value != value else spell(value)
+        for value in (instants(cells) if kind == "dateTime" else cells).tolist()
+    ]
+
+
+def rows_of(jobs: pd.DataFrame, indicators: Mapping[str, Indicator]) -> list[Row]:
+    columns = columns_of(jobs, indicators)
+    values = [plain_values(jobs[name], indicators.get("job_id" if name == "execution" else name)) for name in columns]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
+
+
+def _slices(snapshot: Snapshot) -> Iterator[pd.DataFrame]:
+    for jobs in map(in_order, Executions(snapshot).all()):
+        for first in range(0, len(jobs), 20_000):
+            yield jobs.iloc[first : first + 20_000]
+
+
+def write_jopins(snapshot: Snapshot, out: BinaryIO, as_lines: bool) -> None:
+    indicators = snapshot.definitions.indicators
+    parameters = {(parameter.application, parameter.column): parameter for parameter in snapshot.manifest.parameters}
+    rows = (row for jobs in _slices(snapshot) for row in rows_of(jobs, indicators))
+    out.write(b"" if as_lines else b"[")
+    for index, row in enumerate(rows):
+        text = json.dumps(jopins.write(row, indicators, parameters), ensure_ascii=False).encode()
+        out.write(text + b"\n" if as_lines else (b",\n" if index else b"\n") + text)
+    out.write(b"" if as_lines else b"\n]\n")
+
+
+def write_parquet(snapshot: Snapshot, out: BinaryIO) -> None:
+    """A parameter whose values are of several kinds is written as text."""
+    indicators, kinds = snapshot.definitions.indicators, dict[str, set[type]]()
+    for jobs in _slices(snapshot) if snapshot.manifest.parameters else ():
+        for name in jobs.columns:
+            if name.startswith(OPEN_PREFIXES):
+                kinds.setdefault(name, set()).update(type(json.loads(text)) for text in jobs[name].dropna().unique())
+    types = {name: _ARROW[indicator.datatype] for name, indicator in indicators.items()}
+    for name, found in sorted(kinds.items()):
+        types[name] = (
+            pa.bool_()
+            if found == {bool}
+            else pa.int64()
+            if found == {int}
+            else pa.float64()
+            if found <= {int, float}
+            else pa.string()
+        )
+    schema = pa.schema(types | {"execution": pa.string()})
+
+    def column(jobs: pd.DataFrame, name: str, kind: Any) -> Any:
+        if name not in jobs:
+            return pa.nulls(len(jobs), kind)
+        if name in kinds:
+            return pa.array(
+                [str(v) if v is not None and kind == pa.string() else v for v in plain_values(jobs[name], None)], kind
+            )
+        values = pa.array(jobs[name])
+        return (values.cast(pa.int64()) if pa.types.is_timestamp(kind) else values).cast(kind, safe=False)
+
+    with pq.ParquetWriter(out, schema, compression="zstd") as writer:
+        for jobs in _slices(snapshot):
+            writer.write_table(pa.table([column(jobs, field.name, field.type) for field in schema], schema=schema))

@@ -1,0 +1,69 @@
+"""Reading this machine's own accounting, a window at a time. Each window is committed, so a rerun resumes."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.store import Store
+from haps_kg.ingest import live_command
+from haps_kg.ingest.mapping import SacctMapping
+from haps_kg.ingest.pipeline import COLUMNS, Ingest, NoJobs, Options
+from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.progress import Progress
+from haps_kg.quantities import show_instant
+from haps_kg.results import Table
+from haps_kg.slurm import client
+from haps_kg.sources.source import Source
+
+# sacct trails the controller, so each run reads the end of the last one again.
+_OVERLAP_S = 600
+
+
+def windows(since: float, now: float, done: list[float] | None, length: float) -> Iterator[tuple[float, float]]:
+    """In an order that keeps what has been read one unbroken span."""
+    first, last = done if done and since <= done[1] else (since, since)
+    while first > since:
+        yield max(first - length, since), first
+        first -= length
+    start = max(last - _OVERLAP_S, since)
+    while start < now:
+        yield start, min(start + length, now)
+        start += length
+
+
+def ingest_live(store: Store, options: Options, since: float, all_users: bool) -> Table:
+    now = time.time()
+    if since >= now:
+        raise HapsError("--since is in the future. Give a past date, or an age such as 90d.")
+    scope = " ".join([options.site or "", "*" if all_users else client.own_uid()])
+    with store.read() as snapshot:
+        fields = live_command.fields(SacctMapping(snapshot.definitions), client.sacct_fields())
+        done = snapshot.manifest.cursors.get(scope)
+    # A whole centre's week can be more than slurmdbd will return at once.
+    spans = list(windows(since, now, done, 86400 * (1 if all_users else 14)))
+    result, empty = Table(COLUMNS, []), list[float]()
+    for index, (start, end) in enumerate(spans):
+        store.progress.advance("Asking sacct", index, len(spans))
+        with tempfile.TemporaryFile() as dump:
+            client.sacct(fields, start, end, all_users, dump)
+            source = Source(f"sacct {show_instant(start)} to {show_instant(end)}", dump)
+            try:
+                with updated_draft(store) as draft:
+                    ingest = Ingest(draft, source, options)
+                    ingest.run(Progress())
+                    known = draft.manifest.cursors.get(scope)
+                    ends = [start, end, *empty, *(known if known and since <= known[1] else ())]
+                    draft.manifest.cursors[scope] = [min(ends), max(ends)]
+            except NoJobs:
+                empty += [start, end]
+                continue
+        row, notes = ingest.conclude()
+        result.rows.append(row)
+        general = (note.replace(f"{source.name}: ", "sacct: ") for note in notes if "--from-sacct" not in note)
+        result.notes.extend(note for note in general if note not in result.notes)
+    if not result.rows and not done:
+        raise HapsError(f"sacct shows no jobs since {show_instant(since)}. Try an earlier --since, or --all-users.")
+    if not result.rows:
+        result.notes.append(f"sacct shows no new jobs since {show_instant(spans[-1][0])}.")
+    return result

@@ -1,0 +1,131 @@
+"""The files in mappings/, and running sacct's over rows of text."""
+
+import tomllib
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from haps_kg import resources
+from haps_kg.errors import HapsError
+from haps_kg.graph.definitions import Definitions
+from haps_kg.ingest.batch import DOUBT, Column, convert, nothing
+from haps_kg.ingest.converters import CONVERTERS, Reading, tres
+from haps_kg.ingest.instants import Clock
+from haps_kg.sources.sacct_layouts import Catalogue
+from haps_kg.sources.sacct_looks import CUT, LOOKS
+
+
+def load(name: str, extensions: Path | None) -> dict[str, Any]:
+    """A bundled mapping, with the entries of a store's own file of that name added to its tables."""
+    merged: dict[str, Any] = {}
+    for path in resources.files(f"mappings/{name}.toml", extensions):
+        try:
+            tables = tomllib.loads(path.read_text("utf-8-sig", "replace"))
+            merged |= {
+                key: merged[key] | value if isinstance(merged.get(key), dict) else value
+                for key, value in tables.items()
+            }
+        except (tomllib.TOMLDecodeError, TypeError) as error:
+            raise HapsError(f"{path} is not a valid mapping: {error}. Correct it and try again.") from None
+    return merged
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One place in sacct's output that a column can be read from."""
+
+    field: str
+    read: str
+    key: str | None = None
+    steps: str | None = None
+    doubt: float = 0
+
+    @property
+    def is_text(self) -> bool:
+        return self.read != "instant" and CONVERTERS[self.read].is_text
+
+    @property
+    def look(self) -> str:
+        return "tres" if self.key else "instant" if self.read == "instant" else CONVERTERS[self.read].look
+
+    def reading(self, text: str) -> Reading:
+        converter = CONVERTERS[self.read]
+        cell = tres(text).get(self.key.lower()) if self.key else text
+        return converter.read(cell) if cell and (converter.takes_cut or not cell.endswith(CUT)) else None
+
+
+class SacctMapping:
+    def __init__(self, definitions: Definitions) -> None:
+        tables = load("sacct", definitions.extensions)
+        self.columns = {name: _origins(name, entry, definitions) for name, entry in tables["columns"].items()}
+        self.gaps: dict[str, str] = tables["gaps"]
+        looks = {origin.field: LOOKS[origin.look] for origins in self.columns.values() for origin in origins}
+        others = {name: LOOKS[look] for look, names in tables["looks"].items() for name in names}
+        widths = {name: int(width) for name, width in (entry.split("%") for entry in tables["widths"])}
+        self.catalogue = Catalogue(looks | others, frozenset(looks), widths)
+
+    def apply(self, cells: pd.DataFrame, clock: Clock) -> tuple[pd.DataFrame, "pd.Series[str]"]:
+        """Each row's own values, and the faults of the rows that have one."""
+        columns, faults = {}, []
+        for origins in self.columns.values():
+            for origin in origins:
+                if origin.read == "instant" and origin.field in cells:
+                    clock.learn(cells[origin.field])
+        for name, origins in self.columns.items():
+            values, doubts = nothing(cells.index, origins[0].is_text), pd.Series(0.0, cells.index)
+            for origin in origins:
+                if origin.field in cells and not origin.steps:
+                    column = _read(cells[origin.field][values.isna()], origin, clock)
+                    found = column.values.dropna()
+                    values = values.fillna(found) if len(found) < len(values) else found
+                    doubts[found.index] = column.doubts[found.index] + origin.doubt
+                    faults.append(column.faults)
+            columns |= {name: values, DOUBT + name: doubts}
+        return pd.DataFrame(columns), pd.concat(faults)
+
+    def over_steps(
+        self, jobs: pd.DataFrame, cells: pd.DataFrame, owners: "pd.Series[int]", clock: Clock
+    ) -> Counter[str]:
+        """Fill in the jobs' columns that are sums or maxima over their steps. A bad value there is only dropped."""
+        warnings: Counter[str] = Counter()
+        for name, origins in self.columns.items():
+            for origin in origins:
+                if origin.steps and origin.field in cells:
+                    column = _read(cells[origin.field][owners.index], origin, clock)
+                    found = column.values.dropna().groupby(owners).agg(origin.steps)
+                    found = found[jobs[name].reindex(found.index).isna() & found.index.isin(jobs.index)]
+                    doubts = column.doubts.groupby(owners).min()[found.index] + origin.doubt
+                    jobs[name] = jobs[name].fillna(found.round(6))
+                    jobs[DOUBT + name] = doubts.reindex(jobs.index).fillna(jobs[DOUBT + name])
+                    if len(column.faults):
+                        warnings[f"{column.faults.iloc[0]}. Such values were left out"] += owners[
+                            column.faults.index
+                        ].nunique()
+        return warnings
+
+
+def _read(cells: "pd.Series[str]", origin: Origin, clock: Clock) -> Column:
+    if origin.read == "instant":
+        return clock.read(cells, origin.field)
+    if origin.key:  # most TRES strings lack most keys
+        cells = cells.where(cells.str.contains(f"{origin.key}=", case=False, regex=False), "")
+    return convert(cells, origin.reading, origin.is_text, origin.field)
+
+
+def _origins(column: str, entry: Any, definitions: Definitions) -> list[Origin]:
+    place = f"mappings/sacct.toml, column {column}"
+    try:
+        origins = [Origin(**source) for source in (entry if isinstance(entry, list) else [entry])]
+        kinds = {origin.is_text for origin in origins if origin.steps in (None, "sum", "max")}
+    except (TypeError, KeyError):
+        raise HapsError(
+            f"{place}: each source needs a `field` and a `read`, which is instant or one of: {', '.join(CONVERTERS)}."
+        ) from None
+    if not column.startswith("_") and column not in definitions.indicators:
+        raise HapsError(f'{place}: no indicator has haps:column "{column}". Declare it in an ontology file.')
+    if len(kinds) != 1 or (column in definitions.indicators and kinds != {definitions.indicators[column].is_text}):
+        raise HapsError(f"{place}: `read` must give the indicator's datatype, and `steps` must be sum or max.")
+    return origins

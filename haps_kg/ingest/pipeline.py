@@ -1,0 +1,200 @@
+"""One ingest, from a source to a draft of the store, and what to tell the user about it."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from haps_kg.errors import HapsError, NoAnswer
+from haps_kg.graph.definitions import digest
+from haps_kg.graph.manifest import IngestEntry
+from haps_kg.graph.snapshot import Draft
+from haps_kg.graph.store import Store
+from haps_kg.graph.triples import segments
+from haps_kg.ingest import live_command, pseudonyms, rules
+from haps_kg.ingest.batch import Batch
+from haps_kg.ingest.commit import Committer
+from haps_kg.ingest.reading import Dialect, Reading
+from haps_kg.ingest.rebuild import bring_up_to_date, updated_draft
+from haps_kg.ingest.rejected import Rejected
+from haps_kg.progress import Progress
+from haps_kg.quantities import counted
+from haps_kg.results import Row, Table
+from haps_kg.sites.catalogue import adopt
+from haps_kg.sources.source import Source
+
+COLUMNS = ["ingest", "source", "format", "site", "records", "new", "updated", "unchanged", "set_aside"]
+DEFAULT_SITE = "local"
+
+
+@dataclass(frozen=True)
+class Options:
+    site: str | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    rules: Path | None = None
+    strict: bool = False
+    key: pseudonyms.Key | None = None
+    simulated: bool = False
+
+
+class NoJobs(HapsError):
+    pass
+
+
+class Ingest:
+    def __init__(self, draft: Draft, source: Source, options: Options) -> None:
+        self._draft, self._source, self._options = draft, source, options
+        self._reading = Reading(source, draft.definitions, options.dialect)
+        files = [*filter(None, [options.rules]), *draft.root.glob("extensions/mappings/rules.toml")]
+        self._rules = [rule for path in files for rule in rules.load(path)]
+        name = options.key.disguise("path", source.name) if options.key else source.name
+        self._entry = IngestEntry(draft.manifest.last_ingest + 1, name, self._reading.format, time.time())
+        unit = {"parquet": "row", "turtle": "execution"}.get(self._reading.format, "line")
+        self._rejected = Rejected(source.name, unit, private=options.key is not None)
+        self._warnings, self._filled, self._tally = Counter[str](), Counter[str](), Counter[str]()
+        self.repeat = self._earlier_twin()
+
+    def _earlier_twin(self) -> IngestEntry | None:
+        """An ingest of the same bytes in the same way, after which this one would change nothing."""
+        options, definitions = self._options, self._draft.definitions
+        own = [path.read_text(errors="replace") for path in sorted(self._draft.root.glob("extensions/mappings/*.toml"))]
+        how = (
+            options.site,
+            options.dialect,
+            self._reading.clock.zone,
+            options.simulated,
+            options.key and options.key.secret,
+        )
+        patterns = [({c: p.pattern for c, p in rule.patterns.items()}, rule.values) for rule in self._rules]
+        self._entry.fingerprint = digest([self._source.digest(), repr((how, patterns)), definitions.digests[""], *own])
+        latest = [one for one in self._draft.manifest.ingests if one.fingerprint == self._entry.fingerprint]
+        newer = [one for one in self._draft.manifest.ingests if latest and one.number > latest[-1].number]
+        clear = latest and not latest[-1].set_aside and not any(set(one.sites) & set(latest[-1].sites) for one in newer)
+        return latest[-1] if clear else None
+
+    def run(self, progress: Progress) -> None:
+        if self.repeat:
+            return
+        manifest = self._draft.manifest
+        committer = Committer(self._draft, self._entry, self._source.name)
+        manifest.ingests.append(self._entry)
+        progress.advance(f"Reading {self._source.name}", 0, self._source.size)
+        for batch in self._reading.batches():
+            self._prepare(batch)
+            committer.commit(batch)
+            self._rejected.add(batch.refusals)
+            self._warnings += batch.warnings
+            self._filled.update({str(name): int(count) for name, count in batch.frame.count().items()})
+            progress.advance(f"Reading {self._source.name}", self._source.position, self._source.size)
+        self._judge()
+        self._tally, self._entry.set_aside, manifest.last_ingest = (
+            committer.tally,
+            self._rejected.count,
+            self._entry.number,
+        )
+        if committer.invalid and not self._options.key:
+            self._rejected.report = _standard_report(committer)
+        for site in adopt(self._draft, self._reading.sites, self._source.name):
+            self._reading.notes.append(f"its description of {site} now stands in this store")
+            bring_up_to_date(self._draft, progress)
+
+    def _prepare(self, batch: Batch) -> None:
+        frame, options, manifest = batch.frame, self._options, self._draft.manifest
+        # A dump is of the site that the user says; a table may mix sites, and --site is for rows that name none.
+        if options.site and self._reading.is_sacct:
+            frame["site"] = pd.Series(options.site, frame.index, dtype="str")
+        known = manifest.sites_with_jobs
+        usual = next(iter(known)) if len(known) == 1 and frame.job_id.notna().all() else DEFAULT_SITE
+        self._tally["unsited"] += 0 if options.site else int(frame.site.isna().sum())
+        frame["site"] = frame.site.fillna(options.site or usual)
+        if not options.site and self._tally["unsited"]:
+            self._warnings[f'no site was given, so they were filed under "{usual}"; use --site'] = self._tally[
+                "unsited"
+            ]
+        if options.simulated:
+            frame["simulated"] = 1.0
+        self._filled["matched by rules"] += rules.apply(self._rules, frame)
+        named = frame.user.notna() & ~frame.user.str.fullmatch(r"user-[a-s]{14}")
+        for site in frame.site.unique().tolist():
+            pseudonyms.require_one_kind(manifest, site, options.key, bool(named[frame.site == site].any()))
+        if options.key:
+            options.key.hide(frame)
+
+    def _judge(self) -> None:
+        name, rejected = self._source.name, self._rejected
+        reasons = "".join(f"\n  {reason}" for reason in [*rejected.first, *self._reading.notes[: not self._entry.kept]])
+        if rejected.count and self._options.strict:
+            total = self._entry.kept + rejected.count
+            raise NoAnswer(
+                f"{rejected.count:,} of the {total:,} records of {name} are invalid, so --strict stored nothing.{reasons}"
+            )
+        if rejected.count and not self._entry.kept:
+            raise HapsError(f"No job could be read from {name}: {counted(rejected.count, 'record')} refused.{reasons}")
+        if not self._entry.kept:
+            hint = (
+                "If sacct made it, widen its window: sacct -S 2026-01-01."
+                if self._reading.is_sacct
+                else "Check the file."
+            )
+            raise NoJobs(f"{name} holds no jobs. {hint}")
+
+    def conclude(self) -> tuple[Row, list[str]]:
+        """Once the draft is published: the ingest's row, and what else the user should know."""
+        entry, name = self.repeat or self._entry, self._source.name
+        tally = Counter(unchanged=entry.kept) if self.repeat else self._tally
+        counts = [entry.kept, tally["new"], tally["updated"], tally["unchanged"], entry.set_aside]
+        row = dict(zip(COLUMNS, [entry.number, name, entry.format, ", ".join(entry.sites), *counts], strict=True))
+        if self.repeat:
+            return row, [f"{name} was already read, as ingest {entry.number}."]
+        notes = list(self._rejected.first)
+        if self._rejected.count:
+            path = self._rejected.save(self._draft.root, entry)
+            notes.append(f"{entry.set_aside:,} of {entry.kept + entry.set_aside:,} records set aside in {path}")
+        notes += [f"{name}: {warning} ({counted(count, 'job')})" for warning, count in self._warnings.items()]
+        notes += [f"{name}: {note}" for note in self._reading.notes]
+        if self._rules:
+            notes.append(f"{name}: the rules matched {counted(self._filled['matched by rules'], 'job')}")
+        return row, notes + (self._gaps() if self._reading.is_sacct else self._unattached())
+
+    def _gaps(self) -> list[str]:
+        gaps = [advice for column, advice in self._reading.sacct.gaps.items() if not self._filled[column]]
+        if not gaps or self._options.simulated:
+            return []
+        notes = [f"{self._source.name}: {gap}" for gap in gaps]
+        command = live_command.for_people(self._reading.sacct)
+        return [
+            *notes,
+            f"For all that sacct can give, use `haps-kg ingest --from-sacct --since 90d`, or run:\n{command}",
+        ]
+
+    def _unattached(self) -> list[str]:
+        if self._filled["runtime_s"] or not self._filled["job_id"] or not self._tally["new"]:
+            return []
+        count = counted(self._tally["new"], "job id")
+        return [
+            f"{self._source.name}: {count} matched no job of {', '.join(self._entry.sites)}; they will join when it is ingested"
+        ]
+
+
+def ingest_all(store: Store, sources: list[Source], options: Options) -> Table:
+    """All the sources go in, or none."""
+    ingests = []
+    with updated_draft(store) as draft:
+        for source in sources:
+            ingests.append(Ingest(draft, source, options))
+            ingests[-1].run(store.progress)
+        draft.abandoned = all(ingest.repeat for ingest in ingests)
+    outcomes = [ingest.conclude() for ingest in ingests]
+    notes = [note for _, notes in outcomes for note in notes]
+    return Table(COLUMNS, [row for row, _ in outcomes], list(dict.fromkeys(reversed(notes)))[::-1])
+
+
+def _standard_report(committer: Committer) -> str:
+    from haps_kg.graph import reference
+
+    jobs = pd.concat(committer.invalid, ignore_index=True)
+    jobs["execution"] = jobs.execution.fillna("urn:haps-kg:rejected:" + segments(jobs.job_id))
+    data = committer.executions.ntriples(jobs.drop(columns="ingest", errors="ignore"))
+    return reference.check_ntriples(data, committer.draft.definitions, jobs.execution.tolist()).turtle()

@@ -1,0 +1,118 @@
+"""From a source in any format to batches of records."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from haps_kg.errors import HapsError, unknown
+from haps_kg.graph import reading as rdf
+from haps_kg.graph.definitions import Definitions
+from haps_kg.graph.vocabulary import Parameter
+from haps_kg.ingest import jopins, mapping, sacct
+from haps_kg.ingest.batch import Batch, completed
+from haps_kg.ingest.instants import Clock, zone_named
+from haps_kg.ingest.mapping import SacctMapping
+from haps_kg.ingest.numbers import Numbers
+from haps_kg.ingest.tables import TableMapping
+from haps_kg.sources import run_table, sacct_json, sacct_text
+from haps_kg.sources.detect import detect
+from haps_kg.sources.source import Rows, Source
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What the user has said about how a source is written."""
+
+    timezone: str | None = None
+    time_format: str | None = None
+    fields: Sequence[str] = ()
+    delimiter: str | None = None
+    decimal: str | None = None
+    metrics: Sequence[str] = ()
+
+
+@dataclass
+class Reading:
+    """One pass over one source. `notes` and `sites` fill up as `batches` is run."""
+
+    source: Source
+    definitions: Definitions
+    dialect: Dialect
+    notes: list[str] = field(default_factory=list)
+    sites: dict[str, str] = field(default_factory=dict)  # descriptions, which Turtle may carry
+
+    def __post_init__(self) -> None:
+        if self.dialect.decimal not in (None, "point", "comma"):
+            raise HapsError(f'--decimal is "{self.dialect.decimal}"; expected point or comma.')
+        self.sacct = SacctMapping(self.definitions)
+        self.table = TableMapping(self.definitions, self.dialect.metrics)
+        self.clock = Clock(self.source.name, zone_named(self.dialect.timezone), self.dialect.time_format)
+        self.format = detect(self.source, self.sacct.catalogue, self.table.is_column, bool(self.dialect.fields))
+
+    @property
+    def is_sacct(self) -> bool:
+        return self.format.startswith("sacct")
+
+    def batches(self) -> Iterator[Batch]:
+        yield from self._sacct_batches() if self.is_sacct else self._table_batches()
+        if self.clock.used_zone and self.dialect.timezone is None:
+            self.notes.append(
+                f"times were read as {self.clock.zone}; give --timezone if they were written in another zone"
+            )
+        if self.clock.dateless:
+            self.notes.append("times without a date (SLURM_TIME_FORMAT=relative) were left out")
+
+    def _sacct_batches(self) -> Iterator[Batch]:
+        if self.format == "sacct-json":
+            batches = sacct_json.read(self.source, mapping.load("sacct-json", self.definitions.extensions))
+        else:
+            batches = sacct_text.read(self.source, self.sacct.catalogue, self.dialect.fields, self.dialect.delimiter)
+        for rows in batches:
+            if rows.cells:
+                batch = sacct.normalise(rows, self.sacct, self.clock)
+                if self.source.ends_mid_line and any(refusal.line == rows.lines[-1] for refusal in batch.refusals):
+                    raise sacct_text.cut_off(self.source, rows.lines[-1])
+                batch.frame = completed(batch.frame, self.definitions.indicators)
+                yield batch
+        if self.source.ends_mid_line:
+            self.notes.append("the last line has no line end; if the file was cut off there, its last value is short")
+
+    def numbers(self, delimiter: str = ",") -> Numbers:
+        stated = {"point": ".", "comma": ",", None: None}[self.dialect.decimal]
+        return Numbers(self.source.name, stated, point_is_likely=delimiter != ";")
+
+    def table_rows(self) -> tuple[Iterable[Rows], Numbers]:
+        """The rows of a run table, and how it writes its numbers."""
+        if self.format == "run-table":
+            line, delimiter = run_table.find_header(self.source, self.table.is_column) or (1, ",")
+            return run_table.read_delimited(self.source, line, delimiter), self.numbers(delimiter)
+        read = run_table.read_parquet if self.format == "parquet" else run_table.read_json
+        return read(self.source), Numbers(self.source.name, ".")
+
+    def _table_batches(self) -> Iterator[Batch]:
+        described: set[Parameter] = set()
+        is_table = self.format not in ("jopins", "turtle")
+        batches, numbers = (
+            self.table_rows() if is_table else (self._record_rows(described), Numbers(self.source.name, "."))
+        )
+        for index, rows in enumerate(batches):
+            if index == 0 and is_table:
+                self._check_headings(rows.fields)
+            if rows.cells:
+                batch = self.table.normalise(rows, self.clock, numbers, assume=is_table)
+                batch.parameters = sorted(described, key=str)
+                yield batch
+
+    def _check_headings(self, headings: list[str]) -> None:
+        for metric in self.dialect.metrics:
+            if not {metric.lower(), f"metric.{metric.lower()}"} & set(map(str.lower, headings)):
+                raise HapsError(f"{self.source.name}, --metric: {unknown('column', metric, headings)}")
+        self.notes += self.table.lookalikes(self.table.columns(headings, self.source.name))
+
+    def _record_rows(self, described: set[Parameter]) -> Iterator[Rows]:
+        indicators, name = self.definitions.indicators, self.source.name
+        if self.format == "jopins":
+            yield from run_table.from_objects(jopins.read(self.source, indicators, described), name)
+            return
+        with self.source.binary() as stream, rdf.loaded(stream, name) as graph:
+            self.sites = rdf.site_descriptions(graph)
+            yield from run_table.from_objects(rdf.executions(graph, indicators, described), name)

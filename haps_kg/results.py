@@ -1,0 +1,67 @@
+"""The one kind of result that every command and method gives."""
+
+import csv
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Row = dict[str, Any]
+
+_INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+# Text that a spreadsheet would run as a formula, with any guards that it already has.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of plain values, None where there is no value. `notes` are remarks on the whole result."""
+
+    columns: list[str]
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> Row:
+        return self.rows[index]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A DataFrame, with instants as UTC timestamps."""
+        import pandas as pd
+
+        frame = pd.DataFrame(self.rows, columns=self.columns)
+        for column in self.columns:
+            values = frame[column].dropna()
+            if len(values) and all(isinstance(value, str) and _INSTANT.fullmatch(value) for value in values):
+                frame[column] = pd.to_datetime(frame[column], utc=True)
+        return frame
+
+
+def write_json(table: Table, out: TextIO) -> None:
+    out.write("[")
+    for index, row in enumerate(table):
+        flat = {column: row.get(column) for column in table.columns}
+        out.write(("," if index else "") + "\n" + json.dumps(flat, ensure_ascii=False))
+    out.write("\n]\n" if table.rows else "]\n")
+
+
+def write_csv(table: Table, out: TextIO) -> None:
+    """Text that looks like a formula gets a leading apostrophe, which the run-table reader takes off again."""
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(table.columns)
+    writer.writerows([_cell(row.get(column)) for column in table.columns] for row in table)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value

@@ -1,0 +1,1 @@
+"""Site descriptions, and whether a job fits them."""

@@ -1,0 +1,94 @@
+"""The sites that a store knows: listing them, and adding a user's own description."""
+
+from collections.abc import Mapping
+
+from haps_kg import resources
+from haps_kg.errors import HapsError, unknown
+from haps_kg.graph import reading, turtle
+from haps_kg.graph.definitions import Definitions
+from haps_kg.graph.findings import Finding
+from haps_kg.graph.snapshot import Draft, Snapshot
+from haps_kg.graph.sparql import Graph
+from haps_kg.graph.terms import HAPS, TYPE, mint, short
+from haps_kg.results import Table
+
+_SUMMARY = """SELECT ?site ?title (COUNT(DISTINCT ?partition) AS ?partitions) (MAX(?memory) AS ?most_memory_bytes) {
+  ?node a haps:Site ; haps:name ?site OPTIONAL { ?node rdfs:label ?title }
+  OPTIONAL { ?partition haps:hasNodeType ?type ; haps:ofSite ?node
+             OPTIONAL { ?type haps:installedMemory|haps:usableMemory ?memory } }
+} GROUP BY ?site ?title ORDER BY ?site"""
+_PARTS = """SELECT * {
+  VALUES (?class ?step) { (haps:Site UNDEF) (haps:Partition "partition") (haps:QoS "qos") }
+  ?part a ?class ; haps:name ?name OPTIONAL { ?part haps:ofSite/haps:name ?site }
+} ORDER BY ?part"""
+
+
+def listing(snapshot: Snapshot) -> Table:
+    table = snapshot.graph.table(_SUMMARY)
+    for row in table:
+        described = "bundled" if row["site"] in snapshot.definitions.sites else "not described"
+        row["origin"] = "imported" if row["site"] in snapshot.manifest.sites else described
+        row["has_jobs"] = row["site"] in snapshot.manifest.sites_with_jobs
+    return Table([*table.columns, "origin", "has_jobs"], table.rows)
+
+
+def _require(snapshot: Snapshot, site: str) -> None:
+    if site not in (known := {*snapshot.definitions.sites, *snapshot.manifest.sites_with_jobs}):
+        raise unknown("site", site, known)
+
+
+def facts(snapshot: Snapshot, site: str) -> Table:
+    _require(snapshot, site)
+    columns = ["kind", "name", "fact", "value", "unit", "grade", "confirmed", "source"]
+    rows = snapshot.definitions.graph.select(
+        resources.query_text("feasibility/site-facts"), [{"site": mint("site", site)}]
+    )
+    return Table(
+        columns, rows, [] if rows else [f"Nothing is known of {site}. Describe it with `haps-kg sites import`."]
+    )
+
+
+def as_turtle(snapshot: Snapshot, site: str) -> str:
+    _require(snapshot, site)
+    bare = f"@prefix haps: <{HAPS}> .\n\n<{mint('site', site)}> a haps:Site ; haps:name {turtle.quoted(site)} .\n"
+    return snapshot.definitions.sites.get(site, bare)
+
+
+def naming_faults(graph: Graph, definitions: Definitions) -> list[Finding]:
+    """Misspelt terms, and parts that jobs could not link to: jobs find a site, partition or QoS by its name alone."""
+    known = {str(quad.subject)[1:-1] for quad in definitions.ontology}
+    used = {str(node)[1:-1] for quad in graph.store for node in (quad.predicate, quad.object)}
+    faults = [
+        Finding(name, None, None, "Violation", str(unknown("term", short(name), map(short, known))))
+        for name in sorted(used - known)
+        if name.startswith(HAPS)
+    ]
+    for row in graph.select(_PARTS):
+        steps = (row["step"], str(row["name"])) if row["step"] else ()
+        if row["part"] != (wanted := mint("site", str(row["site"] or row["name"]), *steps)):
+            faults.append(Finding(row["part"], None, None, "Violation", f"with this name, its IRI must be <{wanted}>"))
+    return faults
+
+
+def described_in(text: str, place: str, definitions: Definitions) -> dict[str, str]:
+    """The sites of a Turtle file, once it has passed the shapes. A file of one site is kept as it was written."""
+    from haps_kg.graph import reference
+
+    graph = Graph.of(turtle.parse(text, place))
+    reference.require_valid(
+        [*definitions.ontology, *graph.store], definitions, place, naming_faults(graph, definitions)
+    )
+    sites = reading.site_descriptions(graph)
+    if not sites:
+        raise HapsError(f"{place} describes no haps:Site. Start from: haps-kg sites show jupiter --format turtle")
+    only_sites = not graph.subjects(TYPE, HAPS + "Execution") and not graph.subjects(HAPS + "column")
+    return dict.fromkeys(sites, text) if len(sites) == 1 and only_sites else sites
+
+
+def adopt(draft: Draft, sites: Mapping[str, str], place: str) -> list[str]:
+    """Take over those of an export's descriptions that differ from the store's. Returns their names."""
+    current = reading.site_descriptions(draft.definitions.graph) if sites else {}
+    taken = [name for name, text in sites.items() if text != current.get(name)]
+    for name in taken:
+        draft.manifest.sites |= described_in(sites[name], place, draft.definitions)
+    return taken

@@ -1,0 +1,1 @@
+"""A thin client for SLURM's commands."""

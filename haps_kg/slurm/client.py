@@ -1,0 +1,62 @@
+"""Runs SLURM's commands. Arguments go as a list, never through a shell."""
+
+import os
+import pwd
+import subprocess
+from collections.abc import Sequence
+from typing import IO
+
+from haps_kg.errors import HapsError
+from haps_kg.quantities import show_instant
+
+# Epoch times have no zone to get wrong, and whole array ranges can be read.
+SACCT_ENVIRONMENT = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+TIMEOUT_S = 1800
+
+
+def own_uid() -> str:
+    return str(os.getuid())
+
+
+def own_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return os.environ.get("USER", own_uid())
+
+
+def run(command: Sequence[str], out: IO[bytes] | None = None) -> str:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SACCT_", "SCONTROL_"))}
+    try:
+        done = subprocess.run(
+            command,
+            env=environment | SACCT_ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            stdout=out or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            timeout=TIMEOUT_S,
+        )
+    except FileNotFoundError:
+        raise HapsError(
+            f"{command[0]} is not on the PATH. Run this on a login node, or bring its output as a file."
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise HapsError(f"{command[0]} gave no answer in {TIMEOUT_S // 60} minutes. Try again later.") from None
+    complaint = done.stderr.decode(errors="replace").strip()
+    # Before 23.11.4, some of sacct's errors left the exit code at 0.
+    if done.returncode or ": error:" in complaint:
+        raise HapsError(
+            f"{command[0]} failed: {complaint[-500:] or f'exit code {done.returncode}'}. Try again once it works."
+        )
+    return (done.stdout or b"").decode(errors="replace")
+
+
+def sacct_fields() -> list[str]:
+    return run(["sacct", "-e"]).split()
+
+
+def sacct(fields: Sequence[str], start: float, end: float, all_users: bool, out: IO[bytes]) -> None:
+    """Every attempt of every job that overlaps the window, unrounded, with a delimiter that no name holds."""
+    who = ["-a"] if all_users else ["-u", own_uid()]
+    window = ["-S", show_instant(start)[:-1], "-E", show_instant(end + 1)[:-1]]
+    run(["sacct", *who, *window, "-D", "-p", "--noconvert", "--delimiter=\x1f", "-o", ",".join(fields)], out)

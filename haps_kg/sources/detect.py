@@ -1,0 +1,82 @@
+"""Telling a source's format from its content."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+
+from haps_kg.errors import HapsError
+from haps_kg.sources import json_stream, run_table
+from haps_kg.sources.sacct_header import from_header
+from haps_kg.sources.sacct_layouts import Catalogue
+from haps_kg.sources.source import Source, repaired
+
+TURTLE = re.compile(r"^\s*(@prefix|@base|PREFIX\s+\w*:|BASE\s+<|(<\w+:\S+>|_:\w+)\s+(<\w+:|a\s))", re.MULTILINE)
+_SITE = re.compile(
+    r"PartitionName=|NodeName=|Configuration data as of| *Name[| ]+Priority|Cluster\|Account\|User\|Partition\|Share"
+    r"|Type\|Name\|ID|(?!.*(JOB_?ID|RUNTIME))(AVAIL|PARTITION|NODELIST)[| ].*\b(TIMELIMIT|S:C:T)\b"
+)
+_QUEUE = re.compile(r" *JOBID +PARTITION .* ST\b|JobId=\d|JOBID\|.*(ARRAY_JOB_ID|TIME_LIMIT\b|TIME_LEFT)")
+_IMPORT = "describes a site, and holds no jobs. Read it with `haps-kg sites import`."
+_NOT_ACCOUNTING = "which has no record of what jobs used. Use sacct, or `haps-kg ingest --from-sacct`."
+
+
+def detect(source: Source, catalogue: Catalogue, is_column: Callable[[str], bool], has_fields: bool) -> str:
+    """One of sacct, sacct-json, jopins, turtle, run-table, run-table-json and parquet."""
+    if source.magic.startswith(b"PAR1"):
+        return "parquet"
+    lines = source.head.split("\n")[:200]
+    if has_fields:
+        return "sacct"
+    document = json_stream.START.search(source.head)
+    before = source.head.count("\n", 0, document.start()) if document else len(lines)
+    # A header with a column that only a run table has is one. Failing that and sacct's own, any known column will do.
+    table = run_table.find_header(source, lambda name: is_column(name) and not catalogue.named(name))
+    for number, (line, following) in enumerate(pairwise([*lines[:before], ""]), 1):
+        if _QUEUE.match(line):
+            raise HapsError(f"{source.name} is the output of squeue or scontrol, {_NOT_ACCOUNTING}")
+        if _SITE.match(line):
+            raise HapsError(f"{source.name} {_IMPORT}")
+        if table and table[0] == number:
+            break
+        layout = from_header(line, following, catalogue)
+        if layout and (layout.id_at is not None or len(layout.fields) > 2):
+            return "sacct"
+    if TURTLE.search("\n".join(lines[:before])):
+        return "turtle"
+    if (table := run_table.find_header(source, is_column)) and table[0] <= before:
+        return "run-table"
+    if document:
+        return _json_kind(source, is_column)
+    raise _refusal(source, lines)
+
+
+def _json_kind(source: Source, is_column: Callable[[str], bool]) -> str:
+    _, first = next(iter(json_stream.records(source)), (0, None))
+    if first is None:
+        raise HapsError(f"{source.name} holds no jobs. If sacct made it, widen its window: sacct -S 2026-01-01.")
+    keys = set(first) if isinstance(first, dict) else set()
+    if keys & {"jopins", "inputs", "outputs"}:
+        return "jopins"
+    if "job_state" in keys:
+        raise HapsError(f"{source.name} is the output of squeue or scontrol, {_NOT_ACCOUNTING}")
+    if {"job_id", "time"} <= keys:
+        return "sacct-json"
+    if keys & {"nodes", "partitions", "sinfo"} and "meta" in keys:
+        raise HapsError(f"{source.name} {_IMPORT}")
+    if any(map(is_column, keys)):
+        return "run-table-json"
+    raise HapsError(f"{source.name} is JSON, but neither `sacct --json`, JoPInS nor a list of runs.")
+
+
+def _refusal(source: Source, lines: list[str]) -> HapsError:
+    if complaint := next((line for line in lines if line.startswith("sacct: error")), None):
+        return HapsError(f'{source.name} holds no jobs, only a complaint: "{repaired(complaint)}". Run sacct again.')
+    if any(re.search(r"(^|[|\x1f;])\d+[\w.+]*([|\x1f;]| {2})", line) for line in lines):
+        return HapsError(
+            f"{source.name} has no header that names its columns. If it is from `sacct -n`, name them in order: "
+            "--fields JobID,State,Elapsed. A run table needs columns such as application and runtime_s."
+        )
+    return HapsError(
+        f"{source.name} is in no format that is read: sacct output, a run table with columns such as application "
+        f'and runtime_s, JoPInS or Turtle. It begins "{repaired(source.head.strip()[:60].splitlines()[0])}".'
+    )

@@ -1,0 +1,160 @@
+"""The two ways in which sacct lays out a record: between delimiters, or in columns of fixed width."""
+
+import csv
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from haps_kg.sources.sacct_looks import CUT, JOB_ID, LOOKS, Look
+from haps_kg.sources.source import repaired
+
+MOST_STRAY_DELIMITERS = 200
+_MOST_READINGS = 64
+_ID_FIELDS = ("JobID", "JobIDRaw")
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """What the mapping knows of sacct's fields."""
+
+    looks: Mapping[str, Look]
+    wanted: frozenset[str]
+    widths: Mapping[str, int]  # negative for a column aligned to the left
+
+    def named(self, spelling: str) -> str | None:
+        return next((name for name in self.looks if name.lower() == spelling.lower()), None)
+
+
+class Layout:
+    def __init__(self, fields: Sequence[str], catalogue: Catalogue) -> None:
+        self.fields = list(fields)
+        self.looks = [catalogue.looks.get(name, LOOKS["text"]) for name in fields]
+        self.kept = [i for i, name in enumerate(fields) if name in catalogue.wanted and name not in fields[:i]]
+        self.id_at = next((self.fields.index(name) for name in _ID_FIELDS if name in fields), None)
+        self.open_ended = False  # whether the last field can run on over the next lines
+
+    def plain(self, line: str) -> list[str] | None:
+        """The cells of a line that is a whole record with nothing odd in it."""
+        raise NotImplementedError
+
+    def readings(self, text: str) -> list[list[str]]:
+        """Every way to read some lines as one record."""
+        raise NotImplementedError
+
+    def fault(self, line: str) -> tuple[str, str] | None:
+        """For a line that has no reading, its id if it shows one, and what is wrong. None if it is no record at all."""
+        raise NotImplementedError
+
+
+class Delimited(Layout):
+    def __init__(
+        self, fields: Sequence[str], catalogue: Catalogue, delimiter: str, trailing: int = 0, quoted: bool = False
+    ) -> None:
+        super().__init__(fields, catalogue)
+        self.delimiter, self.ending, self.quoted = delimiter, delimiter * trailing, quoted
+        self.open_ended = self.looks[-1].free and not trailing and not quoted
+        self.last_is_optional = False
+
+    def plain(self, line: str) -> list[str] | None:
+        cells = line.removesuffix(self.ending).split(self.delimiter)
+        if '"' in line and len(self.delimiter) == 1 and (self.quoted or len(cells) != len(self.fields)):
+            cells = self._unquoted(line.removesuffix(self.ending))
+        if self.last_is_optional and len(cells) == len(self.fields) - 1:
+            cells.append("")
+        if len(cells) == len(self.fields) and JOB_ID.fullmatch(cells[self.id_at or 0].strip()):
+            return cells if line.endswith(self.ending) else None
+        return None
+
+    def _unquoted(self, text: str) -> list[str]:
+        """sacct never quotes, but a spreadsheet that saved its output does."""
+        try:
+            return next(csv.reader([text], delimiter=self.delimiter, strict=True))
+        except csv.Error:
+            return []
+
+    def readings(self, text: str) -> list[list[str]]:
+        if self.quoted:
+            return [cells] if (cells := self.plain(text)) else []
+        tokens = text.removesuffix(self.ending).split(self.delimiter)
+        spare = len(tokens) - len(self.fields)
+        if not (0 <= spare <= MOST_STRAY_DELIMITERS and text.endswith(self.ending)):
+            return []
+        # For each count of spare delimiters used up, the ways to have read the fields so far.
+        ways: dict[int, list[list[str]]] = {0: [[]]}
+        for position, look in enumerate(self.looks):
+            following: dict[int, list[list[str]]] = {}
+            for used, heads in ways.items():
+                for total in range(used, spare + 1):
+                    cell = self.delimiter.join(tokens[position + used : position + total + 1])
+                    if look.fits(cell.strip()) and (look.free or "\n" not in cell):
+                        known = following.setdefault(total, [])
+                        known += [[*head, cell] for head in heads[: _MOST_READINGS - len(known)]]
+                    elif total > used and not look.free and self.delimiter not in ",:-|":
+                        break
+            if not (ways := following):
+                return []
+        found = list({tuple(cells[i] for i in self.kept): cells for cells in ways.get(spare, [])}.values())
+        if len(found) > 1 and len(ways[spare]) < _MOST_READINGS:
+            return [cells for cells in found if self._borne_out(cells)] or found
+        return found
+
+    def _borne_out(self, cells: list[str]) -> bool:
+        """Whether the submit line repeats each odd name or comment, as it does when they were given as options."""
+        if "SubmitLine" not in self.fields:
+            return False
+        line = cells[self.fields.index("SubmitLine")]
+        odd = [cell for cell, look in zip(cells, self.looks, strict=True) if look.free and self.delimiter in cell]
+        return bool(re.match(r"\S*(sbatch|srun|salloc) ", line)) and all(cell in line for cell in odd)
+
+    def fault(self, line: str) -> tuple[str, str] | None:
+        cells = line.removesuffix(self.ending).split(self.delimiter)
+        given = cells[self.id_at or 0].strip() if len(cells) > (self.id_at or 0) else ""
+        shown = given if JOB_ID.fullmatch(given) else ""
+        if len(cells) == len(self.fields) > 1 and not shown:
+            return "", f'{self.fields[self.id_at or 0]} is "{given}"; expected a job id such as 123, 123_4 or 123.batch'
+        if len(cells) > len(self.fields) / 2 or (shown and (len(cells) > 1 or not self.open_ended)):
+            return shown, f"the record has {len(cells)} fields, and cannot be read as the {len(self.fields)} expected"
+        return None
+
+
+class FixedWidth(Layout):
+    def __init__(self, fields: Sequence[str], catalogue: Catalogue, widths: Sequence[int]) -> None:
+        super().__init__(fields, catalogue)
+        ends = [end - 1 for end in accumulate(abs(width) + 1 for width in widths)]
+        self._spans = [(end - abs(width), end) for end, width in zip(ends, widths, strict=True)]
+        self._left = [span for span, width in zip(self._spans, widths, strict=True) if width < 0]
+
+    def plain(self, line: str) -> list[str] | None:
+        # sacct counts bytes; an editor that changed the encoding may have left characters.
+        for data in (line.encode(errors="surrogateescape"), repaired(line).encode("cp1252", "replace")):
+            if (cells := self._cells(data)) and JOB_ID.fullmatch(cells[self.id_at or 0]):
+                return cells
+        return None
+
+    def _cells(self, data: bytes) -> list[str] | None:
+        length = len(data.rstrip(b" "))
+        # A line whose trailing spaces were trimmed still ends where a column does.
+        whole = len(data) >= self._spans[-1][1] or any(length == end for _, end in self._spans)
+        if not (whole or any(start < length <= end for start, end in self._left)) or length > self._spans[-1][1]:
+            return None
+        if any(data[end : end + 1].strip() for _, end in self._spans):
+            return None
+        cells = []
+        for start, end in self._spans:
+            cell = data[start:end].strip(b" ")
+            cut = len(cell) == end - start and cell.endswith(b"+")
+            cells.append(cell[:-1].decode(errors="ignore") + CUT if cut else cell.decode(errors="surrogateescape"))
+        return cells
+
+    def readings(self, text: str) -> list[list[str]]:
+        return [cells] if (cells := self.plain(text)) else []
+
+    def fault(self, line: str) -> tuple[str, str] | None:
+        start, end = self._spans[self.id_at or 0]
+        given = line[start:end].strip()
+        if not given[:1].isdigit():
+            return None
+        if given.endswith("+"):
+            return "", f'sacct cut the job id to "{given}"; use -P, or a wider column such as JobID%30'
+        return given if JOB_ID.fullmatch(given) else "", "the line does not keep to the columns of the header"

@@ -1,0 +1,137 @@
+"""sacct's text output, as rows. One line is not always one record, and not every line is sacct's."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+
+from haps_kg.errors import HapsError
+from haps_kg.sources.sacct_header import RULER, from_fields, from_header
+from haps_kg.sources.sacct_layouts import Catalogue, Layout
+from haps_kg.sources.source import Rows, Source, repaired
+
+BATCH_ROWS = 50_000
+BATCH_CHARACTERS = 40_000_000
+MOST_RECORD_LINES = 200
+_CHATTER = re.compile(r"#|sacct: |Connection to \S+ closed|\S*@\S* ?\S*[$#] |\$ |logout$")
+_AMBIGUOUS = (
+    "a name or comment holds the delimiter, and the record can be split in several ways; use --delimiter=$'\\x1f'"
+)
+
+
+class _Batch:
+    """Gathers the records of one layout."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.rows = Rows([layout.fields[i] for i in layout.kept], [], [], [], {})
+        self.characters = 0
+        self.odd: list[tuple[int, str]] = []  # lines since the last plain record
+
+    def add(self, number: int, text: str, cells: list[str]) -> None:
+        kept = [cells[i] for i in self.layout.kept]
+        self.rows.cells.append(kept if text.isascii() else [repaired(cell) for cell in kept])
+        self.rows.lines.append(number)
+        self.rows.texts.append(text)
+        self.characters += len(text)
+
+    def add_fault(self, number: int, text: str, job_id: str, fault: str) -> None:
+        self.rows.faults[len(self.rows.cells)] = repaired(fault)
+        self.add(number, text, [job_id if i == self.layout.id_at else "" for i in range(len(self.layout.fields))])
+
+    def is_full(self, next_id: str) -> bool:
+        """A batch ends before a job's row, so that steps stay with their job, unless they never end."""
+        load = max(len(self.rows.cells) / BATCH_ROWS, self.characters / BATCH_CHARACTERS)
+        return load >= (4 if "." in next_id.replace("...", "") else 1)
+
+    def settle(self, before_header: bool = False) -> None:
+        """Make what can be made of the odd lines: records, the rest of the last one, faults, or nothing."""
+        odd, self.odd, index = self.odd, [], 0
+        alone = [self.layout.readings(line) for _, line in odd]
+        while index < len(odd):
+            number, line = odd[index]
+            text, readings, end = line, alone[index], index + 1
+            opens = bool(line.strip()) and not _CHATTER.match(line) and not self._runs_on(line)
+            while opens and not readings and end < min(len(odd), index + MOST_RECORD_LINES) and not alone[end]:
+                text, end = f"{text}\n{odd[end][1]}", end + 1
+                readings = self.layout.readings(text)
+            if len(readings) == 1:
+                self.add(number, text, readings[0])
+            elif readings:
+                ids = {cells[self.layout.id_at or 0] for cells in readings}
+                self.add_fault(number, text, ids.pop() if len(ids) == 1 else "", _AMBIGUOUS)
+            else:
+                end = index + 1
+                self._leftover(number, line, before_header)
+            index = end
+
+    def _runs_on(self, line: str) -> bool:
+        """Whether the line can only be more of the last record's last field."""
+        rows = self.rows
+        if not (self.layout.open_ended and rows.texts and len(rows.cells) - 1 not in rows.faults):
+            return False
+        last_is_empty = rows.texts[-1].endswith(getattr(self.layout, "delimiter", ""))
+        return not last_is_empty and self.layout.id_at == 0 and self.layout.fault(line) is None
+
+    def _leftover(self, number: int, line: str, before_header: bool) -> None:
+        if _CHATTER.match(line) or not re.search(r"\w", line):
+            return
+        if fault := self.layout.fault(line):
+            self.add_fault(number, line, *fault)
+        elif not before_header and self.layout.open_ended and self.rows.cells:
+            kept_last = self.layout.kept[-1] == len(self.layout.fields) - 1
+            if kept_last and self.rows.cells[-1][-1] and self.rows.texts[-1].count("\n") < MOST_RECORD_LINES:
+                self.rows.cells[-1][-1] += "\n" + repaired(line)
+                self.rows.texts[-1] += "\n" + line
+
+
+def _with_id(layout: Layout, place: str) -> _Batch:
+    if layout.id_at is None:
+        raise HapsError(
+            f"{place}: this sacct output has no JobID column, so jobs cannot be told from their steps or from "
+            "each other. Run sacct again with JobID among the fields of -o."
+        )
+    return _Batch(layout)
+
+
+def read(
+    source: Source, catalogue: Catalogue, fields: Sequence[str] | None = None, delimiter: str | None = None
+) -> Iterator[Rows]:
+    batch, number = None, 0
+    head = [line for line in source.head.split("\n")[:200] if line.strip() and not _CHATTER.match(line)]
+    if fields and not any(from_header(line, following, catalogue) for line, following in pairwise([*head[:50], ""])):
+        batch = _with_id(from_fields(fields, delimiter, head, catalogue, source.name), "--fields")
+    for (number, line), (_, following) in pairwise(chain(source.lines(), [(0, "")])):
+        cells = batch.layout.plain(line) if batch else None
+        if batch and cells and (line[0] != "#" or batch.layout.looks[0].free):
+            if batch.odd:
+                batch.settle()
+            if batch.is_full(cells[batch.layout.id_at or 0]):
+                yield batch.rows
+                batch = _Batch(batch.layout)
+            batch.add(number, line, cells)
+        elif layout := from_header(line, following, catalogue):
+            if batch:
+                batch.settle(before_header=True)
+                yield batch.rows
+            batch = _with_id(layout, f"{source.name}, line {number}")
+        elif batch and not RULER.fullmatch(line):
+            # Where every line is odd, as with a comma for delimiter, a whole record is a place to stop and settle.
+            if len(batch.odd) >= MOST_RECORD_LINES and (
+                len(batch.odd) >= 5 * MOST_RECORD_LINES or batch.layout.readings(line)
+            ):
+                batch.settle()
+                if batch.is_full(line[:40].partition(getattr(batch.layout, "delimiter", " "))[0]):
+                    yield batch.rows
+                    batch = _Batch(batch.layout)
+            batch.odd.append((number, line))
+    if batch:
+        batch.settle()
+        if source.ends_mid_line and len(batch.rows.cells) - 1 in batch.rows.faults and batch.rows.lines[-1] == number:
+            raise cut_off(source, number)
+        yield batch.rows
+
+
+def cut_off(source: Source, line: int) -> HapsError:
+    return HapsError(
+        f"{source.name} is cut off: it ends in the middle of line {line}. Copy it again, or delete the last job's lines."
+    )

@@ -1,0 +1,104 @@
+"""What scontrol and sacctmgr say of a cluster, as entries under scontrol's own key names."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from haps_kg.errors import HapsError
+from haps_kg.sources.json_stream import START
+from haps_kg.sources.sacct_json import at
+
+MOST_CHARACTERS = 200_000_000
+Entry = dict[str, str]
+_NO_VALUE = ("", "(null)", "n/a", "n/s", "none")
+_ACCEPTED = "`scontrol show partition`, `scontrol show node`, `scontrol show config` and `sacctmgr -P show qos`"
+_JSON_NODE = {
+    "NodeName": "name", "CPUTot": "cpus", "CPUEfctv": "effective_cpus", "Sockets": "sockets", "CoresPerSocket": "cores",
+    "RealMemory": "real_memory", "MemSpecLimit": "specialized_memory", "Gres": "gres", "Partitions": "partitions",
+}  # fmt: skip
+_JSON_PARTITION = {
+    "PartitionName": "name", "Nodes": "nodes.configured", "TotalNodes": "nodes.total", "MaxTime": "maximums.time",
+    "DefaultTime": "defaults.time", "MaxNodes": "maximums.nodes", "MinNodes": "minimums.nodes",
+    "MaxMemPerCPU": "maximums.partition_memory_per_cpu", "MaxMemPerNode": "maximums.partition_memory_per_node",
+    "MaxCPUsPerNode": "maximums.cpus_per_node", "DefMemPerCPU": "defaults.partition_memory_per_cpu",
+    "AllowQos": "qos.allowed", "DenyQos": "qos.deny", "QoS": "qos.assigned", "State": "partition.state",
+    "TRES": "tres.configured",
+}  # fmt: skip
+
+
+@dataclass
+class Cluster:
+    """Entries by name. A value that SLURM prints as a blank, (null) or N/A is left out."""
+
+    partitions: dict[str, Entry] = field(default_factory=dict)
+    nodes: dict[str, Entry] = field(default_factory=dict)
+    qos: dict[str, Entry] = field(default_factory=dict)
+    config: Entry = field(default_factory=dict)
+    granted_qos: set[str] = field(default_factory=set)  # from associations
+
+    def read(self, text: str, place: str) -> None:
+        """Add one command's output, or several joined."""
+        if not (self._json(text, place) if START.search(text) else self._entries(text) + self._tables(text)):
+            raise HapsError(f"{place} {_what_it_is(text)}. Give the output of {_ACCEPTED}, or a Turtle file.")
+
+    def _entries(self, text: str) -> int:
+        blocks = re.findall(
+            r"(?m)^[ \t]*((?:PartitionName|NodeName)=.*(?:\n[ \t]+(?!PartitionName=|NodeName=)\S.*)*)", text
+        )
+        for block in blocks:
+            # Free text, such as a node's Reason, comes after the keys that matter, so the first of a key counts.
+            entry = _kept(dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", block))))
+            kind, key = (self.nodes, "NodeName") if block.startswith("Node") else (self.partitions, "PartitionName")
+            kind[entry.get(key, "")] = entry
+        settings = dict(re.findall(r"(?m)^(\w+) += (.*?) *$", text))
+        is_config = "ClusterName" in settings or "Configuration data" in text
+        self.config |= _kept(settings) if is_config else {}
+        return len(blocks) + is_config
+
+    def _tables(self, text: str) -> int:
+        header, count = list[str](), 0
+        for line in text.split("\n"):
+            cells = [cell.strip() for cell in line.split("|")]
+            if ("Name" in cells and {"MaxWall", "MaxTRES"} & set(cells)) or {"Account", "QOS", "MaxWall"} <= set(cells):
+                header = cells
+            elif len(cells) == len(header):
+                entry, count = _kept(dict(zip(header, cells, strict=True))), count + 1
+                if "Name" in entry:
+                    self.qos[entry["Name"]] = entry
+                elif "QOS" in entry:
+                    self.granted_qos |= set(entry["QOS"].split(","))
+        return count
+
+    def _json(self, text: str, place: str) -> int:
+        start = START.search(text)
+        try:
+            document = json.JSONDecoder().raw_decode(text, start.end() if start else 0)[0]
+        except (ValueError, RecursionError) as error:
+            raise HapsError(f"{place} is cut off, or not valid JSON ({error}). Make it again.") from None
+        count = 0
+        for key, paths, kind in (("nodes", _JSON_NODE, self.nodes), ("partitions", _JSON_PARTITION, self.partitions)):
+            for item in items if isinstance(items := at(document, key), list) else ():
+                kind[_spelt(at(item, "name"))] = _kept({name: _spelt(at(item, path)) for name, path in paths.items()})
+                count += 1
+        return count
+
+
+def _spelt(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return "UNLIMITED" if value == "Infinity" else "" if value is None else str(value)
+
+
+def _kept(entry: Entry) -> Entry:
+    return {key: value for key, value in entry.items() if value.lower() not in _NO_VALUE}
+
+
+def _what_it_is(text: str) -> str:
+    if re.search(r"(?m)^(AVAIL|PARTITION|NODELIST)\b", text) or '"sinfo"' in text:
+        return "is from sinfo, which leaves out limits and merges unlike nodes"
+    if re.search(r"(?m)^ *Name +Priority", text):
+        return "is from sacctmgr without -P, which cuts long limits short"
+    if re.search(r'(?mi)^ *JobId\b|"jobs"', text):
+        return "describes jobs, not a site"
+    return "has no partitions, nodes, configuration or QoS"
