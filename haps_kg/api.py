@@ -238,23 +238,23 @@ class KnowledgeGraph:
 
     def train(self, *, site: str | None = None, if_needed: bool = False) -> Table:
         """Fit models, test them on later jobs, and publish those that pass."""
-        from haps_kg.learning import registry
+        from haps_kg.learning import publishing
 
         with self._read() as snapshot:
-            return registry.train(self._store, snapshot, site, if_needed)
+            return publishing.train(self._store, snapshot, site, if_needed)
 
     def models(self, *, site: str | None = None, all: bool = False) -> Table:
         """The published models with their measured figures; with `all`, retired and rejected ones too."""
-        from haps_kg.learning import listing
+        from haps_kg.learning import registry
 
         with self._read() as snapshot:
-            return listing.models(snapshot, site, all)
+            return registry.models(snapshot, site, all)
 
     def roll_back(self, model: int) -> Table:
         """Publish a retired model again, in place of the current one."""
-        from haps_kg.learning import listing
+        from haps_kg.learning import registry
 
-        return listing.roll_back(self._store, model)
+        return registry.roll_back(self._store, model)
 
     def predict(
         self,

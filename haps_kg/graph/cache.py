@@ -19,7 +19,8 @@ from haps_kg.graph.terms import mint
 _ARROW = {"string": pa.string(), "dateTime": pa.timestamp("s", "UTC"), "boolean": pa.bool_()}
 
 
-def cached(snapshot: Snapshot, key: str, compute: Callable[[], pa.Table]) -> pa.Table:
+def cached(snapshot: Snapshot, key: str, compute: Callable[[], pa.Table], outdates: str | None = None) -> pa.Table:
+    """`outdates` is a pattern for the keys that this one replaces."""
     path = snapshot.root / "cache" / snapshot.manifest.epoch / f"{key}.parquet"
     with suppress(OSError, pa.ArrowException):
         return pq.ParquetFile(path, page_checksum_verification=True).read()
@@ -28,6 +29,8 @@ def cached(snapshot: Snapshot, key: str, compute: Callable[[], pa.Table]) -> pa.
         if not path.parent.exists():
             shutil.rmtree(path.parent.parent, ignore_errors=True)
             path.parent.mkdir(parents=True)
+        for old in path.parent.glob(f"{outdates}.parquet") if outdates else ():
+            old.unlink()
         with disk.replacing(path) as scratch:
             pq.write_table(table, scratch, write_page_checksum=True)
     return table

@@ -42,6 +42,8 @@ class ModelEntry:
     tested_jobs: int
     trained_until: float | None
     evidence_until: float
+    history_jobs: int  # how many the site had then
+    simulated: bool
     figures: dict[str, float | None]
 
     @property

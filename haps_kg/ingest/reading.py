@@ -37,6 +37,7 @@ class Reading:
     source: Source
     definitions: Definitions
     dialect: Dialect
+    is_table: bool = False  # so that a header such as "user,cpus" is not taken for sacct's
     notes: list[str] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # descriptions, which Turtle may carry
 
@@ -47,6 +48,10 @@ class Reading:
         self.table = TableMapping(self.definitions, self.dialect.metrics)
         self.clock = Clock(self.source.name, zone_named(self.dialect.timezone), self.dialect.time_format)
         self.format = detect(self.source, self.sacct.catalogue, self.table.is_column, bool(self.dialect.fields))
+        if self.is_table and self.format == "sacct" and run_table.find_header(self.source, self.table.is_column):
+            self.format = "run-table"
+        if self.is_table and self.format not in ("run-table", "run-table-json", "parquet"):
+            raise HapsError(f"{self.source.name} is {self.format}, and a run table is needed: CSV, TSV or Parquet.")
 
     @property
     def is_sacct(self) -> bool:

@@ -13,6 +13,7 @@ from haps_kg.results import Row, Table
 
 COLUMNS = ["site", "partition", "qos", "verdict", "reasons", "nearest", "kind"]
 VERDICTS = ("fits", "unsure", "no")
+NOT_DESCRIBED = "its limits are not known; add them with `haps-kg sites import`"
 _RULES = ("memory", "limits", "gpus", "nodes", "remarks")
 _SHOW: dict[str | None, Any] = {"size": show_size, "time": show_duration}
 _KINDS = ("cpu", "large-memory", "gpu", "service", None)
@@ -167,8 +168,7 @@ def fit(
         change = _change_words(case.need, nearest[index]) if index in nearest else None
         row = _row(case.place, case.verdict, _reasons(case), change)
         rows.setdefault((row["site"], row["partition"], row["qos"]), row)
-    advice = "its limits are not known; add them with `haps-kg sites import`"
-    unknown_sites = [_row(place, "unsure", advice, None) for place in places if not place["type"]]
+    unknown_sites = [_row(place, "unsure", NOT_DESCRIBED, None) for place in places if not place["type"]]
     best = next((row for row in rows.values() if row["nearest"]), None)
     ordered = sorted([*rows.values(), *unknown_sites], key=_order)
     notes = []

@@ -1,0 +1,68 @@
+"""The `haps-kg` command. Exit 0 is success, 1 is the answer no, and 2 is a wrong call or unreadable input."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from haps_kg.cli import demo, graph, options, records, sites, sizing
+from haps_kg.cli.console import BAR, tell
+from haps_kg.errors import HapsError, NoAnswer
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
+site_commands = typer.Typer(no_args_is_help=True, help="List, show and import site descriptions.")
+
+for panel, commands in {
+    "Size a job": (demo.demo, sizing.predict, sites.fit),
+    "Bring in jobs": (records.ingest, records.jobs, records.forget),
+    "Learn from them": (sizing.train, sizing.models, sizing.backtest),
+    "Use the graph": (graph.query, graph.export, graph.validate, graph.serve),
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+for name, command in {
+    "list": sites.listing,
+    "show": sites.facts,
+    "import": sites.importing,
+    "remove": sites.remove,
+}.items():
+    site_commands.command(name)(command)
+app.add_typer(site_commands, name="sites", rich_help_panel="Size a job")
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"haps-kg {version('haps-kg')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    store: options.StoreOption = None,
+    _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    """What to ask SLURM for, and where a job can run, from the evidence of past jobs."""
+    options.leading_store[:] = [store] if store else []
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # a login node's locale is often plain C
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="haps-kg")
+    except HapsError as error:
+        tell(str(error))
+        sys.exit(1 if isinstance(error, NoAnswer) else 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        tell(f"{place}{error.strerror or error}. Check the path, its permissions and the free space, and try again.")
+        sys.exit(2)
+    finally:
+        BAR.stop()

@@ -1,0 +1,104 @@
+"""Commands that learn from past jobs and size the next."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from haps_kg.api import DEFAULT_RISK
+from haps_kg.cli import views
+from haps_kg.cli.console import Format, show
+from haps_kg.cli.options import Cpus, FormatOption, Gpus, Nodes, Partition, Qos, Risk, Site, StoreOption, opened
+from haps_kg.errors import HapsError
+
+OneSite = Annotated[str | None, Option(help="The site. Default: the only one with jobs.")]
+
+
+def train(
+    site: Site = None,
+    if_needed: Annotated[
+        bool, Option("--if-needed", help="Only where there is enough new evidence, or drift. For cron.")
+    ] = False,
+    store: StoreOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Fit models, test them on later jobs, and publish those that pass."""
+    show(opened(store).train(site=site, if_needed=if_needed), form, views.models)
+
+
+def models(
+    site: Site = None,
+    every: Annotated[bool, Option("--all", help="Retired and rejected models too.")] = False,
+    roll_back: Annotated[
+        int | None, Option("--roll-back", metavar="MODEL", help="Publish this retired model again.")
+    ] = None,
+    store: StoreOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """List the models, with how they did on jobs that they had not seen."""
+    graph = opened(store)
+    show(graph.models(site=site, all=every) if roll_back is None else graph.roll_back(roll_back), form, views.models)
+
+
+def predict(
+    script: Annotated[Path | None, Argument(help="A job script, for its #SBATCH lines. Options override them.")] = None,
+    site: OneSite = None,
+    partition: Partition = None,
+    qos: Qos = None,
+    user: Annotated[str | None, Option(help="Whose job it is. Default: yours.")] = None,
+    name: Annotated[str | None, Option(help="The job's name: the best clue to which past jobs it is like.")] = None,
+    application: Annotated[str | None, Option(help="The application, for jobs that are known by it.")] = None,
+    array: Annotated[str | None, Option(help="The array's indices, such as 0-99. The answer is for each task.")] = None,
+    nodes: Nodes = None,
+    cpus: Cpus = None,
+    gpus: Gpus = None,
+    time: Annotated[str | None, Option(help="The time that you would ask for.")] = None,
+    memory: Annotated[
+        str | None, Option("--memory", "--mem", help="The memory on each node that you would ask for.")
+    ] = None,
+    risk: Risk = DEFAULT_RISK,
+    explain: Annotated[bool, Option("--explain", help="Show the like jobs and the main factors.")] = False,
+    batch: Annotated[Path | None, Option(metavar="FILE", help="A run table of jobs to answer for, row by row.")] = None,
+    store: StoreOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Say what a job will use and what to ask for. Exits 1 if there is no evidence."""
+    graph = opened(store)
+    if batch:
+        if any((script, partition, qos, user, name, application, array, nodes, cpus, gpus, time, memory, explain)):
+            raise HapsError("--batch takes each job from its row. Besides it, give only --site and --risk.")
+        return show(graph.predict_batch(batch, site=site, risk=risk), form, views.answers)
+    result = graph.predict(
+        script,
+        site=site,
+        partition=partition,
+        qos=qos,
+        user=user,
+        name=name,
+        application=application,
+        array=array,
+        nodes=nodes,
+        cpus=cpus,
+        gpus=gpus,
+        time=time,
+        memory=memory,
+        risk=risk,
+        explain=explain,
+    )
+    return show(result, form, views.answer)
+
+
+def backtest(
+    site: OneSite = None,
+    start: Annotated[
+        str | None,
+        Option("--from", metavar="INSTANT", help="Replay jobs submitted from then on. Default: the last 30%."),
+    ] = None,
+    risk: Risk = DEFAULT_RISK,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write each job's answer as CSV.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report with plots.")] = None,
+    store: StoreOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Replay past jobs with only what was known then, to see how far the advice can be trusted."""
+    show(opened(store).backtest(site=site, start=start, risk=risk, out=out, report=report), form, views.backtest)

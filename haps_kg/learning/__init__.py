@@ -1,0 +1,1 @@
+"""Features, models, calibration, backtests and the model registry."""

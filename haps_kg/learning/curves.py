@@ -1,0 +1,90 @@
+"""A job's distribution, and the estimate and limits that follow from it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from haps_kg.learning.targets import Floats
+
+# The rungs of the ladder of limits, from bold to careful. Each is roughly the risk that the model believes it
+# takes; calibration finds out what it really takes. Below the last rung, the request is kept.
+RUNGS = np.geomspace(0.8, 0.0005, 37)
+# At rung r, a kill costs _KILL_PRICE / r typical jobs' reservations, and lost work _WORK_PRICE / r of itself.
+_KILL_PRICE = 0.1
+_WORK_PRICE = 0.1
+# However much there is to save, no one job is given a greater chance of a kill than this many times the rung.
+_MOST_CHANCE_PER_RUNG = 6
+
+
+@dataclass(frozen=True)
+class Curves:
+    """For each job, ascending amounts and the chance that it uses more than each. No job uses more than its request."""
+
+    amounts: Floats
+    chances: Floats
+    asked: Floats
+
+    @property
+    def top(self) -> Floats:
+        return np.where(np.isnan(self.asked), self.amounts[:, -1], self.asked)
+
+    def pieces(self) -> tuple[Floats, Floats]:
+        """The distribution as points and their weights: one below each amount, and one at the top."""
+        amounts, ones = self.amounts, np.ones((len(self.amounts), 1))
+        points = np.hstack([amounts[:, :1] / 1.5, np.sqrt(amounts[:, 1:] * amounts[:, :-1]), self.top[:, None]])
+        return points, np.maximum(-np.diff(np.hstack([ones, self.chances, 0 * ones]), axis=1), 0)
+
+    def estimate(self) -> Floats:
+        """The amount whose ratio to the true use, smaller over larger, is expected to be nearest to 1."""
+        points, weights = self.pieces()
+        below = np.cumsum(weights * points, axis=1) / points
+        above = (_from_the_top(weights / points) - weights / points) * points
+        return _chosen(points, (below + above).argmax(axis=1))
+
+    def passed_with(self, chance: float) -> Floats:
+        """The least amount that is passed with at most this chance; NaN if there is none."""
+        enough = self.chances <= chance
+        return np.where(enough.any(axis=1), _chosen(self.amounts, enough.argmax(axis=1)), np.nan)
+
+
+def _chosen(matrix: Floats, columns: np.ndarray) -> Floats:
+    return matrix[np.arange(len(matrix)), columns]
+
+
+def _from_the_top(matrix: Floats) -> Floats:
+    return np.cumsum(matrix[:, ::-1], axis=1)[:, ::-1]
+
+
+@dataclass(frozen=True)
+class Stakes:
+    """For each job, against a typical one: what its reservation is worth, and what its work is."""
+
+    reservation: Floats
+    work: Floats
+    work_grows_with_use: bool  # as for time; a job killed for memory loses its work whatever the limit
+
+
+def ladder(curves: Curves, stakes: Stakes, limits: Floats) -> Floats:
+    """A limit for each job and rung, out of `limits`, which are the amounts rounded up. NaN keeps the request.
+
+    With a request, each rung takes the limit that gives back most, less the price of a kill. That spends the risk
+    where there is much to save, and beats any fixed quantile. With none, there is nothing to give back, so each
+    rung is a quantile.
+    """
+    chances, asked = curves.chances, curves.asked[:, None]
+    points, weights = curves.pieces()
+    lost = _from_the_top(weights * points)[:, 1:] / asked if stakes.work_grows_with_use else chances
+    # A killed job is run again at its request, so it saves nothing and its first attempt is wasted.
+    gain = np.where(limits < asked, (1 - limits / asked - chances) * stakes.reservation[:, None], -1)
+    price = np.nan_to_num(_KILL_PRICE * chances + _WORK_PRICE * lost * stakes.work[:, None])
+    unasked, rungs = np.isnan(curves.asked), []
+    for rung in RUNGS:
+        worth = np.where(chances <= min(_MOST_CHANCE_PER_RUNG * rung, max(0.25, rung)), gain - price / rung, -1)
+        best = worth.argmax(axis=1)
+        chosen = np.where(_chosen(worth, best) > 0, _chosen(limits, best), np.nan)
+        rungs.append(
+            np.where(unasked, Curves(limits, chances, curves.asked).passed_with(rung), chosen)
+            if unasked.any()
+            else chosen
+        )
+    return np.array(rungs).T

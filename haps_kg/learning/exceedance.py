@@ -1,0 +1,105 @@
+"""One CatBoost classifier of "this job will use more than c". A sweep over c gives a job's whole distribution."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from catboost import CatBoostClassifier, CatBoostError, Pool
+
+from haps_kg.learning import features
+from haps_kg.learning.recall import Description, Ints, Recall
+from haps_kg.learning.targets import WAIT, Flags, Floats, Target
+
+FEWEST_JOBS = 150
+MOST_JOBS = 30_000
+MOST_PAIRS = 240_000
+# Login nodes are shared.
+THREADS = min(os.cpu_count() or 1, 4)
+# The shares of training jobs that are asked about with the name, the request, both or nothing left unsaid.
+_UNSAID = {(True, False): 0.07, (False, True): 0.07, (True, True): 0.04, (False, False): 0.82}
+
+
+@dataclass(frozen=True)
+class Exceedance:
+    target: Target
+    booster: Any
+
+    def chances(self, description: Description, amounts: Floats) -> Floats:
+        inputs, _ = features.pairs(description, amounts, self.target)
+        raw = self.booster.predict(inputs, "RawFormulaVal", thread_count=THREADS).reshape(amounts.shape)
+        chances = 1 / (1 + np.exp(-raw))
+        # Trees do not know that a larger amount is never more likely to be passed.
+        falling = np.minimum.accumulate(chances, axis=1) + np.maximum.accumulate(chances[:, ::-1], axis=1)[:, ::-1]
+        return falling / 2  # type: ignore[no-any-return]
+
+    def pulls(self, description: Description, amount: float) -> dict[int, float]:
+        """For one job, how each level of like jobs moves the log-odds of passing the amount. -1 is the request."""
+        inputs, groups = features.pairs(description, np.array([[amount]]), self.target)
+        values = self.booster.get_feature_importance(Pool(inputs), "ShapValues", thread_count=THREADS)[0, :-1]
+        return {group: float(values[np.array(groups) == group].sum()) for group in sorted(set(groups))}
+
+    def save(self, path: Path) -> None:
+        self.booster.save_model(str(path))
+
+    @classmethod
+    def load(cls, path: Path, target: Target) -> "Exceedance":
+        try:
+            return cls(target, CatBoostClassifier().load_model(str(path)))
+        except CatBoostError as error:
+            raise ValueError(str(error)) from None
+
+
+def _weights(recall: Recall, rows: Ints) -> Floats:
+    """A day's burst of like jobs says less than as many separate jobs, and the oldest say a quarter of the newest."""
+    days = (recall.submitted[rows] // 86400).astype(np.uint64)
+    burst, _ = pd.factorize(recall.keys(recall.target.levels[1])[rows] * np.uint64(100_003) + days)
+    return np.bincount(burst)[burst] ** -0.4 * 0.25 ** np.linspace(1, 0, len(rows))  # type: ignore[no-any-return]
+
+
+def _labelled(recall: Recall, rows: Ints, asked: Floats, amounts: Floats, until: float) -> tuple[Flags, Flags]:
+    """Whether each job passed each amount, and whether that was known, fairly, by the instant."""
+    seen = recall.outcomes
+    ended = (seen.known[rows] < until)[:, None]
+    watched = (np.minimum(until, seen.seen_until[rows]) - seen.begun[rows])[:, None]
+    passed = np.where(ended, seen.value[rows, None], watched) > amounts
+    passed |= ended & seen.at_limit[rows, None] & (amounts < asked[:, None])
+    # A pair counts only if the job began long enough ago to have reached the amount, whatever it then did. That
+    # lets running jobs teach, and keeps out the bias of the short jobs ending first.
+    return passed, (ended | passed) & ~(watched < amounts)
+
+
+def fit(recall: Recall, until: float, span: tuple[float, float]) -> Exceedance | None:
+    """A model of the history as it was known at an instant. None if there was too little."""
+    seen, target, random = recall.outcomes, recall.target, np.random.default_rng(0)
+    ended = seen.known < until
+    if (ended & seen.settled).sum() < FEWEST_JOBS:
+        return None
+    # The wait matters less, and is noisier, so it gets less of the time.
+    effort = 0.5 if target is WAIT else 1
+    rows = np.flatnonzero(np.where(ended, seen.settled, seen.begun < until))
+    weights = _weights(recall, rows)
+    if len(rows) > MOST_JOBS:
+        chance = np.minimum(weights * MOST_JOBS / weights.sum(), 1)
+        taken = random.random(len(rows)) < chance
+        rows, weights = rows[taken], (weights / chance)[taken]
+    per_job = int(np.clip(effort * MOST_PAIRS // len(rows), 1, 24))
+    ways, parts = random.choice(len(_UNSAID), len(rows), p=list(_UNSAID.values())), []
+    for way, unsaid in enumerate(_UNSAID):
+        description = recall.describe(recall.jobs.iloc[rows[ways == way]], target.hidden(*unsaid))
+        amounts = random.permuted(features.candidates(description, *span), axis=1)[:, :per_job]
+        passed, usable = _labelled(recall, rows[ways == way], description.asked, amounts, until)
+        inputs, _ = features.pairs(description, amounts, target)
+        parts.append((inputs[usable.ravel()], passed[usable], (usable * weights[ways == way, None])[usable]))
+    inputs, labels, weight = map(np.concatenate, zip(*parts, strict=True))
+    if len(np.unique(labels)) < 2:
+        return None
+    booster = CatBoostClassifier(
+        iterations=int(300 * effort), depth=6, learning_rate=0.1 / effort, border_count=64, l2_leaf_reg=10,
+        bootstrap_type="Bernoulli", subsample=0.5, rsm=0.4, leaf_estimation_iterations=1, random_seed=0,
+        thread_count=THREADS, allow_writing_files=False, verbose=False,
+    )  # fmt: skip
+    booster.fit(Pool(inputs, labels.astype(np.int8), weight=weight / weight.mean(), thread_count=THREADS))
+    return Exceedance(target, booster)

@@ -1,0 +1,172 @@
+"""What like jobs had shown by the instant that a job was submitted.
+
+Training, backtests and predictions all come through `Recall.describe`, which is what keeps the future out.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from haps_kg.learning.targets import Flags, Floats, Target, outcomes
+
+Ints = NDArray[np.int64]
+Keys = NDArray[np.uint64]
+DEPTH = 20  # like jobs remembered at each level
+LONG_DEPTH = 60  # and at the two closest
+_SPAN = 2**34  # seconds; a group's number and an instant share one sortable integer
+
+
+@dataclass(frozen=True)
+class Likes:
+    """For each question, its like jobs at one level. Matrices run from the newest job, and are padded with NaN."""
+
+    rows: Ints  # in the history; -1 for none
+    values: Floats  # of the jobs that had run their course
+    count: Floats
+    age: Floats  # since the newest of them ended
+    latest: Floats  # the value of the one submitted last
+    at_limit: Floats  # the share of the newest five that died at their limit
+    bound: Floats  # the largest of the newest lower bounds
+    bound_age: Floats
+    unresolved: Floats  # submitted, and not ended
+    gap: Floats  # since the last was submitted
+    longest_running: Floats
+    watched: Floats  # for the jobs begun last: how long ago that was
+    reached: Floats  # and how far each had got
+
+
+@dataclass(frozen=True)
+class Description:
+    questions: pd.DataFrame
+    asked: Floats
+    hidden: frozenset[str]
+    levels: list[Likes]
+    rescaled: Floats  # the user's last jobs, as if each had asked for as much as this one
+    runtimes: Floats  # the mean run time of the closest like jobs
+
+
+class _Timeline:
+    """Chosen rows of the history, by group and then by one of their instants."""
+
+    def __init__(self, groups: Ints, instants: Floats, chosen: Flags) -> None:
+        rows = np.flatnonzero(chosen & (groups >= 0) & np.isfinite(instants))
+        stamps = groups[rows] * _SPAN + instants[rows].astype(np.int64)
+        order = np.argsort(stamps, kind="stable")
+        self.rows, self._stamps = np.append(rows[order], -1), stamps[order]
+
+    def span(self, groups: Ints, instants: Floats) -> tuple[Ints, Ints]:
+        """The positions of each group's rows from strictly before each instant."""
+        first = np.searchsorted(self._stamps, groups * _SPAN)
+        return first, np.searchsorted(self._stamps, groups * _SPAN + np.ceil(instants).astype(np.int64))
+
+    def last(self, groups: Ints, instants: Floats, depth: int) -> tuple[Ints, Ints]:
+        first, end = self.span(groups, instants)
+        positions = end[:, None] - 1 - np.arange(depth)
+        return self.rows[np.where(positions >= first[:, None], positions, -1)], end - first
+
+
+def _at(values: Floats | Flags, rows: Ints) -> Floats:
+    return np.where(rows >= 0, values[rows], np.nan) if len(values) else np.full(rows.shape, np.nan)
+
+
+class _Level:
+    def __init__(self, recall: "Recall", keys: Keys, wanted: Keys | None) -> None:
+        self._distinct = pd.Index(pd.unique(keys if wanted is None else wanted))
+        groups, seen = self._distinct.get_indexer(keys), recall.outcomes
+        self._seen, self._submitted = seen, recall.submitted
+        everything = np.ones(len(keys), bool)
+        self._settled = _Timeline(groups, seen.known, seen.settled)
+        self._bounds = _Timeline(groups, seen.known, ~seen.settled & ~np.isnan(seen.value))
+        self._ended = _Timeline(groups, seen.known, everything)
+        self._queued = _Timeline(groups, recall.submitted, everything)
+        self._begun = _Timeline(groups, seen.begun, everything)
+        begun = self._begun.rows[:-1]
+        ends = np.minimum(np.minimum(seen.known, seen.seen_until + 86400)[begun], _SPAN - 1).astype(np.int64)
+        self._busy_until = np.maximum.accumulate(groups[begun] * _SPAN + ends)
+
+    def likes(self, keys: Keys, now: Floats, depth: int) -> Likes:
+        groups, seen = self._distinct.get_indexer(keys), self._seen
+        rows, count = self._settled.last(groups, now, depth)
+        values = _at(seen.value, rows)
+        submitted_last = np.where(rows >= 0, _at(self._submitted, rows), -1).argmax(axis=1)
+        bounds, _ = self._bounds.last(groups, now, 5)
+        previous, queued = self._queued.last(groups, now, 1)
+        first, end = self._begun.span(groups, now)
+        oldest = np.searchsorted(self._busy_until, groups * _SPAN + np.ceil(now).astype(np.int64))
+        oldest = self._begun.rows[np.where((oldest >= first) & (oldest < end), oldest, -1)]
+        begun, _ = self._begun.last(groups, now, DEPTH)
+        ended = _at(seen.known, begun) < now[:, None]
+        watched = np.minimum(now[:, None], _at(seen.seen_until, begun)) - _at(seen.begun, begun)
+        # A job that was stopped was watched only until then.
+        stopped = ended & (_at(seen.settled, begun) != 1)
+        return Likes(
+            rows=rows,
+            values=values,
+            count=count.astype(float),
+            age=now - _at(seen.known, rows[:, 0]),
+            latest=values[np.arange(len(rows)), submitted_last],
+            at_limit=np.nansum(_at(seen.at_limit, rows[:, :5]), axis=1) / np.clip(count, 1, 5),
+            bound=np.fmax.reduce(_at(seen.value, bounds), axis=1),
+            bound_age=now - _at(seen.known, bounds[:, 0]),
+            unresolved=(queued - self._ended.last(groups, now, 1)[1]).astype(float),
+            gap=now - _at(self._submitted, previous[:, 0]),
+            longest_running=np.minimum(now, _at(seen.seen_until, oldest)) - _at(seen.begun, oldest),
+            watched=np.where(stopped, _at(seen.value, begun), watched),
+            reached=np.where(ended, _at(seen.value, begun), watched),
+        )
+
+
+def _hashed(cells: "pd.Series[str] | pd.Series[float]") -> Keys:
+    if cells.dtype == float:
+        return pd.util.hash_array(cells.fillna(-1).to_numpy())
+    codes, distinct = pd.factorize(cells)
+    return np.append(pd.util.hash_array(distinct.to_numpy(object), categorize=False), np.uint64(0))[codes]
+
+
+class Keyring:
+    """One number for each combination of some columns' values, the same in any frame."""
+
+    def __init__(self, jobs: pd.DataFrame) -> None:
+        self._jobs, self._hashes = jobs, dict[str, Keys]()
+
+    def __call__(self, fields: Collection[str]) -> Keys:
+        keys = np.zeros(len(self._jobs), np.uint64)
+        for name in fields:
+            if name not in self._hashes:
+                self._hashes[name] = _hashed(self._jobs[name])
+            keys = keys * np.uint64(1_000_003) + self._hashes[name]
+        return keys
+
+
+class Recall:
+    def __init__(self, jobs: pd.DataFrame, target: Target, keyring: Keyring | None = None) -> None:
+        self.jobs, self.target, self.keys = jobs, target, keyring or Keyring(jobs)
+        self.outcomes, self.submitted = outcomes(jobs, target), jobs.submitted.to_numpy(float)
+        self._levels: dict[tuple[str, ...], _Level] = {}
+
+    def describe(self, questions: pd.DataFrame, hidden: frozenset[str] = frozenset()) -> Description:
+        """`hidden` names what the questions do not say: jobs are then alike whatever it was."""
+        questions = questions.assign(**{name: questions[name].where(np.zeros(len(questions), bool)) for name in hidden})
+        keys, now, levels = Keyring(questions), questions.submitted.to_numpy(float), []
+        for fields in self.target.levels:
+            fields = tuple(name for name in fields if name not in hidden)
+            if len(questions) < 20 and fields not in self._levels:  # sorting the few rows that matter is much faster
+                level = _Level(self, self.keys(fields), keys(fields))
+            else:
+                level = self._levels.get(fields) or self._levels.setdefault(
+                    fields, _Level(self, self.keys(fields), None)
+                )
+            levels.append(level.likes(keys(fields), now, LONG_DEPTH if len(levels) < 2 else DEPTH))
+        asked = questions[self.target.asked].to_numpy(float) if self.target.asked else np.full(len(questions), np.nan)
+        scale, own = self.target.asked or "cpus", levels[-2]
+        rescaled = (
+            own.values / _at(self.jobs[scale].to_numpy(float), own.rows) * questions[scale].to_numpy(float)[:, None]
+        )
+        runtimes, past = np.full(len(questions), np.nan), self.jobs.runtime_s.to_numpy(float)
+        for likes in levels:
+            total = np.nansum(_at(past, likes.rows[:, :DEPTH]), axis=1)
+            runtimes = np.where(np.isnan(runtimes) & (total > 0), total / np.clip(likes.count, 1, DEPTH), runtimes)
+        return Description(questions, asked, hidden, levels, rescaled, runtimes)

@@ -1,0 +1,85 @@
+"""Which models a store has, and which of them answer."""
+
+from haps_kg.errors import HapsError, unknown
+from haps_kg.graph.manifest import Manifest, ModelEntry
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.store import Store
+from haps_kg.quantities import show_instant
+from haps_kg.results import Row, Table
+
+_FIGURES = ("accuracy", "baseline_accuracy", "killed", "killed_work", "saved")
+COLUMNS = [
+    "model", "site", "target", "method", "status", "trained_at", "trained_jobs", "tested_jobs", "trained_until",
+    "evidence_until", *_FIGURES, "simulated", "reason",
+]  # fmt: skip
+# For each site and target, beside the published one.
+KEPT_MODELS = 10
+
+
+def published(manifest: Manifest, site: str, target: str) -> ModelEntry | None:
+    return next((m for m in manifest.models if (m.site, m.target, m.status) == (site, target, "published")), None)
+
+
+def choose_site(snapshot: Snapshot, site: str | None) -> str:
+    """The site named, or the only one with jobs."""
+    sites = snapshot.manifest.sites_with_jobs
+    if site is not None and site not in sites and site not in snapshot.definitions.sites:
+        raise unknown("site", site, {*sites, *snapshot.definitions.sites})
+    if site is None and len(sites) > 1:
+        raise HapsError(f"The store has jobs of several sites. Choose one with --site: {', '.join(sorted(sites))}.")
+    return site or next(iter(sites), "any site")
+
+
+def enter(manifest: Manifest, entry: ModelEntry) -> None:
+    if entry.status == "published" and (former := published(manifest, entry.site, entry.target)):
+        former.status, former.reason = "retired", f"replaced by model {entry.number}"
+    manifest.models = sorted([m for m in manifest.models if m.number != entry.number] + [entry], key=lambda m: m.number)
+    others = [
+        m for m in manifest.models if (m.site, m.target) == (entry.site, entry.target) and m.status != "published"
+    ]
+    manifest.models = [model for model in manifest.models if model not in others[:-KEPT_MODELS]]
+
+
+def _row(model: ModelEntry) -> Row:
+    until = None if model.trained_until is None else show_instant(model.trained_until)
+    figures = [None if (value := model.figures.get(name)) is None else round(value, 4) for name in _FIGURES]
+    values = [
+        model.number, model.site, model.target, model.method, model.status, show_instant(model.at), model.trained_jobs,
+        model.tested_jobs, until, show_instant(model.evidence_until), *figures, model.simulated, model.reason,
+    ]  # fmt: skip
+    return dict(zip(COLUMNS, values, strict=True))
+
+
+def table(entries: list[ModelEntry], notes: list[str]) -> Table:
+    made_up = sorted({entry.site for entry in entries if entry.simulated})
+    caveat = (
+        [f"The figures for {', '.join(made_up)} are of simulated jobs, and say nothing of real ones."]
+        if made_up
+        else []
+    )
+    return Table(COLUMNS, [_row(entry) for entry in entries], notes + caveat)
+
+
+def models(snapshot: Snapshot, site: str | None, every: bool) -> Table:
+    site = site and choose_site(snapshot, site)
+    entries = [m for m in snapshot.manifest.models if site in (None, m.site) and (every or m.status == "published")]
+    return table(entries, [] if entries else ["There is no model yet. Make some with `haps-kg train`."])
+
+
+def roll_back(store: Store, number: int) -> Table:
+    def find(manifest: Manifest) -> ModelEntry:
+        entry = next((model for model in manifest.models if model.number == number), None)
+        if entry is None or entry.status != "retired":
+            state = f"is {entry.status}" if entry else "does not exist"
+            raise HapsError(
+                f"Model {number} {state}; only a retired one can be published again. See `haps-kg models --all`."
+            )
+        return entry
+
+    with store.read() as snapshot:
+        find(snapshot.manifest)
+    with store.write() as draft:
+        entry = find(draft.manifest)
+        restored = ModelEntry(**vars(entry) | {"status": "published", "reason": "rolled back to"})
+        enter(draft.manifest, restored)
+    return table([restored], [])

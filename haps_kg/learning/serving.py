@@ -1,0 +1,62 @@
+"""A site's published models, ready to answer from everything that the store holds now."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from haps_kg.graph import cache
+from haps_kg.graph.manifest import ModelEntry
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.learning import history, registry, training
+from haps_kg.learning.curves import RUNGS
+from haps_kg.learning.model import Model
+from haps_kg.learning.predictor import Predictor
+from haps_kg.learning.recall import Keyring, Recall
+from haps_kg.learning.targets import TARGETS, Floats, Target
+
+
+class SiteModels:
+    def __init__(self, snapshot: Snapshot, site: str) -> None:
+        self.snapshot, self.site = snapshot, site
+        self.jobs = history.load(snapshot, site)
+        self.keys, self.warnings = Keyring(self.jobs), list[str]()
+        self.newest = history.newest(self.jobs) if len(self.jobs) else 0.0
+        # A history that has not been brought up to date is read as of its last day, not as one long silence.
+        self.now = float(np.clip(time.time(), self.newest + 1, self.newest + 86400))
+        self.simulated = bool(self.jobs.simulated.eq(1).any())
+
+    def recall(self, target: Target) -> Recall:
+        return Recall(self.jobs, target, self.keys)
+
+    def load(self, entry: ModelEntry) -> Model | None:
+        try:
+            return Model.load(self.snapshot.root / "models" / (entry.folder or ""), TARGETS[entry.target], entry.method)
+        except (OSError, ValueError) as error:
+            self.warnings.append(f"model {entry.number} cannot be read ({error}); replace it with `haps-kg train`")
+            return None
+
+    def predictor(self, target: Target) -> tuple[ModelEntry, Predictor] | None:
+        """The published model, or the simple method in place of one that cannot be read."""
+        if (entry := registry.published(self.snapshot.manifest, self.site, target.name)) is None:
+            return None
+        recall = self.recall(target)
+        if not recall.outcomes.settled.any():
+            return None
+        if model := self.load(entry):
+            return entry, self.remembering(recall, model, entry.folder or "")
+        return entry, Predictor(recall, Model(target, training.setting_of(recall, self.now)).simple())
+
+    def remembering(self, recall: Recall, model: Model, folder: str) -> Predictor:
+        """A predictor whose calibration is worked out once after each ingest."""
+        latest = max(ingest.number for ingest in self.snapshot.manifest.ingests if self.site in ingest.sites)
+
+        def memo(way: str, compute: Callable[[], Floats]) -> Floats:
+            stem = f"trial-{folder}-{way}"
+            table = cache.cached(
+                self.snapshot, f"{stem}.{latest}", lambda: pa.table({"limit": compute().ravel()}), f"{stem}.*"
+            )
+            return table["limit"].to_numpy().reshape(-1, len(RUNGS))  # type: ignore[no-any-return]
+
+        return Predictor(recall, model, memo)

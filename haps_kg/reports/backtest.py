@@ -1,0 +1,100 @@
+"""A backtest's figures, beside those of the usual methods."""
+
+import io
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from haps_kg.errors import HapsError
+from haps_kg.graph import disk
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.learning import registry, scoring, training
+from haps_kg.learning.baselines import Guess, baselines
+from haps_kg.learning.recall import Ints, Recall
+from haps_kg.learning.replay import replay
+from haps_kg.learning.serving import SiteModels
+from haps_kg.learning.targets import TARGETS, WAIT
+from haps_kg.progress import Progress
+from haps_kg.quantities import counted, show_instant
+from haps_kg.results import Row, Table, write_csv
+from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk, figures
+
+COLUMNS = ["target", "method", "jobs", "accuracy", "killed", "killed_work", "saved", "within_range"]
+OURS = "haps-kg"
+_DEFAULT_SHARE = 0.3
+
+
+def _scored(recall: Recall, rows: Ints, method: str, guess: Guess) -> Row:
+    estimate, low, limit = guess
+    found = scoring.score(recall, rows, estimate, limit if recall.target.limit else None)
+    ranged = recall.outcomes.settled[rows] & ~np.isnan(limit)
+    if recall.target is WAIT and ranged.any():
+        waited = recall.outcomes.value[rows]
+        found["within_range"] = float(((low <= waited) & (waited <= limit))[ranged].mean())
+    rounded = {name: None if (value := found.get(name)) is None else round(value, 4) for name in COLUMNS[2:]}
+    return {"target": recall.target.name, "method": method, **rounded}
+
+
+def verdict(row: Row, risk: float) -> str | None:
+    """One of this product's rows, as a sentence."""
+    if row["method"] != OURS or row["killed"] is None:
+        return None
+    kept = "within" if row["killed"] <= risk else "ABOVE"
+    saved = "" if row["saved"] is None else f", and given back {row['saved']:.0%} of what was reserved and not used"
+    return f"The advised {row['target']} limits would have killed {row['killed']:.1%} of jobs, {kept} the risk of {risk * 100:g}%{saved}."
+
+
+def run(
+    snapshot: Snapshot,
+    site: str | None,
+    start: float | None,
+    risk: float,
+    out: Path | None,
+    report: Path | None,
+    progress: Progress,
+) -> Table:
+    check_risk(risk)
+    site = registry.choose_site(snapshot, site)
+    if site not in snapshot.manifest.sites_with_jobs:
+        raise HapsError(f"The store holds no jobs of {site} to replay. Add some with `haps-kg ingest`.")
+    with ExitStack() as stack:
+        files = [stack.enter_context(disk.writing(path)) if path else None for path in (out, report)]
+        progress.advance(f"Querying the features of {site}", 0, None)
+        models = SiteModels(snapshot, site)
+        jobs = models.jobs
+        recalls = [r for r in map(models.recall, TARGETS.values()) if r.outcomes.settled.sum() >= training.FEWEST_JOBS]
+        if not recalls:
+            raise HapsError(
+                f"{site} has too few completed jobs with submit times to replay. Ingest more, with Submit and Elapsed."
+            )
+        start = float(jobs.submitted.iloc[int(len(jobs) * (1 - _DEFAULT_SHARE))]) if start is None else start
+        rows = np.flatnonzero(jobs.submitted >= start)
+        if not len(rows):
+            raise HapsError(
+                f"--from is after the last job of {site}, of {show_instant(jobs.submitted.max())}. Give an earlier one."
+            )
+        answers: dict[str, list[Any]] = {"job_id": [None if i != i else i for i in jobs.job_id.iloc[rows].tolist()]}
+        answers["submitted"] = [show_instant(instant) for instant in jobs.submitted.iloc[rows]]
+        scores, replays = [], []
+        for index, recall in enumerate(recalls):
+            name = recall.target.name
+            done = replay(
+                recall, start, risk, lambda share: progress.advance(f"Replaying {name}", index + share, len(recalls))
+            )  # noqa: B023
+            answers |= figures(recall.target, done.estimate, done.low, done.limit)
+            guesses = {OURS: (done.estimate, done.low, done.limit)} | baselines(recall, rows)
+            scores += [_scored(recall, rows, method, guess) for method, guess in guesses.items()]
+            replays.append((recall, done))
+        scope = f"{counted(len(rows), 'simulated job' if models.simulated else 'job')} of {site}, submitted from {show_instant(start)[:10]} on"
+        table = Table(COLUMNS, scores, [f"Replayed {scope}.", *filter(None, (verdict(row, risk) for row in scores))])
+        if files[0]:
+            lines = [dict(zip(answers, values, strict=True)) for values in zip(*answers.values(), strict=True)]
+            write_csv(Table(["job_id", "submitted", *ANSWER_COLUMNS], lines), text := io.StringIO())
+            files[0].write(text.getvalue().encode())
+        if files[1]:
+            from haps_kg.reports.backtest_page import page
+
+            files[1].write(page(site, table, replays, risk).encode())
+    return table

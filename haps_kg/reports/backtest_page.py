@@ -1,0 +1,126 @@
+"""A backtest as one HTML file that loads nothing."""
+
+import base64
+import io
+from html import escape
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator, PercentFormatter
+
+from haps_kg.learning import scoring
+from haps_kg.learning.recall import Recall
+from haps_kg.learning.replay import Replay
+from haps_kg.results import Row, Table
+from haps_kg.sizing.wording import SHOW
+
+_BLUE, _RED, _GREY = "#2166ac", "#d6402b", "#777777"
+_MOST_POINTS = 4000
+_TICKS = {
+    "time": [1, 10, 60, 600, 3600, 36000, 360000],
+    "memory": [2 ** (20 + 4 * step) for step in range(7)],
+    "energy": [3600 * 10**power for power in range(-1, 10)],
+}
+_TITLES = {"time": "Run time", "memory": "Memory", "energy": "Energy", "wait": "Queue wait"}
+_HEADINGS = {
+    "method": "Method", "jobs": "Jobs", "accuracy": "Accuracy", "killed": "Killed", "killed_work": "Work killed",
+    "saved": "Waste saved", "within_range": "Within range",
+}  # fmt: skip
+_STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:70rem;margin:2rem auto;padding:0 1rem;color:#222}
+table{border-collapse:collapse;margin:.5rem 0}th,td{padding:.25rem .9rem;text-align:right;border-bottom:1px solid #ddd}
+th:first-child,td:first-child{text-align:left}.ours{font-weight:600;background:#eaf2fa}img{max-width:100%}
+.summary{background:#f4f6f8;border-left:4px solid #2166ac;padding:.4rem 1rem}dt{font-weight:600}dd{margin:0 0 .5rem}"""
+_TERMS = {
+    "Accuracy": "The smaller of estimate and use over the larger, averaged. 1 is exact; 0.5 is out by a factor of two.",
+    "Killed": "Jobs whose limit was lowered below what they used. Lowering a job that died at its own limit counts too.",
+    "Work killed": "The same, weighted by CPU-hours.",
+    "Waste saved": "The share of reserved but unused resource given back. A killed job is charged its attempt and a rerun.",
+    "Within range": "Jobs whose wait fell in the range given, which aims at 80%.",
+    "Last 2": "The mean of the user's last two jobs, doubled for a limit.",
+    "Like jobs": "Of jobs with the same user, name and request: the median of five, and 1.2 times the largest of twenty.",
+}
+
+
+def _scatter(axes: Axes, name: str, used: np.ndarray, said: np.ndarray, killed: np.ndarray, label: str) -> None:
+    shown = np.zeros(len(used), bool)
+    shown[:: len(used) // _MOST_POINTS + 1] = True
+    axes.scatter(used[shown & ~killed], said[shown & ~killed], 7, _BLUE, alpha=0.3, linewidths=0)
+    if killed.any():
+        axes.scatter(used[shown & killed], said[shown & killed], 14, _RED, "x", linewidths=0.8, label="would be killed")
+        axes.legend(loc="lower right", frameon=False)
+    ends = float(np.nanmin([used, said])) / 1.5, float(np.nanmax([used, said])) * 1.5
+    axes.plot(ends, ends, color=_GREY, linewidth=0.8)
+    axes.set(
+        xscale="log", yscale="log", xlim=ends, ylim=ends, xlabel="waited" if name == "wait" else "used", ylabel=label
+    )
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(FixedLocator(_TICKS.get(name, _TICKS["time"])))
+        axis.set_minor_locator(NullLocator())
+        axis.set_major_formatter(FuncFormatter(lambda value, _: SHOW[name](value)))
+
+
+def _picture(recall: Recall, replay: Replay, risk: float) -> str:
+    judged, name = recall.outcomes.settled[replay.rows], recall.target.name
+    rows = replay.rows[judged]
+    if not len(rows):
+        return ""
+    used, asked = recall.outcomes.value[rows], scoring.requests(recall, rows)
+    limit = np.fmin(replay.limit[judged], asked)
+    limited = bool(recall.target.limit) and not np.isnan(limit).all()
+    figure = Figure(figsize=(13, 4) if limited else (4.6, 4), layout="constrained")
+    panels = figure.subplots(1, 3 if limited else 1, squeeze=False)[0]
+    _scatter(panels[0], name, used, replay.estimate[judged], np.zeros(len(rows), bool), "estimate")
+    panels[0].set_title("Estimates: on the line is exact")
+    if limited:
+        killed = scoring.kills(limit, asked, used, recall.outcomes.at_limit[rows])
+        _scatter(panels[1], name, used, limit, killed, "advised limit")
+        panels[1].set_title("Limits: above the line, the job lives")
+        # The share among the first few jobs is noise, and would set the scale.
+        share, first = np.cumsum(killed) / np.arange(1, len(rows) + 1), len(rows) // 20
+        panels[2].plot(
+            recall.submitted[rows][first:].astype("datetime64[s]"), share[first:], color=_BLUE, label="killed so far"
+        )
+        panels[2].axhline(risk, color=_RED, linestyle="--", label="the risk asked for")
+        panels[2].set(ylim=(0, 1.3 * max(risk, share[first:].max())), title="Was the risk kept?", xlabel="submitted")
+        panels[2].yaxis.set_major_formatter(PercentFormatter(1))
+        panels[2].xaxis.set_major_formatter(ConciseDateFormatter(AutoDateLocator()))  # type: ignore[no-untyped-call]
+        panels[2].legend(frameon=False, loc="upper right")
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(data := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
+    return f'<img alt="{name}: each job\'s answer against its outcome" src="data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}">'
+
+
+def _table(rows: list[Row]) -> str:
+    columns = [name for name in _HEADINGS if any(row[name] is not None for row in rows)]
+    forms = {"method": "{}", "jobs": "{:,}", "accuracy": "{:.3f}"}
+    lines = ["<tr>" + "".join(f"<th>{_HEADINGS[name]}</th>" for name in columns) + "</tr>"]
+    for index, row in enumerate(rows):
+        cells = ("" if row[name] is None else escape(forms.get(name, "{:.1%}").format(row[name])) for name in columns)
+        lines.append(
+            ("<tr>" if index else '<tr class="ours">') + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>"
+        )
+    return f"<table>{''.join(lines)}</table>"
+
+
+def page(site: str, table: Table, replays: list[tuple[Recall, Replay]], risk: float) -> str:
+    parts = [
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Backtest of {escape(site)}</title>',
+        f"<style>{_STYLE}</style><h1>Would the advice have worked at {escape(site)}?</h1>",
+        '<div class="summary">' + "".join(f"<p>{escape(note)}</p>" for note in table.notes) + "</div>",
+        "<p>Each job was answered with only what was known when it was submitted.</p>",
+    ]
+    for recall, replay in replays:
+        name, boosted = recall.target.name, replay.methods.count("catboost")
+        parts += [
+            f"<h2>{_TITLES[name]}</h2>",
+            _table([row for row in table if row["target"] == name]),
+            _picture(recall, replay, risk),
+        ]
+        parts.append(
+            f"<p>Fits: {len(replay.methods)}. CatBoost answered after {boosted}, and the simple method after {len(replay.methods) - boosted}.</p>"
+        )
+    terms = "".join(f"<dt>{term}</dt><dd>{escape(meaning)}</dd>" for term, meaning in _TERMS.items())
+    return "\n".join([*parts, f"<h2>How to read this</h2><dl>{terms}</dl></html>\n"])

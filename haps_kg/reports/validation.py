@@ -1,0 +1,46 @@
+"""What `validate` found."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from haps_kg.graph import audit, reference, turtle
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.sparql import Graph
+from haps_kg.progress import Progress
+from haps_kg.quantities import counted
+from haps_kg.results import Table
+from haps_kg.sites.catalogue import naming_faults
+from haps_kg.sources.source import open_source
+
+COLUMNS = ["focus", "path", "value", "severity", "message"]
+MOST_FILE_CHARACTERS = 50_000_000
+
+
+@dataclass(frozen=True)
+class Validation(Table):
+    """A row a fault, so none if all is well, with pySHACL's standard report as text and as Turtle."""
+
+    text: str = field(default="", repr=False)
+    turtle: str = field(default="", repr=False)
+
+
+def validate(
+    snapshot: Snapshot, file: str | Path | None, reason: bool, sample: int | None, progress: Progress
+) -> Validation:
+    definitions = snapshot.definitions
+    if file is None:
+        graph = snapshot.graph
+        report, count = audit.audit(graph, definitions, sample, progress)
+        others, notes = [], [f"Checked {counted(count, 'execution')}, the sites and the indicators."]
+    else:
+        with open_source(file) as source:
+            quads = turtle.parse(source.whole(MOST_FILE_CHARACTERS), source.name)
+        graph = Graph.of(quads)
+        report = reference.check([*definitions.ontology, *quads], definitions)
+        others, notes = naming_faults(graph, definitions), [f"Checked {source.name}."]
+    if reason:
+        others += audit.disagreements(graph, definitions)
+        notes.append(f"HermiT checked the ontology, the sites and up to {audit.MOST_REASONED_JOBS} executions.")
+    rows = [{column: getattr(finding, column) for column in COLUMNS} for finding in [*report.findings, *others]]
+    text = report.text() + "".join(f"Beyond the shapes: {finding}\n" for finding in others)
+    return Validation(COLUMNS, rows, notes, text, report.turtle())

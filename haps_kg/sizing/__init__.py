@@ -1,0 +1,1 @@
+"""Answers to the question of what to ask for."""

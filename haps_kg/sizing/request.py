@@ -1,0 +1,122 @@
+"""What is known of a job before it is submitted, from options and from a script's #SBATCH lines."""
+
+import argparse
+import math
+import re
+import shlex
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from haps_kg.errors import HapsError
+from haps_kg.quantities import parse_duration, parse_gpus, parse_size
+from haps_kg.sources.source import open_source
+
+MOST_SCRIPT_CHARACTERS = 4_000_000  # SLURM's own default limit
+_OPTIONS = (
+    "-J --job-name", "-t --time", "--mem", "--mem-per-cpu", "--mem-per-gpu", "-N --nodes", "-n --ntasks",
+    "-c --cpus-per-task", "--ntasks-per-node --tasks-per-node", "--cpus-per-gpu", "-p --partition", "-q --qos",
+    "-a --array", "-G --gpus", "--gres", "--gpus-per-node", "--gpus-per-task",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Request:
+    """Fields are named as columns are. None is not said."""
+
+    site: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    user: str | None = None
+    name: str | None = None
+    application: str | None = None
+    array: str | None = None
+    nodes: int | None = None
+    cpus: int | None = None
+    gpus: int | None = None
+    gpu_type: str | None = None
+    time_limit_s: int | None = None
+    memory_limit_bytes: int | None = None
+    # A script that asks per CPU or per GPU must be answered so, since sbatch refuses a mix: the option, and how
+    # many of those a node has.
+    memory_option: tuple[str, int] = ("--mem", 1)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
+
+
+def _directives(text: str, place: str) -> dict[str, tuple[str, str]]:
+    """Each option's last value, with where it stands. sbatch stops reading at the first command."""
+    parser, found = _Parser(add_help=False, allow_abbrev=False), {}
+    for names in _OPTIONS:
+        parser.add_argument(*names.split())
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            break
+        if not line.startswith("#SBATCH"):
+            continue
+        try:
+            words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
+            given = vars(parser.parse_known_args(words)[0])
+        except ValueError as error:
+            raise HapsError(f"{place}, line {number}: {error}. Correct the #SBATCH line.") from None
+        if words[:1] in (["hetjob"], ["packjob"]):
+            raise HapsError(
+                f"{place}, line {number}: this is a heterogeneous job. Ask about each component, with options."
+            )
+        found |= {
+            key: (value, f"{place}, line {number}: --{key.replace('_', '-')}") for key, value in given.items() if value
+        }
+    return found
+
+
+def from_script(path: str, given: Request) -> Request:
+    """The script's request, with sbatch's defaults, under whatever `given` says."""
+    with open_source(path) as source:
+        found = _directives(source.whole(MOST_SCRIPT_CHARACTERS), source.name)
+
+    def text(key: str) -> str | None:
+        return found[key][0] if key in found else None
+
+    def count(key: str) -> int | None:
+        if key in found and not re.fullmatch(r"[1-9][0-9]{0,8}(-[0-9]+)?", found[key][0]):
+            raise HapsError(f'{found[key][1]} is "{found[key][0]}"; expected a number above 0.')
+        return int(found[key][0].partition("-")[0]) if key in found else None
+
+    per_node = count("ntasks_per_node")
+    tasks = count("ntasks") or (given.nodes or count("nodes") or 1) * (per_node or 1)
+    nodes = given.nodes or count("nodes") or (math.ceil(tasks / per_node) if per_node else 1 if tasks == 1 else None)
+    gres = re.search(r"(?:^|,)(?:gres[/:])?gpu(?::([^,]*))?(?:,|$)", text("gres") or "")
+    asks = [
+        (text("gpus"), 1),
+        (text("gpus_per_node"), nodes or 1),
+        (text("gpus_per_task"), tasks),
+        (gres and (gres[1] or "1"), nodes or 1),
+    ]
+    spelt, times = next(((spelt, times) for spelt, times in asks if spelt), ("0", 1))
+    each, gpu_type = parse_gpus(spelt if re.search(r"(^|:)\d+$", spelt) else f"{spelt}:1")
+    gpus, gpu_type = (each * times, gpu_type) if given.gpus is None else (given.gpus, given.gpu_type)
+    cpus = given.cpus or gpus * (count("cpus_per_gpu") or 0) or tasks * (count("cpus_per_task") or 1)
+    shares = {
+        "mem_per_cpu": math.ceil(cpus / (nodes or 1)),
+        "mem_per_gpu": math.ceil(gpus / (nodes or 1)) or 1,
+        "mem": 1,
+    }
+    key = next((key for key in shares if key in found), "mem")
+    scripted = Request(
+        partition=text("partition"),
+        qos=text("qos"),
+        name=text("job_name") or (None if given.application else source.name),
+        array=text("array"),
+        nodes=nodes,
+        cpus=cpus,
+        gpus=gpus,
+        gpu_type=gpu_type,
+        time_limit_s=(parse_duration(*found["time"]) or None)
+        if text("time") not in (None, "UNLIMITED", "infinite")
+        else None,
+        memory_limit_bytes=(parse_size(*found[key]) * shares[key] or None) if key in found else None,
+    )
+    overrides = {name: value for name, value in vars(given).items() if value is not None}
+    return replace(scripted, **overrides | {"memory_option": ("--" + key.replace("_", "-"), shares[key])})
