@@ -186,9 +186,10 @@ class KnowledgeGraph:
         from haps_kg.reports.validation import validate
 
         with self._read() as snapshot:
-            return validate(snapshot, file and os.fspath(file), reason, sample, self._store.progress)
+            return validate(snapshot, os.fspath(file) if file else None, reason, sample, self._store.progress)
 
     def sites(self) -> Table:
+        """The sites that are described, or have jobs."""
         with self._read() as snapshot:
             return catalogue.listing(snapshot)
 

@@ -75,7 +75,7 @@ def _cell(value: object) -> str:
 def print_table(table: Table) -> None:
     """Whole lines into a pipe; wrapped to the window on a terminal."""
     if not table.rows:
-        return
+        return None
     cells = [[_cell(row.get(column)) for column in table.columns] for row in table]
     widths = [max(map(len, column)) for column in zip(table.columns, *cells, strict=True)]
     right = [all(type(row.get(column)) in (int, float, type(None)) for row in table) for column in table.columns]

@@ -35,7 +35,8 @@ def demo(
 def _tour(store: Path) -> None:
     graph = opened(store)
     print(
-        "The jobs below are SIMULATED from DDF Pipeline's published figures. They show how the tool works, not how well."
+        "The jobs below are SIMULATED from DDF Pipeline's published figures. "
+        "They show how the tool works, not how well."
     )
     _step(
         "Read a sacct dump",

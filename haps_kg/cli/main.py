@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -15,21 +16,19 @@ app = typer.Typer(
 )
 site_commands = typer.Typer(no_args_is_help=True, help="List, show and import site descriptions.")
 
-for panel, commands in {
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Size a job": (demo.demo, sizing.predict, sites.fit),
     "Bring in jobs": (records.ingest, records.jobs, records.forget),
     "Learn from them": (sizing.train, sizing.models, sizing.backtest),
     "Use the graph": (graph.query, graph.export, graph.validate, graph.serve),
-}.items():
+}
+for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
-for name, command in {
-    "list": sites.listing,
-    "show": sites.facts,
-    "import": sites.importing,
-    "remove": sites.remove,
-}.items():
-    site_commands.command(name)(command)
+site_commands.command("list")(sites.listing)
+site_commands.command("show")(sites.facts)
+site_commands.command("import")(sites.importing)
+site_commands.command("remove")(sites.remove)
 app.add_typer(site_commands, name="sites", rich_help_panel="Size a job")
 
 

@@ -4,6 +4,7 @@ import io
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import pandas as pd
 import pyarrow as pa
@@ -54,8 +55,7 @@ def executions(snapshot: Snapshot, query: str, site: str) -> pd.DataFrame:
 
     ingests = [ingest for ingest in snapshot.manifest.ingests if site in ingest.sites]
     tables = [
-        cached(snapshot, f"{digest([query, site])}-{ingest.number}", lambda iri=ingest.iri: select(iri))  # type: ignore[misc]
-        for ingest in ingests
+        cached(snapshot, f"{digest([query, site])}-{ingest.number}", partial(select, ingest.iri)) for ingest in ingests
     ]
     frame: pd.DataFrame = pa.concat_tables(tables or [select(mint("ingest", "0"))]).to_pandas()
     # An execution that a later ingest changed is in both results, and the later is right.

@@ -54,5 +54,5 @@ def _restricted(frame: pd.DataFrame, definitions: Definitions, indicator: Indica
     facets = [
         quad for facet in graph.members(graph.one(allowed, OWL + "withRestrictions")) for quad in graph.about(facet)
     ]
-    tests = (BOUNDS[quad.predicate.value.removeprefix(XSD)](cells, plain(quad.object)) for quad in facets)
-    return reduce(operator.and_, tests)  # type: ignore[no-any-return]
+    tests = (BOUNDS[quad.predicate.value.removeprefix(XSD)](cells, float(plain(quad.object) or 0)) for quad in facets)
+    return reduce(operator.and_, tests)

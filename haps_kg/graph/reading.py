@@ -49,7 +49,7 @@ def executions(
     for number, member in enumerate(members, 1):
         facts = [
             (columns[q.predicate.value], q.object) for q in graph.about(member.subject) if q.predicate.value in columns
-        ]  # type: ignore[arg-type]
+        ]
         flat = {column: plain(node) if isinstance(node, ox.Literal) else _name(graph, node) for column, node in facts}
         twice = f"{member.subject} has two values for one indicator"
         yield number, flat | {"execution": plain(member.subject)} if len(flat) == len(facts) else twice

@@ -94,6 +94,9 @@ def _shape(shapes: Graph, shape: Any, by_iri: dict[str, Indicator], on_all: bool
         name = quad.predicate.value.removeprefix(SH)
         if name == "minCount" and not on_all:
             raise _Unknown
+        always = ("maxCount", 1), ("datatype", XSD + indicator.datatype)  # true of any cell, but for whole numbers
+        if (name, plain(quad.object)) in always[: 1 if indicator.datatype == "integer" or indicator.template else 2]:
+            continue
         message = str(plain(shapes.one(shape, SH + "message")) or f"fails sh:{name} {plain(quad.object)}")
         fails = _failing(indicator, name, quad.object, shapes, by_iri)
         checks.append(Check(indicator.column, fails, message, dropped.column if lenient else None, name == "minCount"))
@@ -104,8 +107,6 @@ def _failing(indicator: Indicator, name: str, node: Any, shapes: Graph, by_iri: 
     column, value = indicator.column, plain(node)
     if name == "minCount" and value == 1:
         return lambda frame: frame[column].isna()
-    if name == "maxCount" and value == 1:
-        return lambda frame: pd.Series(False, frame.index)  # a cell holds one value
     if name == "lessThanOrEquals" and (other := by_iri.get(node.value)) and other.datatype == indicator.datatype:
         return lambda frame: frame[column] > frame[other.column]
     holds = _holding(indicator, name, node, shapes)
@@ -116,8 +117,8 @@ def _holding(indicator: Indicator, name: str, node: Any, shapes: Graph) -> Calla
     value: Any = plain(node)
     if indicator.template:
         raise _Unknown
-    if name == "datatype" and value == XSD + indicator.datatype:
-        return lambda cells: cells == np.floor(cells) if indicator.datatype == "integer" else cells.notna()
+    if name == "datatype" and value == XSD + "integer" == XSD + indicator.datatype:
+        return lambda cells: cells == np.floor(cells)
     if name in BOUNDS and indicator.datatype in ("integer", "double") and type(value) in (int, float):
         return lambda cells: BOUNDS[name](cells, value)
     if not indicator.is_text:

@@ -58,6 +58,9 @@ class Draft(Snapshot):
         self.folder, self.abandoned = folder, False
         self._mirrored = self.manifest.quads()
         folder.mkdir()
+        # Many small commits leave many small files, each of which slows every query.
+        files = (base.folder / "graph").glob("*.sst") if base.folder else ()
+        self._fragmented = sum(path.stat().st_size < 2**20 for path in files) > 100
         if base.folder:
             disk.clone_database(base.folder / "graph", folder / "graph")
             shutil.copyfile(base.folder / "definitions.nt", folder / "definitions.nt")
@@ -112,8 +115,7 @@ class Draft(Snapshot):
             self.graph.store.remove(quad)
         self.graph.store.extend(wanted - self._mirrored)
         self.graph.store.flush()
-        sizes = [path.stat().st_size for path in (self.folder / "graph").glob("*.sst") if path.exists()]
-        if sum(size < 2**20 for size in sizes) > 100:  # many small commits, each of which slows every query
+        if self._fragmented:
             self.graph.store.optimize()
         self.close()
         (self.folder / "manifest.json").write_text(self.manifest.dumps())

@@ -98,7 +98,7 @@ class Graph:
         assert isinstance(found, ox.QuerySolutions)
         return found.serialize(format=ox.QueryResultsFormat.CSV) or b""
 
-    def about(self, subject: Subject | str) -> Iterator[ox.Quad]:
+    def about(self, subject: Any) -> Iterator[ox.Quad]:
         node = ox.NamedNode(subject) if isinstance(subject, str) else subject
         return self.store.quads_for_pattern(node, None, None)
 

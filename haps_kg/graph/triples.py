@@ -56,10 +56,12 @@ def _literals(cells: "pd.Series[Any]", datatype: str) -> "pd.Series[str]":
         return by_value(cells, _quoted)
     if datatype == "dateTime":
         text = instants(cells)
+    elif datatype == "integer" and not ((cells % 1 == 0) & (cells.abs() < 2**63)).all():  # only in a refused record
+        text = by_value(cells, lambda number: str(int(number) if number % 1 == 0 else number))
     else:
-        values = pa.array(cells)
-        if datatype == "boolean" or (datatype == "integer" and ((cells % 1 == 0) & (cells.abs() < 2**63)).all()):
-            values = values.cast(pa.bool_() if datatype == "boolean" else pa.int64(), safe=False)
+        values = pa.array(cells).cast(
+            {"boolean": pa.bool_(), "integer": pa.int64()}.get(datatype, pa.float64()), safe=False
+        )
         text = pd.Series(pd.array(values.cast(pa.large_string()), dtype="str"), cells.index)
     return '"' + text + f'"^^<{XSD}{datatype}>'
 
@@ -93,7 +95,7 @@ def _links(frame: pd.DataFrame, link: Indicator) -> Iterator[bytes]:
 def _nodes(frame: pd.DataFrame) -> Iterator[bytes]:
     placed = frame.loc[frame.node_list.notna() & frame.site.notna(), ["execution", "site", "node_list"]]
     names = {text: hosts.few(text, MOST_LINKED_NODES) for text in placed.node_list.unique().tolist()}
-    runs = placed.assign(node=[names[text] for text in placed.node_list.tolist()]).explode("node", ignore_index=True)
+    runs = placed.assign(node=placed.node_list.astype(object).map(names)).explode("node", ignore_index=True)
     runs = runs.dropna(subset="node").astype({"node": "str"})
     node = Indicator(
         "node",

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.graph.classes import classify
-from haps_kg.graph.shapes import compile_shapes
+from haps_kg.graph.shapes import Check, compile_shapes
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.triples import to_ntriples
 from haps_kg.graph.vocabulary import OPEN_PREFIXES, Parameter
@@ -26,6 +26,8 @@ class Executions:
 
     def of(self, kept: pd.DataFrame) -> pd.DataFrame:
         jobs = merge(kept, self.definitions.indicators)
+        if jobs.empty:
+            return jobs
         self.drop_doubtful(jobs)
         return derive(jobs, self._facts)
 
@@ -33,10 +35,14 @@ class Executions:
         for kept in records.in_groups(self.snapshot, site):
             yield self.of(kept if site is None else kept[kept.site == site])
 
+    def _checks_for(self, jobs: pd.DataFrame) -> list[Check]:
+        filled = {name for name, count in jobs.count().items() if count}
+        return [check for check in self._shapes.checks if check.needs_whole or check.column in filled]
+
     def drop_doubtful(self, jobs: pd.DataFrame) -> Counter[str]:
         """Empty each value that a warning shape doubts. Returns what was dropped, and from how many."""
         derived, dropped = derive(jobs, self._facts), Counter[str]()
-        for check in self._shapes.checks:
+        for check in self._checks_for(derived):
             if check.drops and (failing := check.fails(derived) & jobs[check.drops].notna()).any():
                 first = f" (first on line {jobs.line[failing].iloc[0]})" if "line" in jobs else ""
                 dropped[f"{check.drops} was dropped: {check.message}{first}"] += int(failing.sum())
@@ -46,9 +52,9 @@ class Executions:
     def violations(self, jobs: pd.DataFrame, whole: bool) -> "pd.Series[str]":
         """The first broken rule of each row that breaks one. A row that is not `whole` may lack what others give."""
         reasons = nothing(jobs.index, True)
-        for check in self._shapes.checks:
-            if not check.drops and (whole or not check.needs_whole):
-                values = jobs[check.column][check.fails(jobs) & reasons.isna()]
+        for check in self._checks_for(jobs):
+            if not check.drops and (whole or not check.needs_whole) and (failing := check.fails(jobs)).any():
+                values = jobs[check.column][failing & reasons.isna()]
                 reasons[values.index] = [self._reason(check.column, value, check.message) for value in values.tolist()]
         if whole and self._shapes.others and len(jobs):
             from haps_kg.graph import reference

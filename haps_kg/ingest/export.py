@@ -39,7 +39,7 @@ def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
             "ingest": jobs.ingest,
         }
     )
-    return jobs.loc[keys.sort_values(list(keys), kind="stable").index]
+    return jobs.loc[keys.sort_values(list(keys.columns), kind="stable").index]
 
 
 def columns_of(jobs: pd.DataFrame, indicators: Mapping[str, Indicator]) -> list[str]:

@@ -42,7 +42,7 @@ def name_families(frame: pd.DataFrame, repeats: Counter[str]) -> None:
 
 
 def _id_segment(frame: pd.DataFrame) -> "pd.Series[str]":
-    """The job id; but a pending range is one execution however it shrinks, and a final one is known by its first task."""
+    """The job id; but a pending range is one execution as it shrinks, and a final one goes by its first task."""
     ranges = frame.job_id.str.replace(r"_\[(\d*).*", r"_from-\1", regex=True)
     pending = frame.job_id.str.replace(r"_\[.*", "_pending", regex=True)
     return segments(ranges.mask(frame.state.isna() | frame.state.isin(UNFINISHED), pending))

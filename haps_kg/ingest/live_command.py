@@ -22,4 +22,7 @@ def for_people(mapping: SacctMapping) -> str:
     chosen = fields(mapping, mapping.catalogue.wanted - set(_NOT_EVERYWHERE))
     environment = " ".join(f"{name}={value}" for name, value in SACCT_ENVIRONMENT.items())
     start = "\"$(date -d '90 days ago' +%F)\""
-    return f"{environment} sacct -S {start} -E now -D -p --noconvert --delimiter=$'\\x1f' -o {','.join(chosen)} > jobs.sacct"
+    return (
+        f"{environment} sacct -S {start} -E now -D -p --noconvert --delimiter=$'\\x1f' "
+        f"-o {','.join(chosen)} > jobs.sacct"
+    )

@@ -69,7 +69,7 @@ class SacctMapping:
 
     def apply(self, cells: pd.DataFrame, clock: Clock) -> tuple[pd.DataFrame, "pd.Series[str]"]:
         """Each row's own values, and the faults of the rows that have one."""
-        columns, faults = {}, []
+        columns, faults = dict[str, "pd.Series[Any]"](), []
         for origins in self.columns.values():
             for origin in origins:
                 if origin.read == "instant" and origin.field in cells:

@@ -82,7 +82,7 @@ def _without_started_tasks(merged: pd.DataFrame) -> pd.DataFrame:
         if tasks and tasks <= taken:
             gone.append(index)
         elif tasks & taken:
-            merged.loc[[index], "job_id"] = f"{job.array_job_id}_[{hosts.fold_tasks(tasks - taken)}]"
+            merged.loc[merged.index == index, "job_id"] = f"{job.array_job_id}_[{hosts.fold_tasks(tasks - taken)}]"
     return merged.drop(index=gone).reset_index(drop=True)
 
 

@@ -128,7 +128,8 @@ class Ingest:
         if rejected.count and self._options.strict:
             total = self._entry.kept + rejected.count
             raise NoAnswer(
-                f"{rejected.count:,} of the {total:,} records of {name} are invalid, so --strict stored nothing.{reasons}"
+                f"{rejected.count:,} of the {total:,} records of {name} are "
+                f"invalid, so --strict stored nothing.{reasons}"
             )
         if rejected.count and not self._entry.kept:
             raise HapsError(f"No job could be read from {name}: {counted(rejected.count, 'record')} refused.{reasons}")
@@ -174,7 +175,8 @@ class Ingest:
             return []
         count = counted(self._tally["new"], "job id")
         return [
-            f"{self._source.name}: {count} matched no job of {', '.join(self._entry.sites)}; they will join when it is ingested"
+            f"{self._source.name}: {count} matched no job of {', '.join(self._entry.sites)}; "
+            "they will join when it is ingested"
         ]
 
 

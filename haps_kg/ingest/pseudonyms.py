@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING
 
 from haps_kg import resources
@@ -41,7 +42,7 @@ class Key:
         from haps_kg.graph.triples import by_value
 
         for column, kind in (("user", "user"), ("account", "account"), ("name", "name"), ("work_dir", "path")):
-            frame[column] = by_value(frame[column], lambda text, kind=kind: self.disguise(kind, text))  # type: ignore[misc]
+            frame[column] = by_value(frame[column], partial(self.disguise, kind))
         for column in ("job_comment", "submit_line", "text"):
             frame[column] = by_value(frame[column], lambda _: None)
         for column in frame.columns:

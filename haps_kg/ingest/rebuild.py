@@ -26,7 +26,7 @@ def rebuild(draft: Draft, progress: Progress) -> None:
 
 
 def bring_up_to_date(draft: Draft, progress: Progress) -> None:
-    """After an upgrade, an edit in `extensions` or an import of a site. Only facts behind stored jobs need a rebuild."""
+    """After an upgrade, an edit in `extensions` or a site's import. Only facts behind stored jobs need a rebuild."""
     held, wanted = draft.manifest.digests, draft.reread_definitions().digests
     if held == wanted:
         return

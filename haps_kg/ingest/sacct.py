@@ -40,11 +40,11 @@ def normalise(rows: Rows, mapping: SacctMapping, clock: Clock) -> Batch:
     batch.warnings += mapping.over_steps(jobs, cells, steps.owner, clock)
     batch.warnings += _blemishes(cells.loc[jobs.index], jobs)
     allocation = cells.reindex(index=jobs.index, columns=["AllocTRES"], fill_value="").AllocTRES
-    _fold(jobs, steps, unallocated=allocation.eq("") & allocation.ne("").any())
+    _fold(jobs, steps, unallocated=allocation.eq("") & bool(allocation.ne("").any()))
     batch.warnings += _unclip(jobs)
     kept = [
         name
-        for name in jobs
+        for name in jobs.columns
         if not name.removeprefix(DOUBT).startswith("_") and name not in ("owner", "step", "is_srun")
     ]
     texts = [repaired(rows.texts[index]) for index in jobs.index]

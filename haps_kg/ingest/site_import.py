@@ -29,7 +29,7 @@ def import_sites(store: Store, files: Sequence[str | Path], site: str | None) ->
         texts.append(("SLURM's description", text))
         notes += lacking
     with store.write() as draft:
-        names = []
+        names: list[str] = []
         for place, text in texts:
             sites = catalogue.described_in(text, place, draft.definitions)
             if site and site not in sites:

@@ -15,7 +15,7 @@ def fold_energy(jobs: pd.DataFrame, steps: pd.DataFrame) -> "pd.Series[float]":
     script = total(~steps.is_srun & (steps.step != "extern"))
     # The script's step meters the first node throughout, the sruns on it included.
     spread = jobs.nodes > 1
-    from_steps = extern.fillna(script.fillna(srun).mask(spread, np.fmax(script, srun).where(srun.notna())))
+    from_steps = extern.fillna(script.fillna(srun).mask(spread, srun.mask(script > srun, script)))
     # Without .extern, SLURM gives the job the sum of its steps, which counts the first node twice.
     summed = np.isclose(jobs._energy, script.fillna(0) + srun.fillna(0), rtol=0.01) & extern.isna()
     return jobs._energy.mask(summed | jobs._energy.isna(), from_steps)
@@ -29,7 +29,7 @@ def shared_nodes(jobs: pd.DataFrame) -> "pd.Series[bool]":
     placed = jobs[["node_list", "started", "ended", "site"]].dropna(subset=["node_list", "started", "ended"])
     # A job on many nodes has them whole nearly everywhere, and spelling them all out would be slow.
     names = {text: hosts.few(text, MOST_LINKED_NODES) for text in placed.node_list.unique().tolist()}
-    runs = placed.assign(node=[names[text] for text in placed.node_list.tolist()], job=placed.index)
+    runs = placed.assign(node=placed.node_list.astype(object).map(names), job=placed.index)
     runs = runs.explode("node", ignore_index=True).dropna(subset="node").sort_values("started")
     node = [runs.site.fillna(""), runs.node]
     busy_until = runs.ended.groupby(node).cummax().groupby(node).shift()

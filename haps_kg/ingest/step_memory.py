@@ -37,7 +37,7 @@ def fold_memory(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
 
     spread = jobs.nodes[peaks.index] > 1
     first_node_only = spread & (sruns == 0)
-    unseen = steps.is_srun & ~(steps.total >= _TINY) & (steps.runtime_s > _BRIEF * job.runtime_s)
+    unseen = steps.is_srun & ~(steps.total >= _TINY) & ~(steps.runtime_s <= _BRIEF * job.runtime_s)
     partial = first_node_only | jobs_with(unseen) | jobs_with(measured.one_task_of_many)
     untimed = jobs_with(several.started.isna() | (several[DOUBT + "started"] > 0))
     estimated = spread | untimed | jobs_with(measured.multiplied)
@@ -89,7 +89,7 @@ def _grouped(steps: pd.DataFrame, columns: list[str]) -> dict[int, list[Step]]:
 
 def _overlapping(steps: list[Step], job_nodes: int) -> tuple[float, float]:
     """Steps that run at the same time add up; those that follow one another do not. Untimed, they follow."""
-    events = []
+    events: list[tuple[float, int, float, int, object, float, float]] = []
     for order, (is_srun, start, end, node_peak, total, nodes, host) in enumerate(steps):
         # None stands for every node. One-node steps of unknown place are taken to be spread evenly.
         place = (

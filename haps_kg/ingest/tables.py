@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -88,7 +89,7 @@ class TableMapping:
         kinds = {heading: self.indicators.get(column) for heading, column in columns.items()}
         for heading, indicator in kinds.items():
             if indicator or columns[heading] == "execution":
-                cells[heading] = cells[heading].str.removeprefix(TEXT)
+                cells[heading] = cells[heading].str.removeprefix(TEXT).str.removesuffix(TEXT)
             if indicator and indicator.datatype == "dateTime":
                 clock.learn(cells[heading])
             elif columns[heading].startswith("metric.") or (indicator and not indicator.is_text):
@@ -96,7 +97,7 @@ class TableMapping:
             elif not indicator:  # between commas, a parameter such as "4,8" is more likely a list
                 texts = cells[heading].unique().tolist()
                 numbers.learn(text for text in texts if "," not in text or not numbers.point_is_likely)
-        frame, faults = {}, [pd.Series(rows.faults, dtype="str")]
+        frame, faults = dict[str, "pd.Series[Any]"](), [pd.Series(rows.faults, dtype="str")]
         for heading, column in columns.items():
             read = self._converted(cells[heading], heading, column, clock, numbers)
             frame |= {column: read.values, DOUBT + column: read.doubts}
@@ -142,7 +143,7 @@ class TableMapping:
 
     def _assume(self, frame: pd.DataFrame) -> None:
         cause = frame.state.map(KILLED).astype("str").where(frame.cut_short != 0)
-        implied = {
+        implied: dict[str, Any] = {
             **self.defaults,
             "cut_cause": cause.fillna(pd.Series("other", frame.index).where(frame.cut_short == 1)),
             "cut_short": (cause.notna() | frame.cut_cause.notna()).astype(float),
@@ -197,5 +198,7 @@ def open_value(numbers: Numbers, is_metric: bool, text: str) -> Reading:
     if is_metric:
         raise ValueError("expected a number, since the column is a metric")
     return (
-        text.lower() if text.lower() in ("true", "false") else json.dumps(text.removeprefix(TEXT), ensure_ascii=False)
+        text.lower()
+        if text.lower() in ("true", "false")
+        else json.dumps(text.removeprefix(TEXT).removesuffix(TEXT), ensure_ascii=False)
     )

@@ -62,7 +62,7 @@ def with_context(jobs: pd.DataFrame, caps: pd.DataFrame) -> pd.DataFrame:
     """Adds what follows from a request: its name's family and its partition's limits."""
     name = jobs.name.fillna(jobs.application)
     partition = by_value(jobs.partition, str.lower)
-    found = {column: partition.map(caps[column].groupby(level=0).max()).astype(float) for column in caps}
+    found = {column: partition.map(caps[column].groupby(level=0).max()).astype(float) for column in caps.columns}
     return jobs.assign(name=name, family=family(name), gpus=jobs.gpus.fillna(0), **found)
 
 

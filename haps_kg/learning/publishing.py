@@ -88,7 +88,8 @@ def train(store: Store, snapshot: Snapshot, only: str | None, if_needed: bool) -
     sites = [registry.choose_site(snapshot, only)] if only else sorted(snapshot.manifest.sites_with_jobs)
     if not set(sites) & snapshot.manifest.sites_with_jobs:
         raise HapsError(
-            f"{snapshot.root} holds no jobs{f' of {only}' if only else ''} to learn from. Add some with `haps-kg ingest`."
+            f"{snapshot.root} holds no jobs{f' of {only}' if only else ''} to "
+            "learn from. Add some with `haps-kg ingest`."
         )
     made, notes, learnable = list[_Made](), list[str](), False
     for index, name in enumerate(sites):

@@ -1,5 +1,7 @@
 """Which models a store has, and which of them answer."""
 
+from dataclasses import replace
+
 from haps_kg.errors import HapsError, unknown
 from haps_kg.graph.manifest import Manifest, ModelEntry
 from haps_kg.graph.snapshot import Snapshot
@@ -80,6 +82,6 @@ def roll_back(store: Store, number: int) -> Table:
         find(snapshot.manifest)
     with store.write() as draft:
         entry = find(draft.manifest)
-        restored = ModelEntry(**vars(entry) | {"status": "published", "reason": "rolled back to"})
+        restored = replace(entry, status="published", reason="rolled back to")
         enter(draft.manifest, restored)
     return table([restored], [])

@@ -2,6 +2,7 @@
 
 import io
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,10 @@ OURS = "haps-kg"
 _DEFAULT_SHARE = 0.3
 
 
+def _advance(progress: Progress, task: str, index: int, total: int, share: float) -> None:
+    progress.advance(task, index + share, total)
+
+
 def _scored(recall: Recall, rows: Ints, method: str, guess: Guess) -> Row:
     estimate, low, limit = guess
     found = scoring.score(recall, rows, estimate, limit if recall.target.limit else None)
@@ -43,7 +48,10 @@ def verdict(row: Row, risk: float) -> str | None:
         return None
     kept = "within" if row["killed"] <= risk else "ABOVE"
     saved = "" if row["saved"] is None else f", and given back {row['saved']:.0%} of what was reserved and not used"
-    return f"The advised {row['target']} limits would have killed {row['killed']:.1%} of jobs, {kept} the risk of {risk * 100:g}%{saved}."
+    return (
+        f"The advised {row['target']} limits would have killed {row['killed']:.1%} "
+        f"of jobs, {kept} the risk of {risk * 100:g}%{saved}."
+    )
 
 
 def run(
@@ -79,15 +87,16 @@ def run(
         answers["submitted"] = [show_instant(instant) for instant in jobs.submitted.iloc[rows]]
         scores, replays = [], []
         for index, recall in enumerate(recalls):
-            name = recall.target.name
-            done = replay(
-                recall, start, risk, lambda share: progress.advance(f"Replaying {name}", index + share, len(recalls))
-            )  # noqa: B023
+            advance = partial(_advance, progress, f"Replaying {recall.target.name}", index, len(recalls))
+            done = replay(recall, start, risk, advance)
             answers |= figures(recall.target, done.estimate, done.low, done.limit)
             guesses = {OURS: (done.estimate, done.low, done.limit)} | baselines(recall, rows)
             scores += [_scored(recall, rows, method, guess) for method, guess in guesses.items()]
             replays.append((recall, done))
-        scope = f"{counted(len(rows), 'simulated job' if models.simulated else 'job')} of {site}, submitted from {show_instant(start)[:10]} on"
+        scope = (
+            f"{counted(len(rows), 'simulated job' if models.simulated else 'job')} of "
+            f"{site}, submitted from {show_instant(start)[:10]} on"
+        )
         table = Table(COLUMNS, scores, [f"Replayed {scope}.", *filter(None, (verdict(row, risk) for row in scores))])
         if files[0]:
             lines = [dict(zip(answers, values, strict=True)) for values in zip(*answers.values(), strict=True)]

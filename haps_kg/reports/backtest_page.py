@@ -34,21 +34,35 @@ th:first-child,td:first-child{text-align:left}.ours{font-weight:600;background:#
 .summary{background:#f4f6f8;border-left:4px solid #2166ac;padding:.4rem 1rem}dt{font-weight:600}dd{margin:0 0 .5rem}"""
 _TERMS = {
     "Accuracy": "The smaller of estimate and use over the larger, averaged. 1 is exact; 0.5 is out by a factor of two.",
-    "Killed": "Jobs whose limit was lowered below what they used. Lowering a job that died at its own limit counts too.",
+    "Killed": (
+        "Jobs whose limit was lowered below what they used. Lowering a job that died at its own limit counts too."
+    ),
     "Work killed": "The same, weighted by CPU-hours.",
-    "Waste saved": "The share of reserved but unused resource given back. A killed job is charged its attempt and a rerun.",
+    "Waste saved": (
+        "The share of reserved but unused resource given back. A killed job is charged its attempt and a rerun."
+    ),
     "Within range": "Jobs whose wait fell in the range given, which aims at 80%.",
     "Last 2": "The mean of the user's last two jobs, doubled for a limit.",
-    "Like jobs": "Of jobs with the same user, name and request: the median of five, and 1.2 times the largest of twenty.",
+    "Like jobs": (
+        "Of jobs with the same user, name and request: the median of five, and 1.2 times the largest of twenty."
+    ),
 }
 
 
 def _scatter(axes: Axes, name: str, used: np.ndarray, said: np.ndarray, killed: np.ndarray, label: str) -> None:
     shown = np.zeros(len(used), bool)
     shown[:: len(used) // _MOST_POINTS + 1] = True
-    axes.scatter(used[shown & ~killed], said[shown & ~killed], 7, _BLUE, alpha=0.3, linewidths=0)
+    axes.scatter(used[shown & ~killed], said[shown & ~killed], s=7, c=_BLUE, alpha=0.3, linewidths=0)
     if killed.any():
-        axes.scatter(used[shown & killed], said[shown & killed], 14, _RED, "x", linewidths=0.8, label="would be killed")
+        axes.scatter(
+            used[shown & killed],
+            said[shown & killed],
+            s=14,
+            c=_RED,
+            marker="x",
+            linewidths=0.8,
+            label="would be killed",
+        )
         axes.legend(loc="lower right", frameon=False)
     ends = float(np.nanmin([used, said])) / 1.5, float(np.nanmax([used, said])) * 1.5
     axes.plot(ends, ends, color=_GREY, linewidth=0.8)
@@ -90,7 +104,10 @@ def _picture(recall: Recall, replay: Replay, risk: float) -> str:
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(data := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
-    return f'<img alt="{name}: each job\'s answer against its outcome" src="data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}">'
+    return (
+        f'<img alt="{name}: each job\'s answer against its outcome" '
+        f'src="data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}">'
+    )
 
 
 def _table(rows: list[Row]) -> str:
@@ -120,7 +137,8 @@ def page(site: str, table: Table, replays: list[tuple[Recall, Replay]], risk: fl
             _picture(recall, replay, risk),
         ]
         parts.append(
-            f"<p>Fits: {len(replay.methods)}. CatBoost answered after {boosted}, and the simple method after {len(replay.methods) - boosted}.</p>"
+            f"<p>Fits: {len(replay.methods)}. CatBoost answered after {boosted}, and the simple "
+            f"method after {len(replay.methods) - boosted}.</p>"
         )
     terms = "".join(f"<dt>{term}</dt><dd>{escape(meaning)}</dd>" for term, meaning in _TERMS.items())
     return "\n".join([*parts, f"<h2>How to read this</h2><dl>{terms}</dl></html>\n"])

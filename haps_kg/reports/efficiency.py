@@ -123,7 +123,8 @@ def advice(job: Row) -> str | None:
     if job["memory_quality"] == "cache":
         remarks.append("Its peak memory equals its limit, which suggests file cache; it may need less.")
     elif memory and held and job["memory_quality"] != "partial" and runtime >= _SAMPLED_S:
-        if (enough := round_memory(_ROOM * memory)) <= _WASTEFUL * held:
+        enough = round_memory(_ROOM * memory)
+        if enough <= _WASTEFUL * held:
             used.append(f"{show_size(memory)} of {show_size(held)}")
             options.append(f"--mem={sbatch_size(enough)}")
     efficiency = job["cpu_efficiency"]

@@ -1,4 +1,4 @@
-"""Whether a job fits each place. The rules are the files in queries/feasibility; this runs them and words the result."""
+"""Whether a job fits each place. This runs the rules in queries/feasibility, and words the result."""
 
 import math
 from dataclasses import dataclass, replace

@@ -3,6 +3,7 @@
 import getpass
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -55,7 +56,8 @@ class Sizer:
     def __init__(self, snapshot: Snapshot, site: str) -> None:
         if site not in snapshot.manifest.sites_with_jobs:
             raise NoAnswer(
-                f"The store holds no jobs of {site}, so there is no model yet. Run `haps-kg ingest`, then `haps-kg train`."
+                f"The store holds no jobs of {site}, so there is no model yet. "
+                "Run `haps-kg ingest`, then `haps-kg train`."
             )
         if not any(model.site == site and model.status == "published" for model in snapshot.manifest.models):
             raise NoAnswer(f"There is no model of {site} yet. Make one with `haps-kg train`.")
@@ -75,9 +77,7 @@ class Sizer:
         types = dict.fromkeys(history.TEXTS, "str") | dict.fromkeys(history.NUMBERS, "float64")
         frame = pd.DataFrame(requests, columns=list(types)).astype(types)
         for column in ("user", "name") if self.models.site in snapshot.manifest.keys else ():
-            frame[column] = by_value(
-                frame[column], lambda text, kind=column: as_stored(snapshot.manifest, self.models.site, kind, text)
-            )  # type: ignore[misc]
+            frame[column] = by_value(frame[column], partial(as_stored, snapshot.manifest, self.models.site, column))
         frame["nodes"] = frame.nodes.mask(frame.nodes.isna() & (frame.cpus == 1), 1)
         # An application stands for the name under which the user last ran it.
         named = jobs.dropna(subset="application").drop_duplicates(["user", "application"], keep="last")

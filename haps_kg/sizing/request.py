@@ -48,7 +48,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _directives(text: str, place: str) -> dict[str, tuple[str, str]]:
     """Each option's last value, with where it stands. sbatch stops reading at the first command."""
-    parser, found = _Parser(add_help=False, allow_abbrev=False), {}
+    parser, found = _Parser(add_help=False, allow_abbrev=False), dict[str, tuple[str, str]]()
     for names in _OPTIONS:
         parser.add_argument(*names.split())
     for number, line in enumerate(text.split("\n"), 1):
@@ -119,4 +119,4 @@ def from_script(path: str, given: Request) -> Request:
         memory_limit_bytes=(parse_size(*found[key]) * shares[key] or None) if key in found else None,
     )
     overrides = {name: value for name, value in vars(given).items() if value is not None}
-    return replace(scripted, **overrides | {"memory_option": ("--" + key.replace("_", "-"), shares[key])})
+    return replace(replace(scripted, **overrides), memory_option=("--" + key.replace("_", "-"), shares[key]))

@@ -42,7 +42,10 @@ def _span(target: Target, description: Description, level: int) -> str:
     verb = "waited" if target.name == "wait" else "used"
     if len(values) == 1:
         return f"the only one {verb} {show(values[0])}"
-    return f"the last {len(values)} {verb} {show(values.min())} to {show(values.max())}, median {show(float(np.median(values)))}"
+    return (
+        f"the last {len(values)} {verb} {show(values.min())} to {show(values.max())}, "
+        f"median {show(float(np.median(values)))}"
+    )
 
 
 def evidence(one: Answered, description: Description) -> str | None:
@@ -52,7 +55,10 @@ def evidence(one: Answered, description: Description) -> str | None:
     text = f"{target.name}: of {_alike(target, description, level)}, {_span(target, description, level)}"
     calibration = one.answers.calibrations[0]
     if target.limit and calibration.rung is not None and one.answers.own_jobs[0]:
-        text += f"; limits set this way would have killed {calibration.killed:,} of {counted(calibration.jobs, 'recent job')}"
+        text += (
+            f"; limits set this way would have killed {calibration.killed:,} "
+            f"of {counted(calibration.jobs, 'recent job')}"
+        )
     return text
 
 
@@ -83,13 +89,15 @@ def doubts(found: dict[str, Answered], index: int, risk: float) -> list[str]:
         elif calibration.rung is None and calibration.jobs < fewest_jobs(risk):
             least = f", and the lowest that they can is {1 / (calibration.jobs + 1):.0%}" if calibration.jobs else ""
             said.append(
-                f"{name}: {counted(calibration.jobs, 'past job')} cannot show a risk of {risk * 100:g}%{least}; {outcome}"
+                f"{name}: {counted(calibration.jobs, 'past job')} cannot show a "
+                f"risk of {risk * 100:g}%{least}; {outcome}"
             )
         elif calibration.rung is None:
             said.append(f"{name}: no limit kept a risk of {risk * 100:g}% on recent jobs, so {outcome}")
         elif not limit < asked and not (math.isnan(asked) and limit > 0):
             said.append(
-                f"{name}: {'like jobs vary too much' if math.isnan(asked) else 'a lower limit is not worth its risk'}, so {outcome}"
+                f"{name}: {'like jobs vary too much' if math.isnan(asked) else 'a lower limit is not worth its risk'}, "
+                f"so {outcome}"
             )
     return said
 
@@ -121,7 +129,8 @@ def _factors(one: Answered, description: Description) -> list[str]:
     curves = model.curves(description)
     chance = np.interp(math.log(amount), np.log(curves.amounts[0]), curves.chances[0])
     lines = [
-        f"The model puts the chance of passing {SHOW[target.name](amount)} at {f'{chance:.0%}' if chance >= 0.01 else 'under 1%'}."
+        f"The model puts the chance of passing {SHOW[target.name](amount)} at "
+        f"{f'{chance:.0%}' if chance >= 0.01 else 'under 1%'}."
     ]
     if not model.exceedance:
         return [*lines, "  The simple method goes by these jobs alone."]

@@ -15,7 +15,7 @@ from haps_kg.sources.sacct_text import BATCH_ROWS
 from haps_kg.sources.source import MOST_LINE_CHARACTERS, Rows, Source, repaired
 
 MOST_COLUMNS = 1000
-# Marks a cell of a typed format that is text whatever it looks like, so that "007" or "NA" stays as it is.
+# Surrounds a cell of a typed format that is text whatever it looks like, so that "007" or "NA" stays as it is.
 TEXT = "\x02"
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
 
@@ -86,7 +86,10 @@ def read_delimited(source: Source, header_line: int, delimiter: str) -> Iterator
 
 def _fault(cells: list[str], fields: list[str], named: list[int]) -> str | None:
     if len(cells) <= named[-1] or any(cells[len(fields) :]) or any(cells[named[-1] + 1 :]):
-        return f"the row has {len(cells)} cells, and the header names {len(named)}; quote any cell that holds the delimiter"
+        return (
+            f"the row has {len(cells)} cells, and the header names {len(named)}; "
+            "quote any cell that holds the delimiter"
+        )
     if _TOTALS.fullmatch(cells[named[0]]) and not all(cells[i] for i in named):
         return "the row looks like a spreadsheet's total, not a run"
     return None
@@ -94,13 +97,13 @@ def _fault(cells: list[str], fields: list[str], named: list[int]) -> str | None:
 
 def spelt(value: Any) -> str:
     """A typed value as a cell."""
-    if value is None or value != value:
+    if value is None or value != value or value == "":
         return ""
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, bool):
         return str(value).lower()
-    return TEXT + repaired(value) if isinstance(value, str) else repaired(str(value))
+    return TEXT + repaired(value) + TEXT if isinstance(value, str) else repaired(str(value))
 
 
 def from_objects(objects: Iterable[tuple[int, dict[str, Any] | str]], place: str) -> Iterator[Rows]:

@@ -133,5 +133,6 @@ def read(
 
 def cut_off(source: Source, line: int) -> HapsError:
     return HapsError(
-        f"{source.name} is cut off: it ends in the middle of line {line}. Copy it again, or delete the last job's lines."
+        f"{source.name} is cut off: it ends in the middle of line {line}. "
+        "Copy it again, or delete the last job's lines."
     )

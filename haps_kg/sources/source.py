@@ -60,7 +60,10 @@ class Source:
 
     def digest(self) -> str:
         self._file.seek(0)
-        return hashlib.file_digest(self._file, "sha256").hexdigest()  # type: ignore[arg-type]
+        digest = hashlib.sha256()
+        while block := self._file.read(2**20):
+            digest.update(block)
+        return digest.hexdigest()
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
