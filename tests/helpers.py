@@ -1,0 +1,92 @@
+"""What many tests need: the captures, the command line, and made-up histories."""
+
+import gzip
+import os
+import random
+import subprocess
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+CAPTURES = ROOT / "tests" / "data" / "slurm-22.05"
+MIB, GIB = 2**20, 2**30
+
+
+def capture(name):
+    return CAPTURES / name if (CAPTURES / name).exists() else CAPTURES / f"{name}.gz"
+
+
+def captured_text(name):
+    data = capture(name).read_bytes()
+    return (gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data).decode(errors="replace")
+
+
+def command(kg, *words):
+    return [sys.executable, "-m", "haps_kg", "--store", str(kg.path), *map(str, words)]
+
+
+def run(kg, *words, **options):
+    done = subprocess.run(command(kg, *words), capture_output=True, text=True, env=os.environ, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def by_id(table):
+    return {job["job_id"]: job for job in table}
+
+
+def pick(job, *columns):
+    return tuple(job[column] for column in columns)
+
+
+def files_of(kg):
+    """Every file of a store with its bytes, to see that nothing changed or that nothing holds a name."""
+    return {path: path.read_bytes() for path in kg.path.rglob("*") if path.is_file()}
+
+
+def clock(seconds):
+    return f"{seconds // 86400}-{seconds // 3600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def stamp(seconds):
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%S")
+
+
+HEADER = "JobID|JobName|User|Partition|State|Submit|Start|End|Elapsed|Timelimit|NNodes|AllocCPUS|ReqMem|MaxRSS|NTasks|ConsumedEnergyRaw"
+EPOCH = 1767225600  # 2026-01-01
+
+
+def sacct_job(
+    number, submitted, runtime, *, user="ann", name="align", limit=36000, memory=GIB, cpus=4, wait=60, state=None
+):
+    """A job and its batch step. It asks for 16 GiB, and dies at its time limit if it needs more."""
+    state, runtime = state or ("TIMEOUT" if runtime > limit else "COMPLETED"), int(min(runtime, limit + 5))
+    end = "Unknown" if state == "RUNNING" else stamp(submitted + wait + runtime)
+    times = f"{stamp(submitted)}|{stamp(submitted + wait)}|{end}|{clock(runtime)}"
+    step = "CANCELLED" if state == "TIMEOUT" else state
+    return (
+        f"{number}|{name}|{user}|main|{state}|{times}|{clock(limit)}|1|{cpus}|16G|||{runtime * 200}\n"
+        f"{number}.batch|batch|||{step}|{times}||1|{cpus}||{int(memory) // 1024}K|1|{runtime * 200}\n"
+    )
+
+
+def made_up_history(count, first=0, seed=1, slower=1.0):
+    """Simulated jobs of four users and three programs. How long one runs also depends on its CPUs, for everyone."""
+    chance, text = random.Random(seed), HEADER + "\n"
+    for number in range(first, first + count):
+        user, name = chance.choice(["ann", "bob", "cem", "dai"]), chance.choice(["align", "solve", "plot"])
+        scale, cpus = {"align": 4000, "solve": 12000, "plot": 500}[name], chance.choice([1, 2, 4, 8, 16])
+        runtime = slower * scale / cpus**0.7 * chance.lognormvariate(0, 0.25)
+        memory = scale / 4000 * GIB * chance.lognormvariate(0, 0.15)
+        text += sacct_job(
+            1000 + number,
+            EPOCH + 3000 * number,
+            runtime,
+            user=user,
+            name=f"{name}{number % 7}",
+            memory=memory,
+            cpus=cpus,
+            wait=chance.randint(20, 600),
+        )
+    return text

@@ -1,0 +1,64 @@
+"""Prints docs/reference.md from the commands, methods and columns themselves: `make reference`."""
+
+import inspect
+
+import typer
+
+from haps_kg import KnowledgeGraph
+from haps_kg.cli.main import app
+from haps_kg.graph.definitions import Definitions
+
+
+def commands(group=None, prefix=""):
+    for name, command in (group or typer.main.get_command(app)).commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{name} ")
+        else:
+            yield prefix + name, command
+
+
+def methods():
+    return {
+        name: member for name, member in vars(KnowledgeGraph).items() if inspect.isfunction(member) and name[0] != "_"
+    }
+
+
+def cell(text):
+    return (text or "").replace("|", "\\|")
+
+
+def page():
+    lines = ["# Reference", "", "Written by `make reference`. Every command takes `--store DIR`.", "", "## Commands"]
+    for name, command in commands():
+        lines += ["", f"### {name}", "", command.help]
+        options = [option for option in command.params if "--store" not in option.opts]
+        lines += ["", "| Option | Meaning |", "|---|---|"] if options else []
+        for option in options:
+            names = (
+                [*option.opts, *option.secondary_opts]
+                if option.opts[0][0] == "-"
+                else [option.metavar or option.name.upper()]
+            )
+            choices = f" One of {', '.join(map(str, option.type.choices))}." if hasattr(option.type, "choices") else ""
+            lines.append(f"| {', '.join(f'`{cell(spelling)}`' for spelling in names)} | {cell(option.help)}{choices} |")
+    lines += [
+        "",
+        "## Python",
+        "",
+        inspect.getdoc(KnowledgeGraph),
+        "",
+        "| `KnowledgeGraph` method | Does |",
+        "|---|---|",
+    ]
+    for name, method in methods().items():
+        arguments = ", ".join(list(inspect.signature(method).parameters)[1:])
+        lines.append(f"| `{name}({arguments})` | {inspect.getdoc(method).splitlines()[0]} |")
+    lines += ["", "## Columns", "", "| Column | Property | Type | Meaning |", "|---|---|---|---|"]
+    for column, one in Definitions().indicators.items():
+        kind = ", ".join(filter(None, ["link" if one.template else one.datatype, one.unit, "derived" * one.derived]))
+        lines.append(f"| `{column}` | `haps:{one.iri.rpartition('#')[2]}` | {kind} | {one.description} |")
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(page(), end="")

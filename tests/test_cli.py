@@ -1,0 +1,133 @@
+"""What holds for every command."""
+
+import csv
+import json
+import os
+import pty
+import shutil
+import subprocess
+import sys
+
+import pytest
+import reference_page
+from helpers import ROOT, capture, command, run
+
+from haps_kg.graph.definitions import Definitions
+from haps_kg.ingest import mapping
+from haps_kg.sizing import predict
+
+RELEASED = ROOT / "tests" / "data" / "public-names.txt"
+ANSWERING = [
+    ["jobs", "--last", "3"], ["query", "how-do-jobs-end"], ["sites", "list"], ["sites", "show", "fritz"], ["models"],
+    ["fit", "--memory", "1G", "--time", "1h"], ["predict", "--user", "ann"],
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("words", ANSWERING, ids=" ".join)
+def test_json_is_a_list_of_flat_objects_and_csv_says_the_same(trained_kg, words):
+    table, as_json, as_csv = (run(trained_kg, *words, "--format", form).stdout for form in ("table", "json", "csv"))
+    rows, lines = json.loads(as_json), list(csv.DictReader(as_csv.splitlines(True)))
+    assert table and rows and not any(isinstance(value, list | dict) for row in rows for value in row.values())
+    assert [list(row) for row in rows] == [list(line) for line in lines]
+
+
+@pytest.mark.parametrize(
+    "words", [["--help"], ["fit", "--memory", "1G", "--time", "1h"], ["query", "how-do-jobs-end"]], ids=" ".join
+)
+def test_light_commands_load_no_heavy_library(captured_kg, words):
+    python, *rest = command(captured_kg, *words)
+    done = subprocess.run([python, "-X", "importtime", *rest], capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "pyoxigraph" in imported and not imported & {"pandas", "catboost", "numpy", "pyarrow", "rdflib"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["ingest"], ["ingest", "no-such-file"], ["ingest", "."], ["ingest", capture("sacct-default.txt"), "--timezone", "Mars"],
+        ["fit", "--memory", "lots", "--time", "1"], ["fit", "--memory", "0", "--time", "1"], ["query", "SELEKT *"],
+        ["export", "--format", "xml"], ["export", "--out", "no/such/folder"], ["predict", "--risk", "5"],
+        ["backtest", "--from", "soon"], ["sites", "show", "mars"], ["models", "--roll-back", "9"],
+    ],
+    ids=lambda words: " ".join(map(str, words))[:30],
+)  # fmt: skip
+def test_a_wrong_call_is_exit_2_with_a_message(kg, words):
+    done = run(kg, *words)
+    assert (done.returncode, done.stdout) == (2, "") and done.stderr
+
+
+def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(kg):
+    reader, writer = pty.openpty()
+    words = command(kg, "ingest", capture("sacct-wide-P2.txt"))
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=writer, env=os.environ | {"TERM": "xterm"}):
+        assert b"Reading sacct-wide-P2.txt" in b"".join(os.read(reader, 4096) for _ in range(2))
+    assert "Reading" not in run(kg, "ingest", capture("sacct-wide-p.txt")).stderr
+
+
+def test_the_demo_says_that_it_is_simulated_and_leaves_the_users_store_alone(tmp_path):
+    done = subprocess.run([sys.executable, "-m", "haps_kg", "demo"], capture_output=True, text=True, check=True)
+    assert "SIMULATED" in done.stdout and "#SBATCH --time=" in done.stdout and "gpu_p2l" in done.stdout
+    assert not (tmp_path / "default-store").exists()
+
+
+def public_names():
+    definitions = Definitions()
+    names = {
+        f"command {name} {spelling}"
+        for name, one in reference_page.commands()
+        for option in one.params
+        for spelling in option.opts
+        if spelling[0] == "-"
+    }
+    names |= {
+        f"method {name} {argument}"
+        for name, one in reference_page.methods().items()
+        for argument in reference_page.inspect.signature(one).parameters
+    }
+    names |= {
+        f"term {quad.subject.value.partition('#')[2]}"
+        for quad in definitions.ontology
+        if "haps-kg#" in quad.subject.value
+    }
+    names |= {f"question {path.stem}" for path in ROOT.glob("queries/research/*.rq")}
+    return names | {
+        f"column {name}"
+        for name in [*definitions.indicators, *mapping.load("run-table", None)["ignored"], *predict.COLUMNS]
+    }
+
+
+def test_no_public_name_is_lost_and_none_is_added_unawares():
+    """A name in the file is a promise. A new column must be `haps.X`, or it would change what old tables mean."""
+    assert public_names() == set(RELEASED.read_text().splitlines())
+
+
+def test_every_column_of_an_answer_is_reserved():
+    assert set(predict.COLUMNS) <= {*Definitions().indicators, *mapping.load("run-table", None)["ignored"]}
+
+
+@pytest.mark.packaging
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_the_demo_outside_the_checkout(source, tmp_path):
+    copy, pip = tmp_path / "copy", [sys.executable, "-m", "pip", "--quiet"]
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "tests", "__pycache__"))
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, copy], check=True)
+        what = next(tmp_path.glob("*.whl"))
+    elif shutil.which("git") or os.environ.get("CI"):
+        for step in (
+            ["init", "-q"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@invalid", "commit", "-qm", "copy"],
+        ):
+            subprocess.run(["git", *step], cwd=copy, check=True)
+        what = f"git+file://{copy}"
+    else:
+        pytest.skip("needs git")
+    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", what], check=True)
+    shutil.rmtree(copy)
+    where = "import haps_kg.resources as r; print(r.BUNDLED); from haps_kg.cli.main import main; main()"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    done = subprocess.run(
+        [sys.executable, "-c", where, "demo"], cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+    )
+    assert done.stdout.startswith(str(tmp_path / "site")) and "#SBATCH --time=" in done.stdout

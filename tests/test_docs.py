@@ -1,0 +1,27 @@
+import re
+import runpy
+
+import pytest
+import reference_page
+from doc_blocks import PAGES, blocks, run_blocks
+from helpers import ROOT
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_the_commands_shown_work(page, tmp_path):
+    assert run_blocks(page, tmp_path, with_slurm=False)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    assert (ROOT / "docs" / "reference.md").read_text() == reference_page.page(), "run `make reference`"
+
+
+def test_the_example_is_what_its_generator_writes():
+    folder = ROOT / "examples" / "ddf"
+    assert (folder / "simulated.sacct").read_text() == runpy.run_path(str(folder / "simulate.py"))["dump"]()

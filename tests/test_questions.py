@@ -1,0 +1,108 @@
+"""Each research question, on jobs few enough to work its answer out by eye."""
+
+import pytest
+from helpers import ROOT
+
+from haps_kg import HapsError, KnowledgeGraph
+
+JOBS = """job_id,user,account,name,partition,state,cut_cause,submitted,started,ended,nodes,cpus,gpus,gpu_type,time_limit_s,runtime_s,cpu_time_s,memory_limit_bytes,memory_bytes,memory_quality,energy_j,energy_scope,node_list,application,size
+1,ann,a,big,GENOA,COMPLETED,,2026-01-01T00:00,2026-01-01T01:00,2026-01-01T03:00,1,384,,,8h,2h,96h,400G,300G,measured,7.2e6,,c1,sim,10
+2,ann,a,big,GENOA,COMPLETED,,2026-01-02T00:00,2026-01-02T03:00,2026-01-02T04:00,2,768,,,2h,1h,38.4h,400G,200G,estimated,3.6e6,,c[1-2],sim,20
+3,bob,b,net,MI250,TIMEOUT,,2026-02-01T00:00,2026-02-01T00:00,2026-02-01T01:00,1,4,2,mi250x,1h,1h,,,,,3.6e6,shared,g1,sim,20
+4,bob,b,net,MI250,TIMEOUT,,2026-02-02T00:00,2026-02-02T00:00,2026-02-02T01:00,1,4,2,mi250x,1h,1h,,,,,,,g1,,
+5_0,bob,b,scan,MI250,COMPLETED,,2026-02-03T00:00,2026-02-03T00:00,2026-02-03T00:30,1,2,,,1h,30min,,,,,,,g1,,
+5_1,bob,b,scan,MI250,COMPLETED,memory,2026-02-03T00:00,2026-02-03T00:00,2026-02-03T01:00,1,2,,,1h,1h,,,,,,,g1,,
+6,bob,b,oops,GENOA,FAILED,,2026-02-04T00:00,2026-02-04T02:00,2026-02-04T03:00,1,2,,,30h,1h,,,,,,,c2,,
+"""
+ANSWERS = {
+    "do-longer-requests-wait-longer": [("up to 1 h", 4, 0), ("up to 6 h", 1, 3), ("up to 24 h", 1, 1), ("over 24 h", 1, 2)],
+    "how-do-applications-scale": [("sim", 1, False, 1, 2), ("sim", 2, False, 1, 1)],
+    "how-do-jobs-end": [("COMPLETED", 4), ("TIMEOUT", 2), ("FAILED", 1)],
+    "how-does-use-change-by-month": [("2026-01", 2, 768), ("2026-02", 5, 6.5)],
+    "how-long-do-jobs-wait": [("GENOA", 3, 2, 3), ("MI250", 4, 0, 0)],
+    "how-many-jobs-are-of-each-kind": [
+        ("under-requested job", 3), ("GPU job", 2), ("array task", 2), ("idle-core job", 1), ("large-memory job", 1),
+        ("multi-node job", 1), ("long job", 0), ("over-requested job", 0),
+    ],
+    "how-well-are-requests-sized": [("GENOA", 2, 0.38, 0.63), ("MI250", 2, 0.75, None)],
+    "what-is-lost-to-killed-jobs": [("time", 2, 4), ("memory", 1, 1)],
+    "what-was-ingested": [(1, "jobs.csv", "run-table", 7, 0)],
+    "which-accounts-use-most-core-hours": [("a", 2, 768, 768), ("b", 5, 6.5, 8)],
+    "which-applications-use-most-energy": [("sim", "node", False, 2, 3)],
+    "which-arrays-have-uneven-tasks": [("5", 2, 1800, 3600)],
+    "which-completed-jobs-hide-a-killed-step": [("5_1", "bob", "memory")],
+    "which-jobs-hold-gpu-nodes-without-gpus": [("MI250", "bob", 2)],
+    "which-jobs-keep-dying-at-their-limit": [("bob", "net", "time", 2)],
+    "which-jobs-need-large-memory": [("1", "big", 300)],
+    "which-nodes-see-most-failures": [("c2", 2, 1)],
+    "which-parameter-values-were-tried": [("sim", "size", 2, 10, 20)],
+    "which-users-reserve-most-unused-memory": [("ann", 2, 600)],
+    "which-users-reserve-most-unused-time": [("ann", 2, 1536), ("bob", 1, 0.5)],
+    "which-users-use-most-core-hours": [("ann", 2, 768), ("bob", 5, 6.5)],
+    "who-leaves-cores-idle": [("ann", 1, 345.6)],
+    "who-uses-gpus": [("bob", "mi250x", 2, 4)],
+}  # fmt: skip
+AMONG = {
+    "what-does-each-indicator-mean": {"column": "energy_j", "direction": "output", "unit": "J"},
+    "which-partitions-have-most-memory": {
+        "site": "adastra",
+        "partition": "GENOA",
+        "installed_gib": 768,
+        "usable_gib": 744,
+    },
+    "which-site-facts-are-unconfirmed": {"site": "jean-zay", "part": "cpu_p1", "fact": "usable memory"},
+}
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("questions")
+    (folder / "jobs.csv").write_text(JOBS)
+    kg = KnowledgeGraph(folder / "store")
+    kg.ingest(folder / "jobs.csv", site="adastra", timezone="UTC", strict=True)
+    return kg
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_its_whole_answer(graph, name):
+    rows = [
+        tuple(value for column, value in row.items() if column not in ("site", "definition", "at"))
+        for row in graph.query(name)
+    ]
+    assert rows == ANSWERS[name]
+
+
+@pytest.mark.parametrize("name", AMONG)
+def test_a_row_of_its_answer(graph, name):
+    assert sum(AMONG[name].items() <= row.items() for row in graph.query(name)) == 1
+
+
+def test_the_graph_tells_how_good_the_models_are(trained_kg):
+    in_graph = {
+        row["target"]: round(row["accuracy"], 4) for row in trained_kg.query("how-good-are-the-published-models")
+    }
+    assert in_graph == {row["target"]: row["accuracy"] for row in trained_kg.models()} and len(in_graph) == 4
+
+
+def test_no_question_goes_untested(graph):
+    assert {row["name"] for row in graph.questions()} == {*ANSWERS, *AMONG, "how-good-are-the-published-models"}
+
+
+def test_a_query_may_be_a_file(graph):
+    assert graph.query(ROOT / "queries" / "research" / "who-uses-gpus.rq") == graph.query("who-uses-gpus")
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("SELECT * {\n ?s ?p }", "not valid SPARQL: line 2"),
+        ("SELECT * { ?s nope:p ?o }", "not valid SPARQL"),
+        ("DELETE WHERE { ?s ?p ?o }", "read-only"),
+        ("who-uses-gpu", 'Did you mean "who-uses-gpus"'),
+        ("ASK " + "{" * 5000 + "}" * 5000, "nests brackets"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_query_is_named(graph, query, message):
+    with pytest.raises(HapsError, match=message):
+        graph.query(query)

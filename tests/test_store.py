@@ -1,0 +1,156 @@
+"""Snapshots, the format, and taking things out again."""
+
+import json
+import shutil
+import signal
+import subprocess
+import time
+
+import pyarrow.parquet as pq
+import pytest
+from helpers import HEADER, by_id, command, files_of, made_up_history, pick, run, sacct_job
+
+from haps_kg import HapsError, NoAnswer
+
+COUNT = "SELECT (COUNT(*) AS ?n) { ?job a haps:Execution }"
+
+
+def holding(kg, text):
+    """The files in which some text can be found, looking inside Parquet too."""
+
+    def content(path, data):
+        return str(pq.read_table(path).to_pydict()).encode() if path.suffix == ".parquet" else data
+
+    return [path for path, data in files_of(kg).items() if text.encode() in content(path, data)]
+
+
+def test_a_reader_keeps_its_snapshot_while_a_writer_publishes(kg, ingest):
+    ingest("JobID\n1\n")
+    with kg._store.read() as old:
+        ingest("JobID\n2\n")
+        ingest("JobID\n3\n")
+        assert (old.graph.select(COUNT)[0]["n"], kg.query(COUNT)[0]["n"]) == (1, 3)
+    ingest("JobID\n4\n")
+    assert len(list(kg.path.glob("snapshots/*"))) == 1
+
+
+def test_a_killed_ingest_leaves_the_old_snapshot_and_the_next_one_tidies_up(kg, ingest, file):
+    ingest("JobID\n1\n")
+    with subprocess.Popen(command(kg, "ingest", file(made_up_history(30_000)), "--site", "lab")) as writer:
+        while not list(kg.path.glob("snapshots/00000002/graph/bulk*")) and writer.poll() is None:
+            time.sleep(0.005)
+        writer.kill()
+    assert writer.returncode == -signal.SIGKILL and kg.query(COUNT)[0]["n"] == 1
+    ingest("JobID\n2\n")
+    assert kg.query(COUNT)[0]["n"] == len(kg.jobs()) == len(list(kg.path.glob("records/*"))) == 2
+
+
+def test_a_second_writer_waits_and_says_so(kg, ingest, file):
+    ingest("JobID\n1\n")
+    with kg._store.write():
+        second = subprocess.Popen(command(kg, "ingest", file("JobID\n2\n")), stderr=subprocess.PIPE, text=True)
+        assert "Waiting for another process" in second.stderr.readline()
+    second.communicate()
+    assert len(kg.jobs()) == 2
+
+
+def test_a_newer_format_is_refused_untouched(kg, ingest):
+    ingest("JobID\n1\n")
+    assert json.loads((kg.path / "format.json").read_text()) == {"format": 1}
+    (kg.path / "format.json").write_text('{"format": 2}')
+    before = files_of(kg)
+    for attempt in (kg.jobs, lambda: ingest("JobID\n2\n")):
+        with pytest.raises(HapsError, match=r"has format 2.*Upgrade"):
+            attempt()
+    assert files_of(kg) == before
+
+
+def test_a_folder_of_other_files_is_not_taken_for_a_store(kg, ingest):
+    kg.path.mkdir()
+    (kg.path / "thesis.tex").touch()
+    with pytest.raises(HapsError, match="not a store"):
+        ingest("JobID\n1\n")
+
+
+def test_a_new_store_is_private(kg, ingest):
+    ingest("JobID\n1\n")
+    assert kg.path.stat().st_mode & 0o077 == 0
+
+
+def test_forgetting_an_ingest_restores_what_was_there(kg, ingest):
+    ingest("JobID|State|User\n1|RUNNING|ann\n")
+    before = kg.jobs().rows
+    ingest("job_id,state,user,application,secret\n1,FAILED,ann,x,1\n2,FAILED,zebedee,x,2\n3,ODD,zebedee,x,3\n")
+    assert kg.forget(ingest=2)[0]["records"] == 2
+    assert kg.jobs().rows == before and kg.query(COUNT)[0]["n"] == 1
+    assert holding(kg, "zebedee") == holding(kg, "secret") == []
+
+
+def test_forgetting_a_user_reaches_every_file(trained_copy, ingest):
+    kg = trained_copy
+    ingest(
+        HEADER
+        + "\n"
+        + sacct_job(1, 1767000000, 60, user="zebedee", name="hush")
+        + "2|x|zebedee|broken\n3|x|ann|broken\n"
+    )
+    ingest("job_id,application\n1,covert\n")
+    kg.predict(user="zebedee")
+    assert {path.parts[len(kg.path.parts)] for path in holding(kg, "zebedee")} >= {"records", "cache", "rejected"}
+    assert pick(kg.forget(user="zebedee")[0], "records", "models")[0] == 2
+    assert holding(kg, "zebedee") == holding(kg, "hush") == holding(kg, "covert") == []
+    assert not kg.query('ASK { ?s ?p "zebedee" }')[0]["answer"] and len(kg.jobs()) == 900
+    assert holding(kg, "ann|broken") and not list(kg.path.glob("models/*"))
+
+
+def test_forgetting_nothing_is_an_error(kg, ingest):
+    ingest("JobID|User\n1|ann\n")
+    for what, message in (({"user": "bob"}, "No job of"), ({"ingest": 5}, "no ingest"), ({}, "Say what")):
+        with pytest.raises(HapsError, match=message):
+            kg.forget(**what)
+
+
+def test_pseudonyms_hide_names_and_still_answer_for_the_keys_holder(new_kg, file, tmp_path):
+    plain, hidden = new_kg(), new_kg()
+    dump = (
+        made_up_history(120).replace("|ann|", "|annabel|")
+        + "JobID|User|Account|WorkDir|Comment|State\n1|annabel|grant77|/home/annabel|annabel's|COMPLETED\n2|annabel|||annabel|annabel\n"
+    )
+    for kg in (plain, hidden):
+        kg.ingest(file(dump, "annabel.txt"), site="lab", timezone="UTC", pseudonymise=kg is hidden)
+        kg.train()
+    answers = [
+        pick(kg.predict(user="annabel", name="align9", time="10h")[0], "predicted_runtime_s", "advised_time_limit_s")
+        for kg in (plain, hidden)
+    ]
+    assert answers[0] == answers[1] and answers[0][1] < 36000
+    assert len(hidden.jobs(user="annabel")) == len(plain.jobs(user="annabel"))
+    assert [holding(hidden, word) for word in ("annabel", "align3", "grant77")] == [[], [], []]
+    assert (tmp_path / "key").stat().st_mode & 0o077 == 0
+    shutil.move(tmp_path / "key", tmp_path / "away")
+    assert "no finished job of this user" in hidden.predict(user="annabel", time="10h")[0]["warnings"]
+    with pytest.raises(HapsError, match="another key"):
+        hidden.ingest(file("JobID|User\n5|annabel\n"), pseudonymise=True)
+    shutil.move(tmp_path / "away", tmp_path / "key")
+    with pytest.raises(HapsError, match="Add --pseudonymise"):
+        hidden.ingest(file("JobID|User\n5|annabel\n"))
+    hidden.forget(user="annabel")
+    assert "1" not in by_id(hidden.jobs())
+    with pytest.raises(NoAnswer):
+        hidden.predict(user="bob")
+
+
+def test_the_cache_can_be_deleted_or_damaged(trained_copy):
+    answer = trained_copy.predict(user="ann", name="plot1").rows
+    for path in trained_copy.path.glob("cache/*/*"):
+        path.write_bytes(path.read_bytes()[:-9])
+    assert trained_copy.predict(user="ann", name="plot1").rows == answer
+    shutil.rmtree(trained_copy.path / "cache")
+    assert trained_copy.predict(user="ann", name="plot1").rows == answer
+
+
+def test_a_damaged_record_file_is_named(kg, ingest):
+    ingest("JobID\n1\n")
+    next(kg.path.glob("records/*")).write_bytes(b"oops")
+    done = run(kg, "jobs")
+    assert done.returncode == 2 and "missing or damaged" in done.stderr
