@@ -1,0 +1,28 @@
+"""Timing a command in a process of its own."""
+
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_bytes: int
+
+
+def python(*words: str | Path) -> Cost:
+    began = time.perf_counter()
+    with subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        complaint = process.stderr.read().decode() if process.stderr else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(map(str, words))} failed: {complaint}")
+    return Cost(time.perf_counter() - began, usage.ru_maxrss * 1024)
+
+
+def haps_kg(store: Path, *words: str | Path) -> Cost:
+    return python("-m", "haps_kg", "--store", store, *words)
