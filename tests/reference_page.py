@@ -1,6 +1,7 @@
 """Prints docs/reference.md from the commands, methods and columns themselves: `make reference`."""
 
 import inspect
+from enum import Enum
 
 import typer
 
@@ -39,7 +40,8 @@ def page():
                 if option.opts[0][0] == "-"
                 else [option.metavar or option.name.upper()]
             )
-            choices = f" One of {', '.join(map(str, option.type.choices))}." if hasattr(option.type, "choices") else ""
+            forms = list(type(option.default)) if isinstance(option.default, Enum) else []
+            choices = f" One of {', '.join(forms)}." if forms else ""
             lines.append(f"| {', '.join(f'`{cell(spelling)}`' for spelling in names)} | {cell(option.help)}{choices} |")
     lines += [
         "",

@@ -42,7 +42,7 @@ def query(
 
 
 def export(
-    form: Annotated[str, Option("--format", metavar="|".join(EXPORT_FORMATS), help="What to write.")] = "turtle",
+    form: Annotated[str, Option("--format", help=f"One of {', '.join(EXPORT_FORMATS)}.")] = "turtle",
     out: Annotated[Path | None, Option(metavar="FILE", help="Where to write. Default: standard output.")] = None,
     store: StoreOption = None,
 ) -> None:

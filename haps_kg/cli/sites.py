@@ -9,7 +9,7 @@ from haps_kg.cli.console import Format, show, tell
 from haps_kg.cli.graph import RdfFormat, RdfFormatOption
 from haps_kg.cli.options import Cpus, FormatOption, Gpus, Nodes, Partition, Qos, Site, StoreOption, opened
 
-Name = Annotated[str, Argument(metavar="SITE")]
+Name = Annotated[str, Argument(metavar="SITE", help="The site's name.")]
 
 
 def fit(

@@ -15,6 +15,7 @@ from haps_kg.graph.terms import BASE, HAPS, TYPE, XSD, mint, segment
 from haps_kg.graph.vocabulary import OPEN_PREFIXES, Indicator, Parameter
 
 MOST_LINKED_NODES = 16
+_ARROW = {"boolean": pa.bool_(), "integer": pa.int64(), "double": pa.float64()}
 
 
 def by_value(cells: "pd.Series[Any]", convert: Callable[[Any], str | None]) -> "pd.Series[str]":

@@ -20,7 +20,7 @@ shift 2
 
 wait_for() {
     for _ in $(seq 300); do
-        "$@" >/dev/null 2>&1 && return
+        "$@" > "$base/log/waiting" 2>&1 && return
         sleep 0.2
     done
     echo "Gave up waiting for: $*" >&2
