@@ -13,7 +13,7 @@ from haps_kg.learning.targets import Floats
 
 WINDOW = 6000
 # A calm spell must not talk the model into limits that it believes far riskier than was asked.
-_BOLDEST = 4
+_BOLDEST = 6
 # Lost work may be this many times the risk: heavy jobs are few, so their share is noisy.
 _WORK_ALLOWANCE = 1.8
 _STANDARD_ERRORS = 0.5

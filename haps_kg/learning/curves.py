@@ -9,11 +9,16 @@ from haps_kg.learning.targets import Floats
 # The rungs of the ladder of limits, from bold to careful. Each is roughly the risk that the model believes it
 # takes; calibration finds out what it really takes. Below the last rung, the request is kept.
 RUNGS = np.geomspace(0.8, 0.0005, 37)
-# At rung r, a kill costs _KILL_PRICE / r typical jobs' reservations, and lost work _WORK_PRICE / r of itself.
+# At rung r, a kill costs _KILL_PRICE / r typical jobs' reservations.
 _KILL_PRICE = 0.1
-_WORK_PRICE = 0.1
+# Lost work costs this many times itself at the middle rung. It stays dear on bold rungs: those are reached by
+# being right about small jobs, which says little of the few heavy ones.
+_WORK_PRICE, _MIDDLE_RUNG, _WORK_POWER = 2.5, 0.04, 0.2
+# A job that runs out of memory is taken to do so this far into its work.
+_LOST_TO_MEMORY = 1 / 3
 # However much there is to save, no one job is given a greater chance of a kill than this many times the rung.
 _MOST_CHANCE_PER_RUNG = 6
+_CAPNOV = 0.0
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class Stakes:
 
     reservation: Floats
     work: Floats
+    novelty: Floats  # from 1, for a name that was often seen
     work_grows_with_use: bool  # as for time; a job killed for memory loses its work whatever the limit
 
 
@@ -73,13 +79,15 @@ def ladder(curves: Curves, stakes: Stakes, limits: Floats) -> Floats:
     """
     chances, asked = curves.chances, curves.asked[:, None]
     points, weights = curves.pieces()
-    lost = _from_the_top(weights * points)[:, 1:] / asked if stakes.work_grows_with_use else chances
+    lost = _from_the_top(weights * points)[:, 1:] / asked if stakes.work_grows_with_use else _LOST_TO_MEMORY * chances
     # A killed job is run again at its request, so it saves nothing and its first attempt is wasted.
     gain = np.where(limits < asked, (1 - limits / asked - chances) * stakes.reservation[:, None], -1)
-    price = np.nan_to_num(_KILL_PRICE * chances + _WORK_PRICE * lost * stakes.work[:, None])
+    at_stake = np.nan_to_num(_WORK_PRICE * lost * (stakes.work * stakes.novelty)[:, None])
     unasked, rungs = np.isnan(curves.asked), []
     for rung in RUNGS:
-        worth = np.where(chances <= min(_MOST_CHANCE_PER_RUNG * rung, max(0.25, rung)), gain - price / rung, -1)
+        price = _KILL_PRICE * chances / rung + at_stake * (_MIDDLE_RUNG / rung) ** _WORK_POWER
+        allowed = min(_MOST_CHANCE_PER_RUNG * rung, max(0.25, rung)) / stakes.novelty[:, None] ** _CAPNOV
+        worth = np.where(chances <= allowed, gain - price, -1)
         best = worth.argmax(axis=1)
         chosen = np.where(_chosen(worth, best) > 0, _chosen(limits, best), np.nan)
         rungs.append(

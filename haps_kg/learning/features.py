@@ -73,8 +73,8 @@ def _level(likes: Likes, amounts: Matrix, clocked: bool) -> tuple[list[Any], lis
         np.fmin.reduce(values, axis=1), likes.bound,
     ]  # fmt: skip
     plain = [
-        np.minimum(likes.count, 200), likes.age, likes.at_limit, likes.bound_age / likes.age, likes.unresolved,
-        likes.gap, most / least,
+        np.minimum(likes.count, 200), likes.age, likes.at_limit / likes.ended, likes.bound_age / likes.age,
+        likes.unresolved, likes.gap, most / least,
     ]  # fmt: skip
     above, known = values[:, None, :] > amounts[:, :, None], ~np.isnan(values)
     shares = [above @ _FADING / (known @ _FADING)[:, None], _count_above(values, amounts) / known.sum(axis=1)[:, None]]

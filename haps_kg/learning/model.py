@@ -12,10 +12,15 @@ from haps_kg.learning import features, like_jobs
 from haps_kg.learning.curves import Curves, Stakes, ladder
 from haps_kg.learning.exceedance import Exceedance
 from haps_kg.learning.recall import Description, Recall
-from haps_kg.learning.targets import MEMORY, TIME, WAIT, Floats, Target
+from haps_kg.learning.targets import MEMORY, TIME, WAIT, Flags, Floats, Target
 from haps_kg.quantities import MIB
 
 _CHUNK = 2000
+_LIKE_WEIGHT = 0.5
+_NOVELTY = 2.5
+_LAST = 1.05
+_STRANGER = 1.5
+_SD = 20
 # A wait is given as the range between these chances of a longer one.
 WAIT_RANGE = (0.9, 0.1)
 
@@ -55,6 +60,30 @@ def sizes(jobs: pd.DataFrame, runtimes: Floats, target: Target) -> tuple[Floats,
     return jobs.memory_limit_bytes.to_numpy(float) * jobs.nodes.fillna(1).to_numpy(float) * runtimes, cpus * runtimes
 
 
+def _log_odds(chances: Floats) -> Floats:
+    chances = np.clip(chances, 1e-3, 1 - 1e-3)
+    return np.log(chances / (1 - chances))
+
+
+def _least_limit(description: Description) -> Floats:
+    """No limit goes below what the last like job used, nor below what one that did not finish has already shown."""
+    likes = description.levels[1]
+    shown = np.fmax(np.where(likes.bound_age > likes.age, np.nan, likes.bound), likes.longest_running)
+    beyond = ~(shown <= np.fmax.reduce(likes.values, axis=1))
+    least = np.fmax(_LAST * likes.values[:, 0], np.where(beyond, 1.25 * shown, np.nan))
+    # A name never seen may be any of the user's programs, or a larger one.
+    stranger = _STRANGER * np.fmax.reduce(description.levels[3].values[:, : int(_SD)], axis=1)
+    return np.fmax(least, np.where(description.levels[2].count == 0, stranger, np.nan))
+
+
+def _rounded_up(amounts: Floats, target: Target) -> Floats:
+    """To what a person would write: whole minutes, or memory in steps of 1 to 2% and at least 16 MiB."""
+    if target is MEMORY:
+        step = np.maximum(16 * MIB, 2 ** (np.floor(np.log2(amounts)) - 6))
+        return np.ceil(amounts / step) * step
+    return np.ceil(amounts / 60) * 60 if target is TIME else np.ceil(amounts)
+
+
 @dataclass(frozen=True)
 class Model:
     target: Target
@@ -75,29 +104,39 @@ class Model:
         if self.exceedance:
             # A long series of like jobs knows its own shape better than trees that were fitted to everyone's.
             count = description.levels[1].count[:, None] * (self.target is not WAIT)
-            weight = 0.6 * count / (count + 20)
-            chances = weight * chances + (1 - weight) * self.exceedance.chances(description, amounts)
+            weight = _LIKE_WEIGHT * count / (count + 20)
+            odds = weight * _log_odds(chances) + (1 - weight) * _log_odds(self.exceedance.chances(description, amounts))
+            chances = 1 / (1 + np.exp(-odds))
         return Curves(amounts, chances, description.asked)
 
     def _stakes(self, description: Description) -> Stakes:
         reservation, work = sizes(description.questions, description.runtimes, self.target)
         # Most heavy jobs that get killed have a name that was seldom seen, so their work counts for more.
-        novelty = 1 + 2.5 / (1 + description.levels[2].count)
+        novelty = 1 + _NOVELTY / (1 + description.levels[2].count)
         # Square roots, so that large jobs take more of the risk, but not all of it.
         relative = (
             np.sqrt(np.nan_to_num(size / typical, nan=1))
             for size, typical in ((reservation, self.setting.typical_reservation), (work, self.setting.typical_work))
         )
-        return Stakes(next(relative), next(relative) * novelty, self.target is TIME)
+        return Stakes(next(relative), next(relative), novelty, self.target is TIME)
+
+    def _has_grounds(self, description: Description) -> Flags:
+        """Others' jobs can suggest an estimate, but only the user's own can justify a limit."""
+        levels = description.levels
+        if self.exceedance:
+            return levels[-2].count > 0
+        # The simple method cannot judge how far a user's other jobs speak for this one.
+        return (levels[1].count > 0) | (description.questions.name.notna().to_numpy(bool) & (levels[2].count > 0))
 
     def advise(self, description: Description) -> Advice:
         curves, levels = self.curves(description), description.levels
-        step = 60 if self.target is TIME else 16 * MIB if self.target is MEMORY else 1
-        rungs = ladder(curves, self._stakes(description), np.ceil(curves.amounts / step) * step)
-        # Others' jobs can suggest an estimate, but only the user's own can justify a limit.
-        rungs[(levels[-2].count == 0) & (self.target is not WAIT)] = np.nan
+        amounts = curves.amounts if self.target is WAIT else np.fmax(curves.amounts, _least_limit(description)[:, None])
+        rungs = ladder(curves, self._stakes(description), _rounded_up(amounts, self.target))
+        if self.target is not WAIT:
+            rungs[~self._has_grounds(description)] = np.nan
         blind = np.all([level.count == 0 for level in levels], axis=0)
-        low = np.fmin(curves.passed_with(WAIT_RANGE[0]), estimate := curves.estimate())
+        estimate = np.maximum(np.round(curves.estimate()), 1)
+        low = np.fmin(curves.passed_with(WAIT_RANGE[0]), estimate)
         return Advice(np.where(blind, np.nan, estimate), np.where(blind, np.nan, low), rungs)
 
     def advise_all(self, recall: Recall, questions: pd.DataFrame, hidden: frozenset[str]) -> Advice:

@@ -71,9 +71,10 @@ class Predictor:
     def answer(self, questions: pd.DataFrame, risk: float) -> Answers:
         """`questions` are in order of `submitted`, and each is answered with what was known then."""
         count, now = len(questions), questions.submitted.to_numpy(float)
+        estimate, low, limit = np.full((3, count), np.nan)
         answers = Answers(
-            *np.full((3, count), np.nan), np.zeros(count, bool), np.zeros(count), [Calibration(None, 0, 0)] * count
-        )  # type: ignore[call-arg, arg-type]
+            estimate, low, limit, np.zeros(count, bool), np.zeros(count), [Calibration(None, 0, 0)] * count
+        )
         ways = self._hidden_of(questions)
         # Outcomes are taken into the calibration at intervals, as they would be by regular ingests.
         interval = max(int(np.searchsorted(self.recall.submitted, now[:1].sum())) // _RECALIBRATIONS, 1)
@@ -105,8 +106,8 @@ class Predictor:
     def _hold_to_request(self, answers: Answers, at: Ints, description: Description, asked: Floats) -> None:
         """Never above the request, unless like jobs show that it is too small."""
         same_request, same_name = description.levels[1], description.levels[2]
-        recent = np.fmax.reduce(same_request.values[:, :5], axis=1)
-        dying = (same_request.count >= 2) & (same_request.at_limit > 0.5) & ~(asked > 1.02 * recent)
+        recent = same_request.died_at
+        dying = (same_request.at_limit >= np.maximum(2, (same_request.ended + 1) / 2)) & ~(asked > 1.02 * recent)
         named = description.questions.name.notna().to_numpy() & (same_name.count >= 3)
         larger = named & (same_request.count == 0) & (np.fmin.reduce(same_name.values[:, :5], axis=1) > asked)
         need = np.where(larger, 1.25 * np.fmax.reduce(same_name.values[:, :5], axis=1), 2 * np.fmin(asked, recent))

@@ -28,7 +28,9 @@ class Likes:
     count: Floats
     age: Floats  # since the newest of them ended
     latest: Floats  # the value of the one submitted last
-    at_limit: Floats  # the share of the newest five that died at their limit
+    ended: Floats  # up to five: the newest that ended, in whatever way
+    at_limit: Floats  # how many of those died at their limit
+    died_at: Floats  # the most that one of these had used
     bound: Floats  # the largest of the newest lower bounds
     bound_age: Floats
     unresolved: Floats  # submitted, and not ended
@@ -75,7 +77,7 @@ def _at(values: Floats | Flags, rows: Ints) -> Floats:
 class _Level:
     def __init__(self, recall: "Recall", keys: Keys, wanted: Keys | None) -> None:
         self._distinct = pd.Index(pd.unique(keys if wanted is None else wanted))
-        groups, seen = self._distinct.get_indexer(keys), recall.outcomes
+        groups, seen = self._groups(keys), recall.outcomes
         self._seen, self._submitted = seen, recall.submitted
         everything = np.ones(len(keys), bool)
         self._settled = _Timeline(groups, seen.known, seen.settled)
@@ -87,8 +89,11 @@ class _Level:
         ends = np.minimum(np.minimum(seen.known, seen.seen_until + 86400)[begun], _SPAN - 1).astype(np.int64)
         self._busy_until = np.maximum.accumulate(groups[begun] * _SPAN + ends)
 
+    def _groups(self, keys: Keys) -> Ints:
+        return self._distinct.get_indexer(pd.Index(keys))
+
     def likes(self, keys: Keys, now: Floats, depth: int) -> Likes:
-        groups, seen = self._distinct.get_indexer(keys), self._seen
+        groups, seen = self._groups(keys), self._seen
         rows, count = self._settled.last(groups, now, depth)
         values = _at(seen.value, rows)
         submitted_last = np.where(rows >= 0, _at(self._submitted, rows), -1).argmax(axis=1)
@@ -102,16 +107,20 @@ class _Level:
         watched = np.minimum(now[:, None], _at(seen.seen_until, begun)) - _at(seen.begun, begun)
         # A job that was stopped was watched only until then.
         stopped = ended & (_at(seen.settled, begun) != 1)
+        newest, over = self._ended.last(groups, now, 5)
+        died = _at(seen.at_limit, newest) == 1
         return Likes(
             rows=rows,
             values=values,
             count=count.astype(float),
             age=now - _at(seen.known, rows[:, 0]),
             latest=values[np.arange(len(rows)), submitted_last],
-            at_limit=np.nansum(_at(seen.at_limit, rows[:, :5]), axis=1) / np.clip(count, 1, 5),
+            ended=np.minimum(over, 5).astype(float),
+            at_limit=died.sum(axis=1).astype(float),
+            died_at=np.fmax.reduce(np.where(died, _at(seen.value, newest), np.nan), axis=1),
             bound=np.fmax.reduce(_at(seen.value, bounds), axis=1),
             bound_age=now - _at(seen.known, bounds[:, 0]),
-            unresolved=(queued - self._ended.last(groups, now, 1)[1]).astype(float),
+            unresolved=(queued - over).astype(float),
             gap=now - _at(self._submitted, previous[:, 0]),
             longest_running=np.minimum(now, _at(seen.seen_until, oldest)) - _at(seen.begun, oldest),
             watched=np.where(stopped, _at(seen.value, begun), watched),
@@ -150,7 +159,7 @@ class Recall:
     def describe(self, questions: pd.DataFrame, hidden: frozenset[str] = frozenset()) -> Description:
         """`hidden` names what the questions do not say: jobs are then alike whatever it was."""
         questions = questions.assign(**{name: questions[name].where(np.zeros(len(questions), bool)) for name in hidden})
-        keys, now, levels = Keyring(questions), questions.submitted.to_numpy(float), []
+        keys, now, levels = Keyring(questions), questions.submitted.to_numpy(float), list[Likes]()
         for fields in self.target.levels:
             fields = tuple(name for name in fields if name not in hidden)
             if len(questions) < 20 and fields not in self._levels:  # sorting the few rows that matter is much faster

@@ -24,7 +24,8 @@ class Replay:
 def replay(recall: Recall, start: float, risk: float, advance: Callable[[float], None]) -> Replay:
     total, first = len(recall.submitted), int(np.searchsorted(recall.submitted, start))
     rows = np.arange(first, total)
-    result = Replay(rows, *np.full((3, len(rows)), np.nan), [])  # type: ignore[call-arg, arg-type]
+    estimate, low, limit = np.full((3, len(rows)), np.nan)
+    result = Replay(rows, estimate, low, limit, [])
     model: Model | None = None
     at = first
     while at < total:

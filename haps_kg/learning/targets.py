@@ -88,7 +88,7 @@ def outcomes(jobs: pd.DataFrame, target: Target) -> Outcomes:
         at_limit = cause.eq("memory") & jobs.original_memory_limit_bytes.isna()
         # A sampled peak can miss the moment of the kill, but the need was above the limit.
         value = jobs.memory_bytes.mask(at_limit, np.fmax(jobs.memory_bytes, jobs.memory_limit_bytes))
-        settled = (whole & jobs.memory_quality.ne("partial")) | at_limit
+        settled = whole & jobs.memory_quality.ne("partial")
     elif target is ENERGY:
         value, settled = jobs.energy_j.where(jobs.energy_scope != "shared"), whole
     else:

@@ -15,6 +15,8 @@ TEST_RISK = 0.05
 FEWEST_JOBS = 3
 _HELD_OUT = 0.15
 _MOST_TESTED = 4000
+# Within this of the simple method's accuracy, savings decide.
+_NEAR = 0.01
 # A refit is due once the history has grown by this share, or this many jobs if that is more.
 _GROWTH, _FEWEST_NEW = 0.15, 50
 
@@ -91,9 +93,12 @@ def contest(
     if fitted:
         model = Model(recall.target, setting, fitted)
         figures = measure(recall, model, rows, now) | {"baseline_accuracy": baseline}
-        fault = _fault(figures, baseline, rival)
+        near = baseline - _NEAR <= (figures["accuracy"] or 0) < baseline
+        thriftier = near and (figures["saved"] or 0) > (measure(recall, simple, rows, now)["saved"] or 0)
+        fault = _fault(figures, 0 if thriftier else baseline, rival)
+        merit = "as accurate as the simple method, and saved more," if thriftier else "beat the simple method"
         trained = int((seen.settled & (seen.known < setting.trained_until)).sum())
-        tested.append(Tested(model, trained, figures, fault or "beat the simple method on later jobs", not fault))
+        tested.append(Tested(model, trained, figures, fault or f"{merit} on later jobs", not fault))
         if not fault:
             return tested, model
     if rival > baseline:
