@@ -55,4 +55,5 @@ def _restricted(frame: pd.DataFrame, definitions: Definitions, indicator: Indica
         quad for facet in graph.members(graph.one(allowed, OWL + "withRestrictions")) for quad in graph.about(facet)
     ]
     tests = (BOUNDS[quad.predicate.value.removeprefix(XSD)](cells, float(plain(quad.object) or 0)) for quad in facets)
-    return reduce(operator.and_, tests)
+    passed: pd.Series[bool] = reduce(operator.and_, tests)
+    return passed

@@ -103,9 +103,9 @@ def _overlapping(steps: list[Step], job_nodes: int) -> tuple[float, float]:
         brief = end == start
         events.append((start, 1 if brief else 2, order, 1, place, node_peak, total))
         events.append((end, 1 if brief else 0, order + 0.5, -1, place, node_peak, total))
-    load: dict[object, float] = defaultdict(float)
+    load: dict[str | int | None, float] = defaultdict(float)
     everywhere = whole = node_high = whole_high = 0.0
-    for *_, sign, place, node_peak, total in sorted(events, key=lambda event: event[:3]):
+    for _, _, _, sign, place, node_peak, total in sorted(events, key=lambda event: event[:3]):
         whole += sign * total
         if place is None:
             everywhere += sign * node_peak

@@ -13,12 +13,11 @@ RUNGS = np.geomspace(0.8, 0.0005, 37)
 _KILL_PRICE = 0.1
 # Lost work costs this many times itself at the middle rung. It stays dear on bold rungs: those are reached by
 # being right about small jobs, which says little of the few heavy ones.
-_WORK_PRICE, _MIDDLE_RUNG, _WORK_POWER = 2.5, 0.04, 0.2
+_WORK_PRICE, _MIDDLE_RUNG, _WORK_POWER = 2, 0.04, 0.2
 # A job that runs out of memory is taken to do so this far into its work.
 _LOST_TO_MEMORY = 1 / 3
 # However much there is to save, no one job is given a greater chance of a kill than this many times the rung.
 _MOST_CHANCE_PER_RUNG = 6
-_CAPNOV = 0.0
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Curves:
 
 
 def _chosen(matrix: Floats, columns: np.ndarray) -> Floats:
-    return matrix[np.arange(len(matrix)), columns]
+    return np.take_along_axis(matrix, columns[:, None], axis=1)[:, 0]
 
 
 def _from_the_top(matrix: Floats) -> Floats:
@@ -86,7 +85,7 @@ def ladder(curves: Curves, stakes: Stakes, limits: Floats) -> Floats:
     unasked, rungs = np.isnan(curves.asked), []
     for rung in RUNGS:
         price = _KILL_PRICE * chances / rung + at_stake * (_MIDDLE_RUNG / rung) ** _WORK_POWER
-        allowed = min(_MOST_CHANCE_PER_RUNG * rung, max(0.25, rung)) / stakes.novelty[:, None] ** _CAPNOV
+        allowed = min(_MOST_CHANCE_PER_RUNG * rung, max(0.25, rung))
         worth = np.where(chances <= allowed, gain - price, -1)
         best = worth.argmax(axis=1)
         chosen = np.where(_chosen(worth, best) > 0, _chosen(limits, best), np.nan)

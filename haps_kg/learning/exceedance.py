@@ -56,7 +56,7 @@ def _weights(recall: Recall, rows: Ints) -> Floats:
     """A day's burst of like jobs says less than as many separate jobs, and the oldest say a quarter of the newest."""
     days = (recall.submitted[rows] // 86400).astype(np.uint64)
     burst, _ = pd.factorize(recall.keys(recall.target.levels[1])[rows] * np.uint64(100_003) + days)
-    return np.bincount(burst)[burst] ** -0.4 * 0.25 ** np.linspace(1, 0, len(rows))  # type: ignore[no-any-return]
+    return np.bincount(burst)[burst] ** -0.4 * 0.25 ** np.linspace(1, 0, len(rows))
 
 
 def _labelled(recall: Recall, rows: Ints, asked: Floats, amounts: Floats, until: float) -> tuple[Flags, Flags]:

@@ -18,7 +18,7 @@ _NEAR_REQUEST = np.array([0.5, 0.65, 0.8, 0.9, 0.96, 0.995])
 _FADING = (0.85 ** np.arange(DEPTH)).astype(np.float32)
 
 
-def median(values: Floats) -> Floats:
+def median(values: Floats | Matrix) -> Floats:
     """Of each row's known values; many times faster than numpy's own."""
     ordered, count = np.sort(values, axis=1), np.maximum((~np.isnan(values)).sum(axis=1), 1)
     rows = np.arange(len(values))

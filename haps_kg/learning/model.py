@@ -16,11 +16,7 @@ from haps_kg.learning.targets import MEMORY, TIME, WAIT, Flags, Floats, Target
 from haps_kg.quantities import MIB
 
 _CHUNK = 2000
-_LIKE_WEIGHT = 0.5
-_NOVELTY = 2.5
-_LAST = 1.05
-_STRANGER = 1.5
-_SD = 20
+_LIKE_WEIGHT = 0.5  # the most that the simple method counts for, beside CatBoost
 # A wait is given as the range between these chances of a longer one.
 WAIT_RANGE = (0.9, 0.1)
 
@@ -70,9 +66,9 @@ def _least_limit(description: Description) -> Floats:
     likes = description.levels[1]
     shown = np.fmax(np.where(likes.bound_age > likes.age, np.nan, likes.bound), likes.longest_running)
     beyond = ~(shown <= np.fmax.reduce(likes.values, axis=1))
-    least = np.fmax(_LAST * likes.values[:, 0], np.where(beyond, 1.25 * shown, np.nan))
+    least = np.fmax(1.05 * likes.values[:, 0], np.where(beyond, 1.25 * shown, np.nan))
     # A name never seen may be any of the user's programs, or a larger one.
-    stranger = _STRANGER * np.fmax.reduce(description.levels[3].values[:, : int(_SD)], axis=1)
+    stranger = 1.5 * np.fmax.reduce(description.levels[3].values, axis=1)
     return np.fmax(least, np.where(description.levels[2].count == 0, stranger, np.nan))
 
 
@@ -80,7 +76,7 @@ def _rounded_up(amounts: Floats, target: Target) -> Floats:
     """To what a person would write: whole minutes, or memory in steps of 1 to 2% and at least 16 MiB."""
     if target is MEMORY:
         step = np.maximum(16 * MIB, 2 ** (np.floor(np.log2(amounts)) - 6))
-        return np.ceil(amounts / step) * step
+        return np.asarray(np.ceil(amounts / step) * step)
     return np.ceil(amounts / 60) * 60 if target is TIME else np.ceil(amounts)
 
 
@@ -112,7 +108,7 @@ class Model:
     def _stakes(self, description: Description) -> Stakes:
         reservation, work = sizes(description.questions, description.runtimes, self.target)
         # Most heavy jobs that get killed have a name that was seldom seen, so their work counts for more.
-        novelty = 1 + _NOVELTY / (1 + description.levels[2].count)
+        novelty = 1 + 2.5 / (1 + description.levels[2].count)
         # Square roots, so that large jobs take more of the risk, but not all of it.
         relative = (
             np.sqrt(np.nan_to_num(size / typical, nan=1))

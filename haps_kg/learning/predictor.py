@@ -53,7 +53,7 @@ class Predictor:
     def trial_rows(self, first: float, last: float) -> Ints:
         """The jobs that can calibrate answers given between two instants."""
         submitted, setting = self.recall.submitted, self.model.setting
-        start, before, end = np.searchsorted(submitted, [setting.trained_until, first, last])
+        start, before, end = map(int, np.searchsorted(submitted, [setting.trained_until, first, last]))
         rows = np.arange(start, end, setting.stride)
         return rows[rows >= before - WINDOW * setting.stride]
 

@@ -15,7 +15,7 @@ def closeness(estimate: Floats, used: Floats) -> Floats:
 
 def kills(limit: Floats, asked: Floats, used: Floats, at_limit: Flags) -> Flags:
     """Whether a lowered limit would have killed the job. Any lowering kills one that died at its own."""
-    return ~(limit >= asked) & ((limit < used) | (at_limit & (limit < asked)))  # type: ignore[no-any-return]
+    return ~(limit >= asked) & ((limit < used) | (at_limit & (limit < asked)))
 
 
 def work(recall: Recall, rows: Ints) -> Floats:

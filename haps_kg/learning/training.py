@@ -85,7 +85,8 @@ def contest(
         return [], current
     setting = setting_of(recall, now)
     simple = Model(recall.target, setting).simple()
-    rows = np.arange(*np.searchsorted(recall.submitted, [setting.trained_until, now]), setting.stride)
+    first, end = map(int, np.searchsorted(recall.submitted, [setting.trained_until, now]))
+    rows = np.arange(first, end, setting.stride)
     rows = rows[usable[rows]]
     fitted = exceedance.fit(recall, setting.trained_until, setting.span) if len(rows) >= 20 else None
     baseline, tested = _accuracy(recall, simple, rows), []
