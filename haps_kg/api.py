@@ -4,7 +4,7 @@ Each method imports what it needs, so that a question about sites does not wait 
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
@@ -20,6 +20,7 @@ from haps_kg.progress import Progress
 from haps_kg.reports import questions
 from haps_kg.results import Table
 from haps_kg.sites import catalogue, feasibility
+from haps_kg.sources.parameter_file import Value
 
 if TYPE_CHECKING:
     from haps_kg.reports.validation import Validation
@@ -85,6 +86,7 @@ class KnowledgeGraph:
         timezone: str | None = None,
         fields: Sequence[str] = (),
         metrics: Sequence[str] = (),
+        tunable: Sequence[str] = (),
         strict: bool = False,
         rules: File | None = None,
         pseudonymise: bool = False,
@@ -105,10 +107,12 @@ class KnowledgeGraph:
             raise HapsError("Give files to read (- for standard input), or --from-sacct, but not both.")
         if (since or all_users) and not from_sacct:
             raise HapsError("--since and --all-users go with --from-sacct. Add it, or drop them.")
-        names = [tuple(given.split(",") if isinstance(given, str) else given) for given in (fields, metrics)]
+        names = [tuple(given.split(",") if isinstance(given, str) else given) for given in (fields, metrics, tunable)]
         dialect = Dialect(timezone, time_format, names[0], delimiter, decimal, names[1])
         key = pseudonyms.held_key(create=True) if pseudonymise else None
-        options = pipeline.Options(_site(site), dialect, Path(rules) if rules else None, strict, key, simulated)
+        options = pipeline.Options(
+            _site(site), dialect, Path(rules) if rules else None, strict, key, simulated, names[2]
+        )
         if from_sacct:
             return live.ingest_live(
                 self._store, options, quantities.parse_instant(since or "90d", "--since"), all_users
@@ -237,12 +241,19 @@ class KnowledgeGraph:
         with self._read() as snapshot:
             return feasibility.fit(snapshot.graph, need, site, partition, qos)
 
-    def train(self, *, site: str | None = None, if_needed: bool = False) -> Table:
-        """Fit models, test them on later jobs, and publish those that pass."""
+    def train(
+        self,
+        *,
+        site: str | None = None,
+        application: str | None = None,
+        campaign: str | None = None,
+        if_needed: bool = False,
+    ) -> Table:
+        """Fit models, test them on jobs that they have not seen, and publish those that pass."""
         from haps_kg.learning import publishing
 
         with self._read() as snapshot:
-            return publishing.train(self._store, snapshot, site, if_needed)
+            return publishing.train(self._store, snapshot, site, application, campaign, if_needed)
 
     def models(self, *, site: str | None = None, all: bool = False) -> Table:
         """The published models with their measured figures; with `all`, retired and rejected ones too."""
@@ -267,6 +278,10 @@ class KnowledgeGraph:
         user: str | None = None,
         name: str | None = None,
         application: str | None = None,
+        version: str | None = None,
+        runtime_environment: str | None = None,
+        params: Mapping[str, Value] | None = None,
+        params_from: File | None = None,
         array: str | None = None,
         nodes: int | None = None,
         cpus: int | None = None,
@@ -297,6 +312,10 @@ class KnowledgeGraph:
             gpu_type,
             _duration(time),
             _size(memory, "--memory"),
+            version=version,
+            runtime_environment=runtime_environment,
+            params=params or {},
+            params_from=os.fspath(params_from) if params_from else None,
         )
         with self._read() as snapshot:
             return predict.one(
@@ -309,6 +328,49 @@ class KnowledgeGraph:
 
         with self._read() as snapshot:
             return batch.predict_batch(snapshot, os.fspath(file), site, risk)
+
+    def recommend(
+        self,
+        application: str,
+        *,
+        params: Mapping[str, Value] | None = None,
+        params_from: File | None = None,
+        version: str | None = None,
+        runtime_environment: str | None = None,
+        minimise: str = "cost",
+        sites: Sequence[str] = (),
+        partition: str | None = None,
+        nodes: str | int | None = None,
+        tune: Mapping[str, Sequence[Value]] | None = None,
+        memory: str | int | None = None,
+        tasks_per_node: int = 1,
+        deadline: str | int | None = None,
+        accounts: Mapping[str, str] | None = None,
+        grants: Mapping[str, float] | None = None,
+        campaign: str | None = None,
+        runs: int = 1,
+        user: str | None = None,
+        risk: float = DEFAULT_RISK,
+        plot: File | None = None,
+    ) -> Table:
+        """The allocations that fit and that no other beats on time, cost and energy at once, the best first.
+
+        Where nothing fits, the rows are those that come nearest, each with the verdict "no".
+        """
+        from haps_kg.reports import front_plot
+        from haps_kg.sizing.recommend import answer, wish
+
+        wanted = wish.Wish(
+            application, version, runtime_environment, params or {}, os.fspath(params_from) if params_from else None,
+            tune or {}, sites.split(",") if isinstance(sites, str) else sites, partition, wish.node_counts(nodes),
+            _size(memory, "--memory"), tasks_per_node, wish.seconds_until(deadline), accounts or {}, grants or {},
+            minimise, risk, campaign, runs, user,
+        )  # fmt: skip
+        with self._read() as snapshot:
+            table = answer.Recommender(snapshot, wanted).table()
+        if plot:
+            front_plot.write(table, Path(plot))
+        return table
 
     def backtest(
         self,

@@ -4,7 +4,7 @@ import shutil
 import textwrap
 
 import pytest
-from helpers import by_id, capture, made_up_history
+from helpers import ROOT, by_id, capture, made_up_history
 from hypothesis import HealthCheck, Phase, settings
 
 from haps_kg import KnowledgeGraph
@@ -99,6 +99,15 @@ def trained_kg(tmp_path_factory):
     (folder / "history.txt").write_text(made_up_history(900))
     kg = KnowledgeGraph(folder / "store")
     kg.ingest(folder / "history.txt", site="lab", timezone="UTC")
+    kg.train()
+    return kg
+
+
+@pytest.fixture(scope="session")
+def ddf_kg(tmp_path_factory):
+    """Models of the bundled, simulated runs at three sites. Tests must not change it."""
+    kg = KnowledgeGraph(tmp_path_factory.mktemp("ddf"))
+    kg.ingest(ROOT / "examples" / "ddf" / "simulated-runs.csv")
     kg.train()
     return kg
 

@@ -90,3 +90,28 @@ def made_up_history(count, first=0, seed=1, slower=1.0):
             wait=chance.randint(20, 600),
         )
     return text
+
+
+def run_table(rows, **common):
+    """CSV text for runs of the application `solver` at `lab`."""
+    rows = [{"application": "solver", "site": "lab"} | common | row for row in rows]
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    lines = [columns, *([row.get(name, "") for name in columns] for row in rows)]
+    return "".join(",".join(map(str, line)) + "\n" for line in lines)
+
+
+def solver_runs(sizes=(100, 200, 400, 800), nodes=(1, 2, 4), slower=1.0, seed=1, **common):
+    """Simulated: a minute's start-up and work that grows with the size and divides among the nodes."""
+    chance = random.Random(seed)
+    return [
+        {
+            "size": size,
+            "nodes": count,
+            "cpus": 32 * count,
+            "runtime_s": round(slower * (60 + 10 * size / count) * chance.lognormvariate(0, 0.02)),
+            "memory_bytes": int(size * 10 * MIB * chance.lognormvariate(0, 0.02)),
+        }
+        | common
+        for size in sizes
+        for count in nodes
+    ]

@@ -15,6 +15,7 @@ from helpers import ROOT, capture, command, run
 from haps_kg.graph.definitions import Definitions
 from haps_kg.ingest import mapping
 from haps_kg.sizing import predict
+from haps_kg.sizing.recommend import answer
 
 RELEASED = ROOT / "tests" / "data" / "public-names.txt"
 ANSWERING = [
@@ -102,7 +103,10 @@ def test_no_public_name_is_lost_and_none_is_added_unawares():
 
 
 def test_every_column_of_an_answer_is_reserved():
-    assert set(predict.COLUMNS) <= {*Definitions().indicators, *mapping.load("run-table", None)["ignored"]}
+    assert {*predict.COLUMNS, *answer.COLUMNS} <= {
+        *Definitions().indicators,
+        *mapping.load("run-table", None)["ignored"],
+    }
 
 
 @pytest.mark.packaging

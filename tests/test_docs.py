@@ -24,4 +24,6 @@ def test_the_reference_is_current():
 
 def test_the_example_is_what_its_generator_writes():
     folder = ROOT / "examples" / "ddf"
-    assert (folder / "simulated.sacct").read_text() == runpy.run_path(str(folder / "simulate.py"))["dump"]()
+    generator = runpy.run_path(str(folder / "simulate.py"))
+    assert (folder / "simulated.sacct").read_text() == generator["dump"]()
+    assert (folder / "simulated-runs.csv").read_text() == generator["table"]()

@@ -1,9 +1,9 @@
-"""Writes simulated.sacct: made-up DDF Pipeline runs, as sacct would print them. Nothing here was measured.
+"""Writes made-up DDF Pipeline runs: simulated.sacct, as sacct prints, and simulated-runs.csv. Nothing was measured.
 
 It follows the published figures (Certenais and colleagues, arXiv 2509.03075): a 20,000-pixel image of 24 sub-bands
 takes 68.8, 14.4, 10.2 and 8.7 hours on 1, 6, 12 and 24 nodes, and an image of 5,000 to 20,000 pixels needs about 10
-to 400 GB. How time falls with the image and the sub-bands, memory on several nodes, power and queue waits are not
-published, and are invented.
+to 400 GB. How time falls with the image and the sub-bands, memory on several nodes, power, queue waits, the output of
+smaller runs and how the sites compare are not published, and are invented.
 """
 
 import math
@@ -27,6 +27,12 @@ KINDS = [
     ("full", 20000, 24, 1, 24, 0.2),
 ]
 NODE_CPUS, NODE_GIB = 384, 700
+# Site, partition, CPUs and usable GiB of a node, slowness, and metered watts a node.
+SITES = [
+    ("adastra", "GENOA", 384, 744, 1.0, 700),
+    ("jean-zay", "cpu_p1", 40, 160, 2.4, 260),
+    ("joliot-curie", "rome", 128, 228, 1.35, 0),
+]
 
 
 def hours(pixels: int, subbands: int, nodes: int) -> float:
@@ -66,5 +72,24 @@ def dump(jobs: int = 600, seed: int = 7) -> str:
     return "\n".join(lines) + "\n"
 
 
+def table(runs: int = 30, seed: int = 7) -> str:
+    chance = random.Random(seed)
+    lines = ["application,campaign,site,partition,nodes,cpus,imsize,subbands,runtime_s,memory_bytes,energy_j"]
+    lines[0] += ",metric.output_bytes,simulated"
+    while len(lines) <= runs:
+        site, partition, cpus, usable, slowness, watts = SITES[len(lines) % len(SITES)]
+        pixels, subbands = chance.choice([5000, 7500, 10000, 12500, 20000]), chance.choice([4, 8, 12, 24])
+        nodes = chance.choice(list(FULL_RUN_HOURS))
+        runtime = int(3600 * slowness * hours(pixels, subbands, nodes) * chance.lognormvariate(0, 0.05))
+        peak = gibibytes(pixels) * chance.lognormvariate(0, 0.04)
+        energy = int(runtime * nodes * watts * chance.lognormvariate(0, 0.03)) or ""
+        output = int(594e9 * (pixels / 20000) ** 2 * subbands / 24 * chance.lognormvariate(0, 0.02))
+        if peak < usable and runtime < 20 * 3600:
+            inputs = f"ddf-pipeline,simulated-survey,{site},{partition},{nodes},{nodes * cpus},{pixels},{subbands}"
+            lines.append(f"{inputs},{runtime},{int(peak * 2**30)},{energy},{output},true")
+    return "\n".join(lines) + "\n"
+
+
 if __name__ == "__main__":
     Path(__file__).with_name("simulated.sacct").write_text(dump())
+    Path(__file__).with_name("simulated-runs.csv").write_text(table())

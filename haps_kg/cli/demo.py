@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from haps_kg import resources
-from haps_kg.cli import records, sizing, views
+from haps_kg.cli import recommending, records, sizing, views
 from haps_kg.cli.console import Format, print_table, show
 from haps_kg.cli.options import leading_store, opened
 from haps_kg.results import Table
@@ -60,10 +60,15 @@ def _tour(store: Path) -> None:
     )
     _step("See what the simulated jobs used", "jobs", "--last", "5")
     records.jobs(last=5, store=store)
-    _step("Learn from them; these figures, of simulated jobs, say nothing of real ones", "train", "--site", "adastra")
-    sizing.train("adastra", store=store)
+    _step("Add a table of runs at three sites", "ingest", "simulated-runs.csv")
+    records.ingest([str(_EXAMPLE / "simulated-runs.csv")], store=store)
+    _step("Learn from them; these figures, of simulated jobs, say nothing of real ones", "train")
+    sizing.train(store=store)
     _step("Size the next job", "predict", "job.sh", "--site", "adastra", "--user", "astro1")
     sizing.predict(_EXAMPLE / "job.sh", "adastra", user="astro1", store=store)
+    wish = ["--application", "ddf-pipeline", "--params-from", "wide.cfg", "--param", "subbands=24"]
+    _step("Choose a site and an allocation", "recommend", *wish)
+    recommending.recommend("ddf-pipeline", ["subbands=24"], _EXAMPLE / "wide.cfg", store=store)
     _step(
         "Where does a full run fit on one node? (the first rows)",
         "fit",

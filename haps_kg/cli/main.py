@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from haps_kg.cli import demo, graph, options, records, sites, sizing
+from haps_kg.cli import demo, graph, options, recommending, records, sites, sizing
 from haps_kg.cli.console import BAR, tell
 from haps_kg.errors import HapsError, NoAnswer
 
@@ -17,7 +17,7 @@ app = typer.Typer(
 site_commands = typer.Typer(no_args_is_help=True, help="List, show and import site descriptions.")
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Size a job": (demo.demo, sizing.predict, sites.fit),
+    "Size a job": (demo.demo, sizing.predict, recommending.recommend, sites.fit),
     "Bring in jobs": (records.ingest, records.jobs, records.forget),
     "Learn from them": (sizing.train, sizing.models, sizing.backtest),
     "Use the graph": (graph.query, graph.export, graph.validate, graph.serve),

@@ -7,6 +7,7 @@ from typer import Option
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.cli.console import BAR, Format
+from haps_kg.errors import HapsError
 
 StoreOption = Annotated[
     Path | None, Option("--store", metavar="DIR", help="The store. Default: HAPS_KG_STORE, else your data folder.")
@@ -19,9 +20,22 @@ Nodes = Annotated[int | None, Option(min=1, max=10**6, help="Nodes.")]
 Cpus = Annotated[int | None, Option(min=1, max=10**9, help="CPUs over all nodes, as SLURM counts them.")]
 Gpus = Annotated[str | None, Option(help="GPUs over all nodes: 2, or with their type, a100:2.")]
 Risk = Annotated[float, Option(help="The share of jobs that the advised limit may kill.")]
+Param = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A parameter of the application. Repeatable.")]
+ParamsFrom = Annotated[
+    Path | None, Option(metavar="FILE", help="Read parameters from an INI, TOML, YAML or JSON file. --param wins.")
+]
+Version = Annotated[str | None, Option(help="The application's version. Default: the one that ran last.")]
+Environment = Annotated[str | None, Option(help="The container or set of modules that the application runs in.")]
 
 # The --store given before the command's name, if any.
 leading_store: list[Path] = []
+
+
+def pairs(words: list[str] | None, option: str) -> dict[str, str]:
+    for word in words or ():
+        if not all(part.strip() for part in word.partition("=")):
+            raise HapsError(f'{option} is "{word}"; expected NAME=VALUE.')
+    return {name.strip(): value for name, _, value in (word.partition("=") for word in words or ())}
 
 
 def opened(store: Path | None) -> KnowledgeGraph:

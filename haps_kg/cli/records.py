@@ -25,6 +25,9 @@ def ingest(
     metric: Annotated[
         list[str] | None, Option(help="A run table's column that is a measurement, not a parameter. Repeatable.")
     ] = None,
+    tunable: Annotated[
+        list[str] | None, Option(help="A parameter that `recommend` may choose, such as a CPU frequency. Repeatable.")
+    ] = None,
     strict: Annotated[bool, Option("--strict", help="Store nothing if any record is invalid.")] = False,
     rules: Annotated[
         Path | None, Option(metavar="FILE", help="Rules that derive application and parameters from names.")
@@ -55,6 +58,7 @@ def ingest(
         timezone=timezone,
         fields=fields or (),
         metrics=[name for given in metric or () for name in given.split(",")],
+        tunable=[name for given in tunable or () for name in given.split(",")],
         strict=strict,
         rules=rules,
         pseudonymise=pseudonymise,

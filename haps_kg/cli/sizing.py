@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from haps_kg.api import DEFAULT_RISK
-from haps_kg.cli import views
+from haps_kg.cli import options, views
 from haps_kg.cli.console import Format, show
 from haps_kg.cli.options import Cpus, FormatOption, Gpus, Nodes, Partition, Qos, Risk, Site, StoreOption, opened
 from haps_kg.errors import HapsError
@@ -16,14 +16,17 @@ OneSite = Annotated[str | None, Option(help="The site. Default: the only one wit
 
 def train(
     site: Site = None,
+    application: Annotated[str | None, Option(help="Only this application's campaign models.")] = None,
+    campaign: Annotated[str | None, Option(help="Only campaign models, from this campaign's runs alone.")] = None,
     if_needed: Annotated[
         bool, Option("--if-needed", help="Only where there is enough new evidence, or drift. For cron.")
     ] = False,
     store: StoreOption = None,
     form: FormatOption = Format.table,
 ) -> None:
-    """Fit models, test them on later jobs, and publish those that pass."""
-    show(opened(store).train(site=site, if_needed=if_needed), form, views.models)
+    """Fit models, test them on jobs that they have not seen, and publish those that pass."""
+    result = opened(store).train(site=site, application=application, campaign=campaign, if_needed=if_needed)
+    show(result, form, views.models)
 
 
 def models(
@@ -48,6 +51,10 @@ def predict(
     user: Annotated[str | None, Option(help="Whose job it is. Default: yours.")] = None,
     name: Annotated[str | None, Option(help="The job's name: the best clue to which past jobs it is like.")] = None,
     application: Annotated[str | None, Option(help="The application, for jobs that are known by it.")] = None,
+    version: options.Version = None,
+    runtime_environment: options.Environment = None,
+    param: options.Param = None,
+    params_from: options.ParamsFrom = None,
     array: Annotated[str | None, Option(help="The array's indices, such as 0-99. The answer is for each task.")] = None,
     nodes: Nodes = None,
     cpus: Cpus = None,
@@ -65,7 +72,8 @@ def predict(
     """Say what a job will use and what to ask for. Exits 1 if there is no evidence."""
     graph = opened(store)
     if batch:
-        if any((script, partition, qos, user, name, application, array, nodes, cpus, gpus, time, memory, explain)):
+        what = (script, user, name, application, version, runtime_environment, param, params_from, array)
+        if any((*what, partition, qos, nodes, cpus, gpus, time, memory, explain)):
             raise HapsError("--batch takes each job from its row. Besides it, give only --site and --risk.")
         return show(graph.predict_batch(batch, site=site, risk=risk), form, views.answers)
     result = graph.predict(
@@ -76,6 +84,10 @@ def predict(
         user=user,
         name=name,
         application=application,
+        version=version,
+        runtime_environment=runtime_environment,
+        params=options.pairs(param, "--param"),
+        params_from=params_from,
         array=array,
         nodes=nodes,
         cpus=cpus,

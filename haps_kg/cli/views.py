@@ -104,7 +104,10 @@ def site_facts(table: Table) -> None:
 def models(table: Table) -> None:
     def line(row: Row) -> Row:
         return {
-            **{column: row[column] for column in ("model", "site", "target", "method", "status")},
+            **{
+                column: row[column]
+                for column in ("model", "site", "application", "version", "target", "method", "status")
+            },
             "trained": row["trained_jobs"] or None,
             "tested": row["tested_jobs"],
             "accuracy": _if("{:.2f}".format, row["accuracy"]),
@@ -152,6 +155,12 @@ def answer(table: Table) -> None:
                 "ask for": _if(show, row.get(limit)),
                 "you asked": _if(show, row.get(asked)),
             }
+        )
+    for column in (name for name in table.columns if name.startswith("predicted_metric.")):
+        disk = row["advised_disk_bytes"] if column.endswith(".output_bytes") else None
+        expected = show_size(row[column]) if column.endswith("_bytes") else f"{row[column]:,}"
+        lines.append(
+            {"": column.partition(".")[2], "expect": expected, "ask for": _if(show_size, disk), "you asked": None}
         )
     if row["wait_high_s"] is not None:
         waits = f"{show_duration(row['wait_low_s'])} to {show_duration(row['wait_high_s'])}"

@@ -30,7 +30,7 @@ class IngestEntry:
 @dataclass
 class ModelEntry:
     number: int
-    site: str
+    site: str | None  # a campaign model has none, and spans the sites of its runs
     target: str
     method: str
     status: str
@@ -41,10 +41,21 @@ class ModelEntry:
     trained_jobs: int
     tested_jobs: int
     trained_until: float | None
-    evidence_until: float
-    history_jobs: int  # how many the site had then
+    evidence_until: float | None
+    history_jobs: int  # how many the site, or the application, had then
     simulated: bool
     figures: dict[str, float | None]
+    application: str | None = None
+    version: str | None = None
+    runtime_environment: str | None = None
+    campaign: str | None = None  # if its evidence was limited to one
+    run_sites: list[str] = field(default_factory=list)
+    runs_digest: str | None = None  # changes with any run that it was made from
+
+    @property
+    def scope(self) -> tuple[str | None, ...]:
+        """One model of each is published."""
+        return self.site, self.application, self.version, self.runtime_environment, self.target
 
     @property
     def iri(self) -> Iri:
@@ -105,7 +116,11 @@ def _model_quads(model: ModelEntry) -> list[ox.Quad]:
     entity: dict[str, object] = {
         TYPE: [Iri(HAPS + "Model"), Iri(PROV + "Entity")],
         PROV + "wasGeneratedBy": training,
-        "modelSite": mint("site", model.site),
+        "modelSite": [mint("site", site) for site in filter(None, [model.site, *model.run_sites])],
+        "modelApplication": model.application and mint("application", model.application),
+        "modelVersion": model.version and mint("application", model.application or "", "version", model.version),
+        "modelEnvironment": model.runtime_environment and mint("environment", model.runtime_environment),
+        "modelCampaign": model.campaign and mint("campaign", model.campaign),
         "target": model.target,
         "method": model.method,
         "status": model.status,
@@ -113,7 +128,7 @@ def _model_quads(model: ModelEntry) -> list[ox.Quad]:
         "trainedJobs": model.trained_jobs,
         "testedJobs": model.tested_jobs,
         "trainedUntil": None if model.trained_until is None else instant(model.trained_until),
-        "evidenceUntil": instant(model.evidence_until),
+        "evidenceUntil": None if model.evidence_until is None else instant(model.evidence_until),
         "accuracy": model.figures.get("accuracy"),
         "baselineAccuracy": model.figures.get("baseline_accuracy"),
         "killedShare": model.figures.get("killed"),

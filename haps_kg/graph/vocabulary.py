@@ -55,6 +55,7 @@ class Parameter:
     column: str  # param.X or metric.X
     description: str | None = None
     unit: str | None = None
+    tunable: bool = False
 
     @property
     def iri(self) -> Iri:
@@ -82,6 +83,7 @@ def declaration(parameter: Parameter) -> Graph:
         QUDT + "hasUnit": Iri(UNIT + parameter.unit) if parameter.unit else None,
         "column": parameter.column,
         "direction": "input" if prefix == "param" else "output",
+        "tunable": parameter.tunable or None,
         "parameterOf": mint("application", parameter.application) if parameter.application else None,
     }
     return Graph.of(describe(parameter.iri, facts))

@@ -1,7 +1,7 @@
 """Putting one batch of records into a draft of the store."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -84,7 +84,7 @@ class Committer:
         known = {parameter.iri: parameter for parameter in self.draft.manifest.parameters}
         wanted = {parameter.iri: parameter for parameter in sorted(used, key=str)} | known
         wanted |= {
-            parameter.iri: parameter
+            parameter.iri: replace(parameter, tunable=wanted[parameter.iri].tunable)
             for parameter in described
             if parameter.iri in wanted
             and (parameter.unit or parameter.meaning != Parameter(parameter.application, parameter.column).meaning)

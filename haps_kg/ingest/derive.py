@@ -39,20 +39,29 @@ class SiteFacts:
         return facts.take(codes).set_axis(keys.index).reindex(jobs.index).astype(types)
 
 
+def has_whole_nodes(facts: pd.DataFrame, nodes: "pd.Series[float]") -> "pd.Series[bool]":
+    return facts.whole_nodes.eq(1) | (facts.whole_if_several.eq(1) & (nodes > 1))
+
+
+def billed_cores(
+    facts: pd.DataFrame, nodes: "pd.Series[float]", cores: "pd.Series[float]", memory: "pd.Series[float]"
+) -> "pd.Series[float]":
+    """Under each job's billing rule; NaN where that is not known."""
+    whole, node_cores, step = has_whole_nodes(facts, nodes), nodes * facts.cores, facts.billing_step.fillna(1)
+    share = np.fmax(cores, (memory / facts.usable * node_cores).where(facts.bills_memory == 1))
+    billed: pd.Series[float] = np.fmin(np.ceil((share / step).round(6)) * step, node_cores).mask(whole, node_cores)
+    rule_known = whole | facts.bills_memory.notna() | facts.billing_step.notna()
+    return billed.where(rule_known & (whole | cores.notna())).mask(facts.charged == 0, 0)
+
+
 def derive(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
     facts = site_facts.of(jobs)
     runtime = jobs.runtime_s.where(jobs.runtime_s > 0)
     cores = np.ceil(jobs.cpus / facts.threads.fillna(1))
     held = jobs.allocated_memory_bytes.fillna(jobs.memory_limit_bytes)
-    whole = facts.whole_nodes.eq(1) | (facts.whole_if_several.eq(1) & (jobs.nodes > 1))
-    node_cores = jobs.nodes * facts.cores
-    step = facts.billing_step.fillna(1)
-    share = np.fmax(cores, (held / facts.usable * node_cores).where(facts.bills_memory == 1))
-    billed = np.fmin(np.ceil((share / step).round(6)) * step, node_cores).mask(whole, node_cores)
-    rule_known = whole | facts.bills_memory.notna() | facts.billing_step.notna()
-    billed = billed.where(rule_known & (whole | cores.notna())).mask(facts.charged == 0, 0)
+    billed = billed_cores(facts, jobs.nodes, cores, held)
     # sacct meters whole nodes, so a job on part of one is given its neighbours' energy too.
-    partial = ~whole & (cores < node_cores) & jobs.job_id.notna()
+    partial = ~has_whole_nodes(facts, jobs.nodes) & (cores < jobs.nodes * facts.cores) & jobs.job_id.notna()
     scope = jobs.energy_scope.fillna(facts.meters.fillna("unknown").mask(partial, "shared"))
     derived = {
         "wait_s": jobs.started - jobs.submitted,

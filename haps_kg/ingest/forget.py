@@ -22,7 +22,11 @@ def forget(store: Store, user: str | None, ingest: int | None, site: str | None)
         manifest = draft.manifest
         count, sites = _user(draft, user, site) if user is not None else _ingest(draft, ingest)
         # A model holds no names, but it is made of the jobs that it saw.
-        models = [model for model in manifest.models if model.site in sites and model.ingest >= (ingest or 0)]
+        models = [
+            model
+            for model in manifest.models
+            if sites & {model.site, *model.run_sites} and model.ingest >= (ingest or 0)
+        ]
         manifest.models = [model for model in manifest.models if model not in models]
         manifest.keys = {name: key for name, key in manifest.keys.items() if name in manifest.sites_with_jobs}
         if ingest is not None:

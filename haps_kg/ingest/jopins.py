@@ -64,7 +64,9 @@ def _flat(record: Any, indicators: Mapping[str, Indicator], described: set[Param
             if column not in indicators:
                 own.append((column, repaired(entry["description"]), entry.get("unit")))
     application = flat.get("application")
-    described.update(Parameter(application and repaired(application), repaired(column), *rest) for column, *rest in own)
+    described.update(
+        Parameter(application and repaired(application), repaired(column), text, unit) for column, text, unit in own
+    )
     return flat
 
 

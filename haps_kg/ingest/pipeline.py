@@ -2,12 +2,12 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
 
-from haps_kg.errors import HapsError, NoAnswer
+from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.definitions import digest
 from haps_kg.graph.manifest import IngestEntry
 from haps_kg.graph.snapshot import Draft
@@ -37,6 +37,7 @@ class Options:
     strict: bool = False
     key: pseudonyms.Key | None = None
     simulated: bool = False
+    tunable: tuple[str, ...] = ()
 
 
 class NoJobs(HapsError):
@@ -187,10 +188,21 @@ def ingest_all(store: Store, sources: list[Source], options: Options) -> Table:
         for source in sources:
             ingests.append(Ingest(draft, source, options))
             ingests[-1].run(store.progress)
-        draft.abandoned = all(ingest.repeat for ingest in ingests)
+        _mark_tunable(draft, options.tunable)
+        draft.abandoned = all(ingest.repeat for ingest in ingests) and not options.tunable
     outcomes = [ingest.conclude() for ingest in ingests]
     notes = [note for _, notes in outcomes for note in notes]
     return Table(COLUMNS, [row for row, _ in outcomes], list(dict.fromkeys(reversed(notes)))[::-1])
+
+
+def _mark_tunable(draft: Draft, names: tuple[str, ...]) -> None:
+    known = draft.manifest.parameters
+    columns = {one.column.removeprefix("param.") for one in known if one.column.startswith("param.")}
+    for name in names:
+        if name not in columns:
+            raise unknown("parameter", name, columns)
+    marked = {f"param.{name}" for name in names}
+    draft.manifest.parameters = [replace(one, tunable=True) if one.column in marked else one for one in known]
 
 
 def _standard_report(committer: Committer) -> str:

@@ -111,7 +111,9 @@ class Reading:
         for metric in self.dialect.metrics:
             if not {metric.lower(), f"metric.{metric.lower()}"} & set(map(str.lower, headings)):
                 raise HapsError(f"{self.source.name}, --metric: {unknown('column', metric, headings)}")
-        self.notes += self.table.lookalikes(self.table.columns(headings, self.source.name))
+        self.notes += self.table.lookalikes(self.table.columns(headings, self.source.name)) + self.table.skipped(
+            headings
+        )
 
     def _record_rows(self, described: set[Parameter]) -> Iterator[Rows]:
         indicators, name = self.definitions.indicators, self.source.name

@@ -89,7 +89,7 @@ def _grouped(steps: pd.DataFrame, columns: list[str]) -> dict[int, list[Step]]:
 
 def _overlapping(steps: list[Step], job_nodes: int) -> tuple[float, float]:
     """Steps that run at the same time add up; those that follow one another do not. Untimed, they follow."""
-    events: list[tuple[float, int, float, int, object, float, float]] = []
+    events: list[tuple[float, int, float, int, str | int | None, float, float]] = []
     for order, (is_srun, start, end, node_peak, total, nodes, host) in enumerate(steps):
         # None stands for every node. One-node steps of unknown place are taken to be spread evenly.
         place = (

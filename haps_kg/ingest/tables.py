@@ -56,7 +56,7 @@ class TableMapping:
                 raise HapsError(f"{place}: {unknown('column', heading, self.indicators)}")
             elif heading.lower().startswith(OPEN_PREFIXES) and name:
                 column = f"{prefix.lower()}.{name}"
-            elif re.fullmatch(r"Unnamed: \d+", heading):
+            elif re.fullmatch(r"Unnamed: \d+|predicted_metric\..+", heading):
                 continue
             else:
                 column = ("metric." if heading.lower() in map(str.lower, self.metrics) else "param.") + heading
@@ -79,6 +79,16 @@ class TableMapping:
             for heading, column in columns.items()
             if column == f"param.{heading}"
             and (close := difflib.get_close_matches(re.sub(r"\W+", "_", heading.lower()).strip("_"), stems, 1, 0.85))
+        ]
+
+    def skipped(self, headings: list[str]) -> list[str]:
+        """In a table that this product did not write, a column such as `model` was meant as a parameter."""
+        names = {heading: own for heading in headings if (own := self._own(heading) or "") in self._ignored}
+        if any(name.startswith(("predicted_", "advice")) for name in names.values()):
+            return []
+        return [
+            f'the column "{heading}" is one that haps-kg computes, and was skipped; name it param.{heading} to keep it'
+            for heading in names
         ]
 
     def values(self, rows: Rows, clock: Clock, numbers: Numbers) -> tuple[pd.DataFrame, "pd.Series[str]"]:

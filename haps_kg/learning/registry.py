@@ -1,8 +1,11 @@
 """Which models a store has, and which of them answer."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from haps_kg.errors import HapsError, unknown
+from haps_kg.graph import disk
 from haps_kg.graph.manifest import Manifest, ModelEntry
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.store import Store
@@ -11,11 +14,19 @@ from haps_kg.results import Row, Table
 
 _FIGURES = ("accuracy", "baseline_accuracy", "killed", "killed_work", "saved")
 COLUMNS = [
-    "model", "site", "target", "method", "status", "trained_at", "trained_jobs", "tested_jobs", "trained_until",
-    "evidence_until", *_FIGURES, "simulated", "reason",
+    "model", "site", "application", "version", "runtime_environment", "campaign", "target", "method", "status",
+    "trained_at", "trained_jobs", "tested_jobs", "trained_until", "evidence_until", *_FIGURES, "simulated", "reason",
 ]  # fmt: skip
-# For each site and target, beside the published one.
+# For each scope, beside the published one.
 KEPT_MODELS = 10
+
+
+@dataclass(frozen=True)
+class Made:
+    """A model that has been tested, and has no number yet."""
+
+    entry: ModelEntry
+    save: Callable[[Path], None]
 
 
 def published(manifest: Manifest, site: str, target: str) -> ModelEntry | None:
@@ -33,27 +44,40 @@ def choose_site(snapshot: Snapshot, site: str | None) -> str:
 
 
 def enter(manifest: Manifest, entry: ModelEntry) -> None:
-    if entry.status == "published" and (former := published(manifest, entry.site, entry.target)):
-        former.status, former.reason = "retired", f"replaced by model {entry.number}"
+    for former in manifest.models:
+        if entry.status == former.status == "published" and former.scope == entry.scope:
+            former.status, former.reason = "retired", f"replaced by model {entry.number}"
     manifest.models = sorted([m for m in manifest.models if m.number != entry.number] + [entry], key=lambda m: m.number)
-    others = [
-        m for m in manifest.models if (m.site, m.target) == (entry.site, entry.target) and m.status != "published"
-    ]
-    manifest.models = [model for model in manifest.models if model not in others[:-KEPT_MODELS]]
+    others = [m for m in manifest.models if m.scope == entry.scope and m.status != "published"]
+    dropped = {model.number for model in others[:-KEPT_MODELS]}
+    manifest.models = [model for model in manifest.models if model.number not in dropped]
+
+
+def record(store: Store, snapshot: Snapshot, made: list[Made]) -> None:
+    with store.write() as draft:
+        if draft.manifest.epoch != snapshot.manifest.epoch:
+            raise HapsError("The store was rebuilt during training, perhaps by `forget`. Run `haps-kg train` again.")
+        for one in made:
+            one.entry.number = draft.manifest.last_model = draft.manifest.last_model + 1
+            if one.entry.folder:
+                one.save(store.root / "models" / one.entry.folder)
+                disk.sync_tree(store.root / "models" / one.entry.folder)
+            enter(draft.manifest, one.entry)
 
 
 def _row(model: ModelEntry) -> Row:
-    until = None if model.trained_until is None else show_instant(model.trained_until)
+    until = [None if at is None else show_instant(at) for at in (model.trained_until, model.evidence_until)]
     figures = [None if (value := model.figures.get(name)) is None else round(value, 4) for name in _FIGURES]
     values = [
-        model.number, model.site, model.target, model.method, model.status, show_instant(model.at), model.trained_jobs,
-        model.tested_jobs, until, show_instant(model.evidence_until), *figures, model.simulated, model.reason,
+        model.number, model.site or ", ".join(model.run_sites), model.application, model.version,
+        model.runtime_environment, model.campaign, model.target, model.method, model.status, show_instant(model.at),
+        model.trained_jobs, model.tested_jobs, *until, *figures, model.simulated, model.reason,
     ]  # fmt: skip
     return dict(zip(COLUMNS, values, strict=True))
 
 
 def table(entries: list[ModelEntry], notes: list[str]) -> Table:
-    made_up = sorted({entry.site for entry in entries if entry.simulated})
+    made_up = sorted({entry.application or entry.site or "" for entry in entries if entry.simulated})
     caveat = (
         [f"The figures for {', '.join(made_up)} are of simulated jobs, and say nothing of real ones."]
         if made_up
@@ -64,7 +88,11 @@ def table(entries: list[ModelEntry], notes: list[str]) -> Table:
 
 def models(snapshot: Snapshot, site: str | None, every: bool) -> Table:
     site = site and choose_site(snapshot, site)
-    entries = [m for m in snapshot.manifest.models if site in (None, m.site) and (every or m.status == "published")]
+    entries = [
+        m
+        for m in snapshot.manifest.models
+        if site in (None, m.site, *m.run_sites) and (every or m.status == "published")
+    ]
     return table(entries, [] if entries else ["There is no model yet. Make some with `haps-kg train`."])
 
 

@@ -31,7 +31,7 @@ class Need:
 
 
 @dataclass(frozen=True)
-class _Case:
+class Case:
     place: Row
     need: Need
     findings: list[Row]
@@ -41,7 +41,7 @@ class _Case:
         return max((finding["verdict"] or "fits" for finding in self.findings), key=VERDICTS.index, default="fits")
 
 
-def _places(graph: Graph, site: str | None, partition: str | None, qos: str | None) -> list[Row]:
+def places_of(graph: Graph, site: str | None, partition: str | None, qos: str | None) -> list[Row]:
     places = graph.select(resources.query_text("feasibility/places"))
     for column, wanted in (("site", site), ("partition", partition), ("qos", qos)):
         if wanted is None:
@@ -61,8 +61,8 @@ def _sized(need: Need, place: Row) -> Need:
     return replace(need, nodes=need.nodes or fewest)
 
 
-def _judge(graph: Graph, pairs: list[tuple[Row, Need]]) -> list[_Case]:
-    cases = [_Case(place, need, []) for place, need in pairs]
+def judge(graph: Graph, pairs: list[tuple[Row, Need]]) -> list[Case]:
+    cases = [Case(place, need, []) for place, need in pairs]
     values = [
         {
             "case": index,
@@ -80,7 +80,7 @@ def _judge(graph: Graph, pairs: list[tuple[Row, Need]]) -> list[_Case]:
     return cases
 
 
-def _changed(case: _Case) -> Need | None:
+def _changed(case: Case) -> Need | None:
     """The need with each broken limit met, if each can be."""
     changes: dict[str, Any] = {}
     for finding in case.findings:
@@ -101,12 +101,12 @@ def _changed(case: _Case) -> Need | None:
     return replace(case.need, **changes) if changes else None
 
 
-def _nearest(graph: Graph, cases: list[_Case]) -> dict[int, _Case]:
+def _nearest(graph: Graph, cases: list[Case]) -> dict[int, Case]:
     """For each case that does not fit, a changed one that was judged again and does better."""
     found, trying = {}, {index: case for index, case in enumerate(cases) if case.verdict != "fits"}
     for _ in range(3):  # meeting one limit can break another
         changed = {index: (case.place, need) for index, case in trying.items() if (need := _changed(case))}
-        trying = dict(zip(changed, _judge(graph, list(changed.values())), strict=True))
+        trying = dict(zip(changed, judge(graph, list(changed.values())), strict=True))
         for index, case in list(trying.items()):
             if VERDICTS.index(case.verdict) < VERDICTS.index(cases[index].verdict):
                 found[index] = trying.pop(index)
@@ -120,7 +120,7 @@ def _distance(old: Need, new: Need) -> float:
     return sum(abs(math.log(a / b)) if isinstance(a, int) and a and b else 1 for a, b in pairs)
 
 
-def _change_words(old: Need, changed: _Case) -> str:
+def _change_words(old: Need, changed: Case) -> str:
     new, words = changed.need, []
     if old.memory and new.memory and new.memory < old.memory:
         words.append(f"--memory {sbatch_size(new.memory)}")
@@ -136,7 +136,7 @@ def _change_words(old: Need, changed: _Case) -> str:
     return " ".join(words) + (" (then unsure)" if changed.verdict == "unsure" else "")
 
 
-def _reasons(case: _Case) -> str:
+def reasons_of(case: Case) -> str:
     words = ["within every limit"] if case.verdict == "fits" else []
     for finding in sorted(case.findings, key=lambda finding: -VERDICTS.index(finding["verdict"] or "fits")):
         reason, show = finding["reason"], _SHOW.get(finding.get("unit"), "{:,.0f}".format)
@@ -152,8 +152,8 @@ def fit(
     for name in ("memory", "time", "nodes", "cpus"):
         if (value := getattr(need, name)) is not None and not 0 < value < 2**62:
             raise HapsError(f"--{name} is {value}; expected an amount above 0.")
-    places = _places(graph, site, partition, qos)
-    cases = _judge(graph, [(place, _sized(need, place)) for place in places if place["type"]])
+    places = places_of(graph, site, partition, qos)
+    cases = judge(graph, [(place, _sized(need, place)) for place in places if place["type"]])
     nearest = _nearest(graph, cases)
 
     def rank(index: int) -> tuple[int, bool, float]:
@@ -166,7 +166,7 @@ def fit(
     for index in sorted(range(len(cases)), key=rank):
         case = cases[index]
         change = _change_words(case.need, nearest[index]) if index in nearest else None
-        row = _row(case.place, case.verdict, _reasons(case), change)
+        row = _row(case.place, case.verdict, reasons_of(case), change)
         rows.setdefault((row["site"], row["partition"], row["qos"]), row)
     unknown_sites = [_row(place, "unsure", NOT_DESCRIBED, None) for place in places if not place["type"]]
     best = next((row for row in rows.values() if row["nearest"]), None)

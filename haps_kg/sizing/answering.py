@@ -2,6 +2,7 @@
 
 import getpass
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -110,9 +111,11 @@ class Sizer:
         filled["gpu_type"] = filled.gpu_type.where(filled.gpus > 0)
         return filled
 
-    def answer(self, given: pd.DataFrame, filled: pd.DataFrame, risk: float) -> dict[str, Answered]:
+    def answer(
+        self, given: pd.DataFrame, filled: pd.DataFrame, risk: float, targets: Iterable[Target] = TARGETS.values()
+    ) -> dict[str, Answered]:
         caps, found = history.limits(self.models.snapshot, self.models.site), {}
-        for target in TARGETS.values():
+        for target in targets:
             if published := self.models.predictor(target):
                 # The target's own request is never assumed: a limit must not lean on one that nobody made.
                 own = {target.asked: given[target.asked]} if target.asked else {}

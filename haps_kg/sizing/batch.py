@@ -1,22 +1,25 @@
 """Answers for every row of a run table."""
 
+import difflib
 from itertools import groupby
 
 import pandas as pd
 
-from haps_kg.errors import HapsError
+from haps_kg.errors import HapsError, unknown
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.ingest.export import plain_values
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.learning import history, registry
+from haps_kg.learning.campaigns import serving
+from haps_kg.learning.campaigns.inputs import BUILD
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table
-from haps_kg.sizing import wording
+from haps_kg.sizing import parameters, wording
 from haps_kg.sizing.answering import ANSWER_COLUMNS, Sizer, answer_rows, check_risk
+from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
 from haps_kg.sources.source import open_source
 
 MOST_ROWS = 200_000
-_ADDED = [*ANSWER_COLUMNS, "risk", "model", "warnings"]
 
 
 def _read(snapshot: Snapshot, path: str) -> tuple[list[str], list[Row]]:
@@ -45,20 +48,67 @@ def _read(snapshot: Snapshot, path: str) -> tuple[list[str], list[Row]]:
 def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float) -> Table:
     check_risk(risk)
     columns, rows = _read(snapshot, path)
-    default = registry.choose_site(snapshot, site) if site or not all(row.get("site") for row in rows) else ""
     for row in rows:
         low = next((name for name in history.NUMBERS if (row.get(name) or 0) < 0), None)
         row["warnings"] = row["warnings"] or (low and f"{low} is negative")
 
+    waiting = _answer_by_campaigns(snapshot, [row for row in rows if not row["warnings"]], site, risk)
+    default = registry.choose_site(snapshot, site) if site or not all(row.get("site") for row in waiting) else ""
+
     def site_of(row: Row) -> str:
         return row.get("site") or default
 
-    for name, group in groupby(sorted((row for row in rows if not row["warnings"]), key=site_of), site_of):
+    for name, group in groupby(sorted(waiting, key=site_of), site_of):
         _answer(snapshot, name, list(group), risk)
-    columns += _ADDED
-    missed = sum(not any(row.get(name) for name in ANSWER_COLUMNS if name.startswith("predicted")) for row in rows)
+    extra = {
+        name for row in rows for name in row if name.startswith("predicted_metric.") or name == "advised_disk_bytes"
+    }
+    columns += [*ANSWER_COLUMNS, *sorted(extra), "risk", "model", "warnings"]
+    missed = sum(not any(row.get(name) is not None for name in columns if name.startswith("predicted")) for row in rows)
     notes = [f"No answer for {missed:,} of {counted(len(rows), 'row')}; see the warnings column."] if missed else []
     return Table(columns, [{name: row.get(name) for name in columns} for row in rows], notes)
+
+
+def _answer_by_campaigns(snapshot: Snapshot, rows: list[Row], site: str | None, risk: float) -> list[Row]:
+    """Returns the rows that are left for history models."""
+    groups: dict[tuple[str | None, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row.get(name) for name in ("application", *BUILD)), []).append(row)
+    left = []
+    for (application, version, environment), group in groups.items():
+        chosen = serving.entries(snapshot, application, version, environment) if application else {}
+        if not chosen:
+            left += group
+            continue
+        sizer, ran_at = CampaignSizer(snapshot, chosen), {name for entry in chosen.values() for name in entry.run_sites}
+        default = None if all(row.get("site") for row in group) else site or (min(ran_at) if len(ran_at) == 1 else None)
+        names, ours, questions = parameters.known(snapshot.manifest, application or ""), [], []
+        for row in group:
+            question = row | {"site": row.get("site") or registry.choose_site(snapshot, default)}
+            given = [name for name, value in row.items() if name.startswith("param.") and value is not None]
+            if not prefers_campaign(snapshot, chosen, question["site"], bool(given or version or environment)):
+                left.append(row)
+                continue
+            try:
+                _refuse_misspelt([name.removeprefix("param.") for name in given], names)
+                sizer.require_numbers(row)
+            except HapsError as error:
+                row["warnings"] = str(error)
+                continue
+            ours.append(row)
+            questions.append(question)
+        for row, answer in zip(ours, sizer.answers(questions, risk), strict=True):
+            kept = {name: value for name, value in answer.items() if name not in ("energy_scope", "simulated")}
+            row |= kept | {"warnings": "; ".join(answer["warnings"]) or None}
+    return left
+
+
+def _refuse_misspelt(given: list[str], known: list[str]) -> None:
+    """A table may have columns of its own, but not one that stands where a parameter is missing."""
+    missing = {name.lower(): name for name in known if name not in given}
+    for name in set(given) - set(known) if missing else ():
+        if difflib.get_close_matches(name.lower(), missing, 1, 0.75):
+            raise unknown("parameter", name, missing.values())
 
 
 def _answer(snapshot: Snapshot, site: str, rows: list[Row], risk: float) -> None:

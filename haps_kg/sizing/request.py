@@ -4,13 +4,21 @@ import argparse
 import math
 import re
 import shlex
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
+from haps_kg import hosts
 from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, parse_gpus, parse_size
+from haps_kg.results import Row
+from haps_kg.sources.parameter_file import Value
 from haps_kg.sources.source import open_source
 
+ASKED = [
+    "site", "partition", "qos", "user", "name", "application", "version", "runtime_environment", "nodes", "cpus",
+    "gpus", "gpu_type", "time_limit_s", "memory_limit_bytes",
+]  # fmt: skip
 MOST_SCRIPT_CHARACTERS = 4_000_000  # SLURM's own default limit
 _OPTIONS = (
     "-J --job-name", "-t --time", "--mem", "--mem-per-cpu", "--mem-per-gpu", "-N --nodes", "-n --ntasks",
@@ -39,6 +47,30 @@ class Request:
     # A script that asks per CPU or per GPU must be answered so, since sbatch refuses a mix: the option, and how
     # many of those a node has.
     memory_option: tuple[str, int] = ("--mem", 1)
+    tasks_per_node: int = 1
+    version: str | None = None
+    runtime_environment: str | None = None
+    params: Mapping[str, Value] = field(default_factory=dict)
+    params_from: str | None = None
+
+    def row(self) -> Row:
+        return {name: getattr(self, name) for name in ASKED}
+
+    def check(self) -> None:
+        """Refuses amounts that no job has."""
+        amounts = {"time": self.time_limit_s, "memory": self.memory_limit_bytes, "nodes": self.nodes, "cpus": self.cpus}
+        for option, value in amounts.items():
+            if value is not None and not 0 < value < 2**62:
+                raise HapsError(
+                    f"--{option} is {value}; expected an amount above 0. Leave it out to be advised without it."
+                )
+
+    @property
+    def array_tasks(self) -> int | None:
+        try:
+            return len(hosts.tasks(self.array)) if self.array else None
+        except ValueError as error:
+            raise HapsError(f'--array is "{self.array}"; {error}.') from None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -119,4 +151,8 @@ def from_script(path: str, given: Request) -> Request:
         memory_limit_bytes=(parse_size(*found[key]) * shares[key] or None) if key in found else None,
     )
     overrides = {name: value for name, value in vars(given).items() if value is not None}
-    return replace(replace(scripted, **overrides), memory_option=("--" + key.replace("_", "-"), shares[key]))
+    return replace(
+        replace(scripted, **overrides),
+        memory_option=("--" + key.replace("_", "-"), shares[key]),
+        tasks_per_node=math.ceil(tasks / (nodes or 1)),
+    )

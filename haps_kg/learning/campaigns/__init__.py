@@ -1,0 +1,1 @@
+"""Models of an application, from the parameters and allocations of its runs."""

@@ -1,0 +1,186 @@
+"""Deciding which campaign models to make, and whether each may be published."""
+
+import math
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.errors import unknown
+from haps_kg.graph.definitions import digest
+from haps_kg.graph.manifest import ModelEntry
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.learning import scoring, training
+from haps_kg.learning.campaigns import quantities
+from haps_kg.learning.campaigns import runs as stored
+from haps_kg.learning.campaigns.blend import SIMPLE
+from haps_kg.learning.campaigns.inputs import BUILD, label
+from haps_kg.learning.campaigns.model import CampaignModel, Fitted
+from haps_kg.learning.campaigns.quantities import Quantity
+from haps_kg.learning.registry import Made
+from haps_kg.progress import Progress
+from haps_kg.quantities import counted
+
+FEWEST_RUNS = 4
+ENOUGH_ALONE = 12  # a version with fewer runs learns from the other versions' too
+_FEWEST_TO_COMPARE = 10
+
+
+@dataclass(frozen=True)
+class _Task:
+    application: str
+    build: list[str | None]  # version and runtime environment
+    campaign: str | None
+    quantity: Quantity
+    runs: pd.DataFrame  # with `own`, false for those borrowed from other builds
+
+    @property
+    def digest(self) -> str:
+        kept = self.runs.drop(columns="campaign").dropna(axis=1, how="all")
+        return digest([kept[sorted(kept.columns)].to_csv(index=False)])
+
+
+def refit(
+    snapshot: Snapshot,
+    sites: set[str],
+    application: str | None,
+    campaign: str | None,
+    if_needed: bool,
+    progress: Progress,
+    notes: list[str],
+) -> list[Made] | None:
+    """The models of the applications that ran at these sites. None if there is none to make."""
+    everything = stored.load(snapshot)
+    if application and application not in everything:
+        raise unknown("run of the application", application, everything)
+    campaigns = {name for runs in everything.values() for name in runs.campaign.dropna()}
+    if campaign and campaign not in campaigns:
+        raise unknown("run of the campaign", campaign, campaigns)
+    tasks, few = list[_Task](), list[str]()
+    for name, runs in everything.items():
+        # A model that was limited to a campaign stays so while it is only kept up to date.
+        standing = (m.campaign for m in snapshot.manifest.models if (m.application, m.status) == (name, "published"))
+        only = campaign or (next(filter(None, standing), None) if if_needed else None)
+        runs = runs[runs.campaign == only] if only else runs
+        if application in (None, name) and sites & set(runs.site):
+            found = list(_tasks(name, only, runs))
+            tasks, few = tasks + found, few + [name] * (not found)
+    if few:
+        names = ", ".join(few[:5]) + (f" and {len(few) - 5} more" if len(few) > 5 else "")
+        notes.append(f"{names}: no campaign model, since fewer than {FEWEST_RUNS} completed runs measure anything.")
+    made = []
+    for index, task in enumerate(tasks):
+        progress.advance(f"Training {task.application} {task.quantity.name}", index, len(tasks))
+        made += _contest(snapshot, task, if_needed, notes)
+    return made if tasks else None
+
+
+def _tasks(application: str, campaign: str | None, runs: pd.DataFrame) -> Iterator[_Task]:
+    builds = runs[list(BUILD)].fillna("")
+    for quantity in quantities.of(runs):
+        seen = quantities.observed(runs, quantity)
+        # Oldest first, so that the last model made is of the build that ran last.
+        for build in builds.loc[seen.index].drop_duplicates(keep="last").to_numpy().tolist():
+            own = (builds.loc[seen.index] == build).all(axis=1)
+            used = seen.assign(own=own)[own | ((own & seen.settled).sum() < ENOUGH_ALONE)]
+            if used.settled.sum() >= FEWEST_RUNS:
+                yield _Task(application, [part or None for part in build], campaign, quantity, used)
+
+
+def _figures(fitted: Fitted) -> scoring.Figures:
+    runs = fitted.runs
+    used, estimate, nearest = (runs[name].to_numpy(float) for name in ("value", "estimate", "nearest_value"))
+    return {
+        "jobs": len(runs),
+        "accuracy": _accuracy(estimate, used),
+        "baseline_accuracy": _accuracy(nearest, used),
+        "killed": float((runs.limit < used).mean()) if fitted.model.quantity.limit else None,
+    }
+
+
+def _accuracy(estimate: np.ndarray, used: np.ndarray) -> float:
+    """A metric may be zero or negative."""
+    alike = np.sign(estimate) == np.sign(used)
+    return float((alike * scoring.closeness(np.abs(estimate) + 1e-300, np.abs(used) + 1e-300)).mean())
+
+
+def _fault(fitted: Fitted, figures: scoring.Figures) -> str | None:
+    accuracy, baseline = figures["accuracy"] or 0, figures["baseline_accuracy"] or 0
+    configurations = fitted.runs.configuration.nunique()
+    # Repeats live or die together, so the test is as sure as its configurations are many.
+    if training.kills_too_many(figures | {"jobs": configurations / 4}):
+        return f"killed {figures['killed']:.1%} of held-out runs at a risk of {training.TEST_RISK:.0%}"
+    if accuracy < baseline - 0.01 - 0.25 / math.sqrt(configurations):
+        return f"less accurate than the closest run ({accuracy:.3f} against {baseline:.3f})"
+    return None
+
+
+def _worse_than(snapshot: Snapshot, current: ModelEntry, fitted: Fitted) -> str | None:
+    """On the configurations that the current model never saw either."""
+    try:
+        rival = CampaignModel.load(snapshot.root / "models" / (current.folder or ""), fitted.model.quantity)
+    except (OSError, ValueError):
+        return None
+    runs = fitted.runs
+    new = runs[rival.inputs.distances(runs.reindex(columns=rival.inputs.columns), rival.table).min(axis=1) > 1e-9]
+    if new.configuration.nunique() < _FEWEST_TO_COMPARE or len(rival.table) + len(new) < len(fitted.model.table):
+        return None
+    used = new.value.to_numpy(float)
+    ours, theirs = _accuracy(new.estimate.to_numpy(float), used), _accuracy(rival.forecast(new, 0.5).estimate, used)
+    worse = ours < theirs - 0.05
+    return f"less accurate than the current model on the same runs ({ours:.3f} against {theirs:.3f})" if worse else None
+
+
+def _contest(snapshot: Snapshot, task: _Task, if_needed: bool, notes: list[str]) -> list[Made]:
+    scope = (None, task.application, *task.build, task.quantity.name)
+    attempts = [model for model in snapshot.manifest.models if model.scope == scope]
+    current = next((model for model in attempts if model.status == "published"), None)
+    title = " ".join(filter(None, scope))
+    if if_needed and current and attempts[-1].runs_digest == task.digest:
+        notes.append(f"{title}: model {current.number} is up to date.")
+        return []
+    fitted = CampaignModel.fit(task.runs, task.quantity, training.TEST_RISK)
+    if fitted.model.inputs.ignored:
+        left_out = ", ".join(map(label, fitted.model.inputs.ignored))
+        note = f"{task.application}: left out, as labels or as the weakest of too many parameters: {left_out}."
+        notes += [note] * (note not in notes)
+    if fault := _fault(fitted, _figures(fitted)):
+        simple = CampaignModel.fit(task.runs, task.quantity, training.TEST_RISK, SIMPLE)
+        why = "the scaling laws failed their test, so the simple method answers"
+        return [_made(snapshot, task, fitted, fault, False), _made(snapshot, task, simple, why, True)]
+    if current and current.campaign == task.campaign and (fault := _worse_than(snapshot, current, fitted)):
+        notes.append(f"{title}: model {current.number} stays.")
+    return [_made(snapshot, task, fitted, fault or "passed on held-out configurations", not fault)]
+
+
+def _made(snapshot: Snapshot, task: _Task, fitted: Fitted, verdict: str, passed: bool) -> Made:
+    runs, simulated = task.runs, bool(task.runs.simulated.eq(1).any())
+    borrowed = f"; borrows {counted((~runs.own).sum(), 'run')} of other versions" if not runs.own.all() else ""
+    entry = ModelEntry(
+        number=0,
+        site=None,
+        target=task.quantity.name,
+        method="scaling-laws" if len(fitted.model.blend.laws) > 1 else "like-runs",
+        status="published" if passed else "rejected",
+        reason=verdict + borrowed + "; simulated runs" * simulated,
+        at=time.time(),
+        ingest=snapshot.manifest.ingests[-1].number,
+        folder=uuid.uuid4().hex[:12] if passed else None,
+        trained_jobs=int(fitted.model.table.runs.sum()),
+        tested_jobs=len(fitted.runs),
+        trained_until=None,
+        evidence_until=None if runs.submitted[runs.own].isna().all() else float(runs.submitted[runs.own].max()),
+        history_jobs=int(runs.own.sum()),
+        simulated=simulated,
+        figures=_figures(fitted),
+        application=task.application,
+        version=task.build[0],
+        runtime_environment=task.build[1],
+        campaign=task.campaign,
+        run_sites=sorted(set(runs.site)),
+        runs_digest=task.digest,
+    )
+    return Made(entry, fitted.model.save)

@@ -1,0 +1,184 @@
+"""Answers for runs of one application, from its campaign models."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.manifest import ModelEntry
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.ingest.derive import SiteFacts
+from haps_kg.learning import registry
+from haps_kg.learning.campaigns import serving
+from haps_kg.learning.campaigns.inputs import ALLOCATION, BUILD, PLACE, label, shown
+from haps_kg.learning.campaigns.model import Forecast
+from haps_kg.learning.campaigns.quantities import OUTPUT
+from haps_kg.learning.targets import Floats
+from haps_kg.quantities import MIB, counted, show_duration, show_size
+from haps_kg.results import Row
+
+_NUMBERS = ("nodes", "cpus", "gpus", "time_limit_s", "memory_limit_bytes")
+_FEW_AT_A_SITE = 5
+_CHUNK = 5000
+
+
+def prefers_campaign(snapshot: Snapshot, chosen: dict[str, ModelEntry], site: str, has_parameters: bool) -> bool:
+    """Only a campaign model can use parameters. Without any, the one that tested better answers."""
+    rivals = [(ours, registry.published(snapshot.manifest, site, target)) for target, ours in chosen.items()]
+    scores = [(a.figures["accuracy"] or 0) - (b.figures["accuracy"] or 0) for a, b in rivals if b]
+    return bool(chosen) and (has_parameters or sum(scores) >= 0)
+
+
+def rounded_up(limits: Floats, target: str) -> Floats:
+    """Short times keep their seconds, which ccc_msub takes; sbatch's lines round them up to minutes."""
+    if target == "time":
+        step = np.where(limits >= 1800, 60, 1)
+    else:
+        step = np.maximum(MIB, 2 ** (np.floor(np.log2(np.maximum(limits, 1))) - 7))
+    return np.asarray(np.clip(np.ceil(limits / step), 1, 2**61 // step) * step)
+
+
+def tidy(value: float) -> float | None:
+    if value != value:
+        return None
+    return round(value) if abs(value) >= 1000 else float(f"{value:.4g}")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if value is None or isinstance(value, str) else float(value)
+
+
+@dataclass(frozen=True)
+class Forecasts:
+    questions: pd.DataFrame
+    by_target: dict[str, Forecast]
+    limits: dict[str, Floats]
+
+
+class CampaignSizer:
+    def __init__(self, snapshot: Snapshot, chosen: dict[str, ModelEntry]) -> None:
+        self.snapshot, self.published = snapshot, serving.load(snapshot, chosen)
+        self.main = next(iter(self.published.values()))
+        self.facts = SiteFacts(snapshot.definitions)
+        self.simulated = any(one.entry.simulated for one in self.published.values())
+        self.warnings = ["this answer comes from simulated runs; do not size a real one by it"] * self.simulated
+        if newer := serving.newer_runs(snapshot, self.main.entry):
+            self.warnings.append(f"{counted(newer, 'run')} came after the model was made; run `haps-kg train`")
+
+    @property
+    def names(self) -> str:
+        kinds = {"scaling-laws": "scaling laws", "like-runs": "simple method"}
+        entry = self.main.entry
+        scope = " ".join(filter(None, (entry.application, entry.version, entry.runtime_environment)))
+        parts = (f"{name} {kinds[one.entry.method]} (model {one.entry.number})" for name, one in self.published.items())
+        return f"runs of {scope}{f' in {entry.campaign}' if entry.campaign else ''}: {', '.join(parts)}"
+
+    def require_numbers(self, row: Row) -> None:
+        for axis in (axis for one in self.published.values() for axis in one.model.inputs.axes):
+            if isinstance(value := row.get(axis.column), str | bool):
+                raise HapsError(
+                    f'The parameter {label(axis.column)} is "{value}"; expected a number, as in its runs '
+                    f"({shown(axis.low)} to {shown(axis.high)})."
+                )
+
+    def framed(self, requests: list[Row]) -> pd.DataFrame:
+        """In the models' terms, with `assumed`: what was left out of the allocation, and taken from the closest run."""
+        types = dict.fromkeys((*PLACE, *BUILD), "str") | dict.fromkeys(_NUMBERS, "float64")
+        frame = pd.DataFrame(requests, columns=list(types)).astype(types)
+        for column in sorted({name for row in requests for name in row if name.startswith("param.")}):
+            frame[column] = pd.Series([_cell(row.get(column)) for row in requests], dtype=object)
+        model, given = self.main.model, frame.copy()
+        spellings = {name.lower(): name for name in model.inputs.choices.get("partition", ())}
+        frame["partition"] = frame.partition.str.lower().map(spellings).astype("str").fillna(frame.partition)
+        frame["cores"] = np.ceil(frame.cpus / self.node_facts(frame).threads.fillna(1))
+        apart = model.inputs.distances(frame.reindex(columns=model.inputs.columns), model.table)
+        closest = model.table.iloc[::-1].reindex(columns=[*PLACE, *ALLOCATION]).iloc[apart[:, ::-1].argmin(axis=1)]
+        closest = closest.set_axis(frame.index).astype(dict.fromkeys(PLACE, "str") | dict.fromkeys(ALLOCATION, float))
+        frame["partition"] = frame.partition.fillna(closest.partition.where(closest.site == frame.site))
+        facts = self.node_facts(frame)
+        each = np.fmin(closest.cores / closest.nodes, facts.cores.where(closest.cores.notna()))
+        ran = model.table.reindex(columns=["site", "cores", "nodes"])
+        fullest = facts.cores.fillna(frame.site.map((ran.cores / ran.nodes).groupby(ran.site).max())).fillna(each)
+        frame["nodes"] = frame.nodes.fillna(np.ceil(frame.cores / fullest.astype(float))).fillna(closest.nodes)
+        frame["cores"] = frame.cores.fillna(np.round(frame.nodes * each)).fillna(closest.cores)
+        frame["gpus"] = frame.gpus.fillna(np.ceil(closest.gpus * (frame.nodes / closest.nodes).fillna(1)))
+        frame["cpus"] = frame.cpus.fillna(frame.cores * facts.threads.fillna(1))
+        options = ("partition", "nodes", "cpus", "gpus")
+        taken = frame[list(options)].where(given[list(options)].isna()).itertuples(index=False)
+        words = ([f"--{o} {shown(v)}" for o, v in zip(options, row, strict=True) if v and v == v] for row in taken)
+        return frame.assign(assumed=[" ".join(row) for row in words])
+
+    def node_facts(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return self.facts.of(frame[["site", "partition"]].assign(node_list=""))
+
+    def forecast(self, questions: pd.DataFrame, risk: float) -> Forecasts:
+        found = {name: one.model.forecast(questions, risk) for name, one in self.published.items()}
+        limited = (name for name, one in self.published.items() if one.model.quantity.limit)
+        return Forecasts(questions, found, {name: rounded_up(found[name].limit, name) for name in limited})
+
+    def answers(self, requests: list[Row], risk: float) -> list[Row]:
+        """Each with its estimates, its limits, the allocation that they are for, and `warnings` as a list."""
+        rows = []
+        for first in range(0, len(requests), _CHUNK):
+            forecasts = self.forecast(self.framed(requests[first : first + _CHUNK]), risk)
+            questions = forecasts.questions.to_dict("records")
+            rows += [self.answer(forecasts, index, question, risk) for index, question in enumerate(questions)]
+        return rows
+
+    def answer(self, forecasts: Forecasts, index: int, question: dict[Any, Any], risk: float) -> Row:
+        row: Row = {"energy_scope": None, "simulated": self.simulated, "risk": risk, "model": self.names}
+        said = [*self.warnings, *self._thin(question["site"])]
+        said += [f"assumed, as in the closest run: {question['assumed']}"] if question.get("assumed") else []
+        remarks = {name: forecast.placed.said(index) for name, forecast in forecasts.by_target.items()}
+        for remark in dict.fromkeys(remark for some in remarks.values() for remark in some):
+            about = [name.removeprefix("metric.") for name, some in remarks.items() if remark in some]
+            said.append(remark if len(about) == len(remarks) else f"{', '.join(about)}: {remark}")
+        for name, forecast in forecasts.by_target.items():
+            model = self.published[name].model
+            row[model.quantity.estimate] = tidy(float(forecast.estimate[index]))
+            if name == "energy":
+                row["energy_scope"] = model.table.energy_scope.iloc[forecast.placed.nearest[index]]
+            if model.quantity.limit:
+                limit, asked = int(forecasts.limits[name][index]), question.get(model.quantity.asked, math.nan)
+                row[model.quantity.limit] = self._held(name, limit, asked, forecast.placed.borrowed[index], risk, said)
+        for column, asked in (
+            ("advised_time_limit_s", "time_limit_s"),
+            ("advised_memory_limit_bytes", "memory_limit_bytes"),
+        ):
+            if column not in row and question.get(asked, 0) > 0:
+                row[column] = int(question[asked])
+                said.append(f"{asked.partition('_')[0]}: no run measures it, so your request is kept")
+        return row | {"warnings": said}
+
+    def _thin(self, site: str) -> list[str]:
+        table = self.main.model.table
+        here = int(table.runs[table.site == site].sum())
+        few = 0 < here < _FEW_AT_A_SITE and here < table.runs.sum()
+        borrowed = self.main.entry.reason.partition("; borrows ")[2].partition(";")[0]
+        return [
+            *([f"only {counted(here, 'run')} at {site}, so the answer borrows from other sites"] if few else []),
+            *([f"this version has few runs, so the answer borrows {borrowed}"] if borrowed else []),
+        ]
+
+    def _held(self, name: str, limit: int, asked: float, borrowed: bool, risk: float, said: list[str]) -> int:
+        """A request is lowered only on runs that can show the risk."""
+        margins, show = self.published[name].model.margins, show_duration if name == "time" else show_size
+        name = "disk" if name == OUTPUT else name
+        thin = f"{counted(len(margins.misses), 'run')} cannot show a risk of {risk * 100:g}%"
+        if limit < asked and (borrowed or not margins.shows(risk)):
+            cause = "the answer is borrowed" if borrowed else thin
+            said.append(f"{name}: {cause}, so your request is kept; the model's own limit is {show(limit)}")
+            return int(asked)
+        if (
+            not margins.shows(risk)
+            and (remark := f"{thin}, so limits rest on the spread that the model assumes") not in said
+        ):
+            said.append(remark)
+        if limit > asked:
+            said.append(f"{name}: your {show(asked)} is too little for a risk of {risk * 100:g}%; ask for more")
+        return limit

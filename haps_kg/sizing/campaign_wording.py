@@ -1,0 +1,67 @@
+"""The grounds of a campaign model's answer, in words."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.learning.campaigns.inputs import ALLOCATION, label, shown
+from haps_kg.learning.campaigns.model import CampaignModel
+from haps_kg.learning.campaigns.serving import Published
+from haps_kg.quantities import counted, show_size
+from haps_kg.sizing.wording import SHOW
+
+_SHOWN_RUNS = 5
+_LAWS = {"power": "a power law", "sum": "work plus overhead", "level": "the level of nearby runs"}
+
+
+def _show(name: str) -> Callable[[float], str]:
+    return SHOW.get(name, show_size if name.endswith("_bytes") else "{:.4g}".format)
+
+
+def evidence(one: Published) -> str:
+    entry, table = one.entry, one.model.table
+    killed, bounds = entry.figures.get("killed"), int((table.runs - table.settled).sum())
+    return (
+        f"{entry.target}: {counted(entry.trained_jobs, 'run')}{f' ({bounds} as lower bounds)' if bounds else ''} at "
+        f"{', '.join(entry.run_sites)}; with their configurations held out, accuracy {entry.figures['accuracy']:.2f}"
+        + ("" if killed is None else f" and {killed:.0%} killed at a risk of 5%")
+    )
+
+
+def explanation(model: CampaignModel, question: pd.DataFrame) -> str:
+    name, inputs = model.quantity.name, model.inputs
+    varied = list(dict.fromkeys([*inputs.varied_choices, *(axis.column for axis in inputs.varied_axes)]))
+    apart = inputs.distances(question.reindex(columns=inputs.columns), model.table)[0]
+    lines = [f"Why this {name}. The closest runs:"]
+    for _, run in model.table.iloc[np.argsort(apart, kind="stable")[:_SHOWN_RUNS]].iterrows():
+        value = _show(name)(float(model.scale.back(np.array(run.level if run.settled else run.bound))))
+        settings = ", ".join(f"{label(column)} {shown(run[column])}" for column in varied if pd.notna(run[column]))
+        lines.append(f"  {('' if run.settled else 'over ') + value:<16}{counted(run.runs, 'run'):<9}{settings}")
+    return "\n".join([*lines, *_doublings(model, question), _shares(model, question)])
+
+
+def _doublings(model: CampaignModel, question: pd.DataFrame) -> list[str]:
+    columns = [axis.column for axis in model.inputs.varied_axes]
+    changes = {label(column): [column] for column in columns if column not in ALLOCATION}
+    if allocation := [column for column in columns if column in ALLOCATION]:
+        changes["nodes" if "nodes" in allocation else allocation[0]] = allocation
+    now, factors = model.forecast(question, 0.5).estimate[0], {}
+    for name, moved in changes.items():
+        if now and all(column in question and question[column].notna().all() for column in moved):
+            doubled = question.assign(**{column: question[column] * 2 for column in moved})
+            factors[name] = model.forecast(doubled, 0.5).estimate[0] / now
+    strongest = sorted(factors, key=lambda name: -max(factors[name], 1 / max(factors[name], 1e-9)))[:4]
+    return [f"Twice the {name} would multiply it by {factors[name]:.2f}." for name in strongest]
+
+
+def _shares(model: CampaignModel, question: pd.DataFrame) -> str:
+    blend, shares = model.blend, dict[str, float]()
+    weights = blend.beyond if model.guess(question)[1].outside[0] > 0.1 else blend.within
+    names = [*(_LAWS[law.kind.removeprefix("stiff ")] for law in blend.laws), "CatBoost on what a law misses"]
+    for name, weight in zip(names, weights, strict=False):
+        shares[name] = shares.get(name, 0) + weight
+    parts = (
+        f"{name} {share:.0%}" for name, share in sorted(shares.items(), key=lambda item: -item[1]) if share >= 0.01
+    )
+    return f"Weights, from held-out runs: {', '.join(parts)}."

@@ -1,0 +1,1 @@
+"""Choosing a site and an allocation for a run."""

@@ -1,0 +1,209 @@
+"""`recommend`: from a wish to the rows of the front, and what to say about them."""
+
+import math
+
+import pandas as pd
+
+from haps_kg import resources
+from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.terms import mint
+from haps_kg.learning.campaigns import serving
+from haps_kg.learning.campaigns.inputs import label
+from haps_kg.quantities import counted
+from haps_kg.results import Row, Table
+from haps_kg.sites import feasibility
+from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER, Allocation
+from haps_kg.sizing import parameters
+from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
+from haps_kg.sizing.campaign import CampaignSizer, tidy
+from haps_kg.sizing.predict import no_campaign_model
+from haps_kg.sizing.recommend import candidates, front
+from haps_kg.sizing.recommend.search import Search
+from haps_kg.sizing.recommend.wish import Wish
+from haps_kg.sizing.waits import Waits
+
+COLUMNS = [
+    "site", "partition", "qos", "account", "application", "version", "nodes", "cpus", "gpus", *ANSWER_COLUMNS,
+    "advised_disk_bytes", "energy_scope", "predicted_core_hours", "spent_core_hours", "remaining_core_hours",
+    "evidence_kind", "verdict", "reasons", "sbatch", "haps_resources", "simulated", "risk", "model", "warnings",
+]  # fmt: skip
+_SCOPES = {"node": "whole nodes", "cpu": "CPUs only", "rated": "rated power, not measured"}
+_CAMPAIGNS = "SELECT ?name { [] a haps:Campaign ; haps:name ?name }"
+
+
+class Recommender:
+    def __init__(self, snapshot: Snapshot, wish: Wish) -> None:
+        check_risk(wish.risk)
+        wish.check()
+        chosen = serving.entries(snapshot, wish.application, wish.version, wish.runtime_environment)
+        if "time" not in chosen:
+            raise no_campaign_model(snapshot, wish.application)
+        self.snapshot, self.wish, self.sizer = snapshot, wish, CampaignSizer(snapshot, chosen)
+        self.places = feasibility.places_of(snapshot.definitions.graph, None, None, None)
+        self.every_site = sorted({*snapshot.definitions.sites, *snapshot.manifest.sites_with_jobs})
+        for site in (*wish.sites, *wish.accounts, *wish.grants):
+            if site not in self.every_site:
+                raise unknown("site", site, self.every_site)
+        self.given = parameters.resolved(snapshot.manifest, wish.application, wish.params, wish.params_from)
+        self.sizer.require_numbers(self.given)
+        self.tuned, self.waits = self._tuned(), Waits(snapshot, wish.user)
+
+    def _tuned(self) -> dict[str, list[object]]:
+        """A marked parameter is searched unless --param fixes it; a file only says what it is now."""
+        wish, manifest, table = self.wish, self.snapshot.manifest, self.sizer.main.model.table
+        fixed = parameters.resolved(manifest, wish.application, wish.params, None)
+        marked = (one.column for one in manifest.parameters if one.tunable and one.application == wish.application)
+        tuned: dict[str, list[object]] = {name: [] for name in marked if name in table and name not in fixed}
+        for name, values in wish.tune.items():
+            column = f"param.{parameters.checked_name(manifest, wish.application, name)}"
+            if column not in table:
+                raise HapsError(f"The model of {wish.application} does not use {name}, so it cannot be tuned.")
+            tuned[column] = [*values]
+            for value in values:
+                self.sizer.require_numbers({column: value})
+        return {column: values or table[column].dropna().unique().tolist() for column, values in tuned.items()}
+
+    def _search(self, sites: list[str]) -> tuple[Search, list[Row]]:
+        wish, sizer = self.wish, self.sizer
+        found = candidates.partitions(sizer, self.places, sites, wish.partition)
+        if not found:
+            names = {place["partition"] for place in self.places if place["site"] in sites} - {None}
+            raise unknown(f"partition at {', '.join(sites)} named", wish.partition or "", names)
+        base = {"version": wish.version, "runtime_environment": wish.runtime_environment, **self.given}
+        questions = candidates.questions(sizer, found, wish, base, self.tuned)
+        frame, used = candidates.assessed(sizer, found, questions, wish), set(sizer.main.model.table.qos.dropna())
+        return Search(self.snapshot.definitions.graph, found, frame, wish, self.waits, used), questions
+
+    def table(self) -> Table:
+        wish, notes = self.wish, list[str]()
+        spent = self._spent(notes)
+        own = sorted({*self.sizer.main.entry.run_sites, *wish.accounts, *wish.grants})
+        search, questions = self._search(list(dict.fromkeys(wish.sites)) or own)
+        best = search.front()
+        if not best and not wish.sites and not wish.partition and own != self.every_site:
+            wider, more = self._search(self.every_site)
+            if best := wider.front():
+                notes.append(f"Nothing fits at {', '.join(own)}, so the other sites were searched.")
+                search, questions = wider, more
+        chosen = best or search.nearest()
+        if best and front.aim(search.frame.loc[best], wish.minimise).isna().all():
+            raise NoAnswer(
+                f"No energy is known for {wish.application} where it fits, measured or rated. "
+                "Minimise time or cost, or give the nodes a haps:ratedPower."
+            )
+        answers = self.sizer.answers([questions[index] for index in chosen], wish.risk)
+        rows = [self._row(search, i, questions[i], answer, spent) for i, answer in zip(chosen, answers, strict=True)]
+        notes += self._notes(search.frame.loc[chosen], rows, len(questions)) if best else self._refusal(rows)
+        notes += self._absent(search, {row["site"] for row in rows})
+        extra = [name for name in rows[0] if name.startswith(("param.", "predicted_metric."))]
+        return Table(COLUMNS + extra, [{name: row.get(name) for name in COLUMNS + extra} for row in rows], notes)
+
+    def _spent(self, notes: list[str]) -> dict[str, float] | None:
+        if not (name := self.wish.campaign):
+            return None
+        rows = self.snapshot.graph.select(
+            resources.query_text("feasibility/spent"), [{"campaign": mint("campaign", name)}]
+        )
+        if not rows:
+            raise unknown("campaign", name, (row["name"] for row in self.snapshot.graph.select(_CAMPAIGNS)))
+        parts = (f"{row['spent']:,.0f} at {row['site']} ({counted(row['jobs'], 'job')})" for row in rows)
+        uncounted = sum(row["uncounted"] for row in rows)
+        lacking = f" That leaves out {counted(uncounted, 'job')} with no CPU count or run time." if uncounted else ""
+        notes.append(f"Core-hours that {name} has spent: {', '.join(parts)}.{lacking}")
+        return {row["site"]: row["spent"] for row in rows}
+
+    def _row(self, search: Search, index: int, question: Row, answer: Row, spent: dict[str, float] | None) -> Row:
+        wish, found, judged = self.wish, search.candidate(index), search.judged[index]
+        partition, nodes = search.partitions[found.group], int(found.nodes)
+        memory = None if math.isnan(found.memory) else int(found.memory)
+        cores = math.ceil((found.cores if found.cores > 0 else found.held) / nodes)
+        job = Allocation(
+            nodes, cores, int(found.time_limit), memory, math.ceil(found.gpus / nodes), min(wish.tasks_per_node, cores),
+            partition.name, judged["qos"], wish.accounts.get(partition.site),
+        )  # fmt: skip
+        dialect, warnings = partition.dialect, answer["warnings"]
+        if found.scope in ("", "rated"):
+            warnings = [warning for warning in warnings if not warning.startswith("energy: ")]
+        if found.held > nodes * cores:
+            warnings.append(
+                f"{found.held / nodes:.0f} cores a node are asked for to get the memory, and {cores} are used"
+            )
+        if not found.rule_known:
+            warnings.append("no billing rule is known here, so the cost is that of the cores asked for")
+        if found.scope == "rated":
+            warnings.append("energy was not measured here, and is derived from the nodes' rated power")
+        if wish.deadline_s and not judged.get("wait_high_s"):
+            warnings.append("the wait is not known here, so the deadline counts only the run")
+        settings = {name: _as_typed(value) for name, value in question.items() if name.startswith("param.")}
+        return answer | settings | judged | {
+            "site": partition.site,
+            "partition": partition.name,
+            "account": job.account,
+            "application": wish.application,
+            "version": wish.version or self.sizer.main.entry.version,
+            "nodes": nodes,
+            "cpus": int(found.asked_cpus),
+            "gpus": int(found.gpus) or None,
+            "advised_memory_limit_bytes": memory,
+            "predicted_energy_j": tidy(found.energy),
+            "energy_scope": found.scope or None,
+            "predicted_core_hours": tidy(found.cost),
+            "spent_core_hours": None if spent is None else tidy(spent.get(partition.site, 0)),
+            "remaining_core_hours": tidy(found.cost * wish.runs),
+            "evidence_kind": candidates.EVIDENCE_KINDS[int(found.doubt)],
+            "sbatch": None if judged["verdict"] == "no" else dialect.lines(dialect.options(job)),
+            "haps_resources": None if judged["verdict"] == "no" else dialect.haps_table(job),
+            "warnings": "\n".join(warnings) or None,
+        }  # fmt: skip
+
+    def _notes(self, best: pd.DataFrame, rows: list[Row], searched: int) -> list[str]:
+        wish, first = self.wish, rows[0]
+        tuned = f", tuning {', '.join(map(label, self.tuned))}" if self.tuned else ""
+        notes = [
+            f"{len(rows):,} of {counted(searched, 'candidate')} are on the front{tuned}; least {wish.minimise} first."
+        ]
+        metered = best[best.energy.notna()]
+        if front.meters(metered).nunique() > 1:
+            scopes = metered[["site", "scope"]].drop_duplicates().itertuples(index=False)
+            listed = "; ".join(f"{site}, {_SCOPES.get(scope, 'not known')}" for site, scope in scopes)
+            ranked = " They are ranked all the same, which flatters whichever covers less." * (
+                wish.minimise in ("energy", "edp")
+            )
+            notes.append(f"These energies cover different things ({listed}), so they do not compare.{ranked}")
+        if wish.minimise in ("energy", "edp") and len(metered) < len(best):
+            notes.append(
+                f"No energy is known at {', '.join(sorted(set(best.site[best.energy.isna()])))}; those come later."
+            )
+        if wish.runs > 1:
+            most = best.billed.iloc[0] * best.time_limit.iloc[0] / 3600 * wish.runs
+            notes.append(
+                f"{wish.runs:,} runs like the first row need about {first['remaining_core_hours']:,.0f} core-hours "
+                f"at {first['site']}, and {most:,.0f} if each ran to its limit."
+            )
+        if ACCOUNT_PLACEHOLDER in first["sbatch"]:
+            notes.append(f"{first['site']} needs an account: --account {first['site']}=NAME.")
+        return notes
+
+    def _absent(self, search: Search, listed: set[str]) -> list[str]:
+        """Why each site that was searched has no row."""
+        if {partition.site for partition in search.partitions} <= listed:
+            return []
+        said: dict[str, str] = {}
+        for index in search.nearest():
+            found, judged = search.candidate(index), search.judged[index]
+            nearest = f"{found.partition} on {counted(found.nodes, 'node')}: {judged['reasons']}"
+            why = f"nothing fits; nearest, {nearest}" if judged["verdict"] == "no" else "it fits, but others do better"
+            said.setdefault(found.site, f"No row for {found.site}: {why}.")
+        return [note for site, note in said.items() if site not in listed]
+
+    def _refusal(self, rows: list[Row]) -> list[str]:
+        first, more = rows[0], "" if self.wish.nodes else " --nodes widens the search."
+        return [
+            f"Nothing fits. Nearest: {feasibility.where(first)} "
+            f"on {counted(first['nodes'], 'node')}: {first['reasons']}.{more}"
+        ]
+
+
+def _as_typed(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,140 @@
+"""The allocations worth considering in each partition, with what each would take."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.errors import HapsError
+from haps_kg.ingest.derive import billed_cores
+from haps_kg.learning.campaigns.inputs import ALLOCATION, PLACE
+from haps_kg.learning.campaigns.quantities import OUTPUT
+from haps_kg.results import Row
+from haps_kg.sites.dialects import Dialect
+from haps_kg.sizing.campaign import CampaignSizer, Forecasts
+from haps_kg.sizing.recommend.wish import MOST_CANDIDATES, Wish
+
+EVIDENCE_KINDS = ("within the runs", "extrapolated", "borrowed")
+_STEPS = sorted({round(factor * 2**power) for power in range(17) for factor in (1, 1.25, 1.5)})
+_CHUNK = 5000
+
+
+@dataclass(frozen=True)
+class Partition:
+    site: str
+    name: str | None
+    places: list[Row]  # one for each QoS and node type; none where the site is not described
+    dialect: Dialect
+
+
+def partitions(sizer: CampaignSizer, places: list[Row], sites: list[str], only: str | None) -> list[Partition]:
+    """Those that the application has run in, and the others of the same kind."""
+    ran = sizer.main.model.table.reindex(columns=[*PLACE, *ALLOCATION])
+    kinds = {kind for gpus in ran.gpus.unique() for kind in (("gpu",) if gpus > 0 else ("cpu", "large-memory"))}
+    found = []
+    for site in sites:
+        used = {name.lower(): name for name in ran.partition[ran.site == site].dropna()}
+        described: dict[str | None, list[Row]] = {}
+        for place in places:
+            name = (place["partition"] or "").lower()
+            if (
+                place["site"] == site
+                and place["type"]
+                and (place["kind"] in kinds or name in (*used, (only or "").lower()))
+            ):
+                described.setdefault(place["partition"], []).append(place)
+        others = [name for key, name in used.items() if key not in {(one or "").lower() for one in described}]
+        for name in [*described, *others] or [None]:
+            if not only or (name or "").lower() == only.lower():
+                dialect = Dialect.of(sizer.snapshot.definitions.graph, site, name)
+                found.append(Partition(site, name, described.get(name, []), dialect))
+    return found
+
+
+def _spread(seen: "pd.Series[float]", highest: float) -> list[float]:
+    """What was seen; and if that varied, steps from its least up to `highest`."""
+    values = set(seen.dropna().tolist())
+    steps = {step for step in _STEPS if min(values) <= step <= highest} if len(values) > 1 else set()
+    return sorted(values | steps)
+
+
+def _shapes(ran: pd.DataFrame, partition: Partition, wish: Wish) -> list[Row]:
+    """Nodes, cores and GPUs. A count that no run records is NaN."""
+    here = ran[ran.site == partition.site]
+    exact = here[here.partition.astype("str").str.lower() == (partition.name or "").lower()]
+    here, dialect = exact if len(exact) or here.partition.notna().any() else here, partition.dialect
+    most = dialect.cores or math.inf
+    each = np.ceil((here if len(here) else ran).cores / ran.nodes.fillna(1)).dropna()
+    cores = [count for count in _spread(each, each.max()) if count <= most] if len(here) else [*set(each[each <= most])]
+    cores = (
+        [dialect.cores or math.nan] if not cores else cores if len(here) else [max(cores), dialect.cores or max(cores)]
+    )
+    on_gpus = not partition.places or partition.places[0]["kind"] == "gpu" or (len(here) and (here.gpus > 0).any())
+    gpus = np.ceil((here if len(here) else ran).gpus / ran.nodes.fillna(1)).dropna()
+    per_node = sorted({min(count, dialect.gpus or math.inf) for count in gpus}) if on_gpus else [0]
+    nodes = list(wish.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
+    return [
+        {"nodes": n, "cpus": n * c * dialect.threads, "gpus": n * g}
+        for n, c, g in itertools.product(nodes, sorted(set(cores)), per_node)
+    ]
+
+
+def questions(
+    sizer: CampaignSizer, found: list[Partition], wish: Wish, base: Row, tuned: dict[str, list[object]]
+) -> list[Row]:
+    ran = sizer.main.model.table.reindex(columns=[*PLACE, *ALLOCATION]).astype(dict.fromkeys(ALLOCATION, float))
+    shapes = [_shapes(ran, partition, wish) for partition in found]
+    if (count := sum(map(len, shapes)) * math.prod(map(len, tuned.values()))) > MOST_CANDIDATES:
+        raise HapsError(f"That is {count:,} candidates, and the most is {MOST_CANDIDATES:,}. Narrow --nodes or --tune.")
+    settings = [dict(zip(tuned, values, strict=True)) for values in itertools.product(*tuned.values())]
+    return [
+        base | shape | setting | {"site": one.site, "partition": one.name, "gpu_type": None, "group": index}
+        for index, one in enumerate(found)
+        for shape in shapes[index]
+        for setting in settings
+    ]
+
+
+def _columns(sizer: CampaignSizer, forecasts: Forecasts) -> pd.DataFrame:
+    time, nothing = forecasts.by_target["time"], np.full(len(forecasts.questions), np.nan)
+    frame = forecasts.questions[["site", "partition", "nodes", "cores", "cpus", "gpus"]].assign(
+        time=time.estimate,
+        time_limit=forecasts.limits["time"],
+        memory=forecasts.limits.get("memory", nothing),
+        disk=forecasts.limits.get(OUTPUT, nothing),
+        doubt=np.where(time.placed.borrowed, 2, time.placed.outside > 0.01),
+        energy=nothing,
+        scope="",
+    )
+    if energy := forecasts.by_target.get("energy"):
+        ran = sizer.published["energy"].model.table.iloc[energy.placed.nearest]
+        # Energy does not carry over from one machine to another.
+        own = ~energy.placed.borrowed
+        frame["energy"] = np.where(own, energy.estimate, np.nan)
+        frame["scope"] = np.where(own, ran.energy_scope.to_numpy(object), "")
+    return frame
+
+
+def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], wish: Wish) -> pd.DataFrame:
+    """A row for each candidate: its estimates and limits, the cores that it must hold, and its cost."""
+    chunks = (sizer.framed(rows[first : first + _CHUNK]) for first in range(0, len(rows), _CHUNK))
+    frame = pd.concat([_columns(sizer, sizer.forecast(chunk, wish.risk)) for chunk in chunks], ignore_index=True)
+    frame["group"] = [row["group"] for row in rows]
+    frame["memory"] = wish.memory or frame.memory
+    dialects = [found[group].dialect for group in frame.group]
+    bought = [
+        dialect.cores_bringing(None if dialect.takes_memory or memory != memory else memory, gpus)
+        for dialect, memory, gpus in zip(dialects, frame.memory, (frame.gpus / frame.nodes).fillna(0), strict=True)
+    ]
+    frame["held"] = np.maximum(frame.cores.fillna(frame.nodes), frame.nodes * bought)
+    facts = sizer.node_facts(frame)
+    billed = billed_cores(facts, frame.nodes, frame.held, frame.memory)
+    frame["billed"], frame["rule_known"] = billed.fillna(frame.held), billed.notna()
+    frame["cost"] = frame.billed * frame.time / 3600
+    power = np.array([dialect.rated_power for dialect in dialects], float) * (frame.held / facts.cores).fillna(
+        frame.nodes
+    )
+    rated = frame.energy.isna() & power.notna()
+    return frame.assign(energy=frame.energy.mask(rated, power * frame.time), scope=frame.scope.mask(rated, "rated"))
