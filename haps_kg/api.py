@@ -16,6 +16,7 @@ from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.sparql import vet
 from haps_kg.graph.store import Store
 from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.loop import tracking
 from haps_kg.progress import Progress
 from haps_kg.reports import questions
 from haps_kg.results import Table
@@ -44,6 +45,10 @@ def _gpus(value: str | int | None) -> tuple[int | None, str | None]:
 
 def _instant(value: str | None, option: str) -> float | None:
     return None if value is None else quantities.parse_instant(str(value), option)
+
+
+def _path(file: File | None) -> str | None:
+    return os.fspath(file) if file else None
 
 
 def _site(name: str | None) -> str | None:
@@ -190,7 +195,7 @@ class KnowledgeGraph:
         from haps_kg.reports.validation import validate
 
         with self._read() as snapshot:
-            return validate(snapshot, os.fspath(file) if file else None, reason, sample, self._store.progress)
+            return validate(snapshot, _path(file), reason, sample, self._store.progress)
 
     def sites(self) -> Table:
         """The sites that are described, or have jobs."""
@@ -315,7 +320,7 @@ class KnowledgeGraph:
             version=version,
             runtime_environment=runtime_environment,
             params=params or {},
-            params_from=os.fspath(params_from) if params_from else None,
+            params_from=_path(params_from),
         )
         with self._read() as snapshot:
             return predict.one(
@@ -361,7 +366,7 @@ class KnowledgeGraph:
         from haps_kg.sizing.recommend import answer, wish
 
         wanted = wish.Wish(
-            application, version, runtime_environment, params or {}, os.fspath(params_from) if params_from else None,
+            application, version, runtime_environment, params or {}, _path(params_from),
             tune or {}, sites.split(",") if isinstance(sites, str) else sites, partition, wish.node_counts(nodes),
             _size(memory, "--memory"), tasks_per_node, wish.seconds_until(deadline), accounts or {}, grants or {},
             minimise, risk, campaign, runs, user,
@@ -371,6 +376,79 @@ class KnowledgeGraph:
         if plot:
             front_plot.write(table, Path(plot))
         return table
+
+    def track(
+        self,
+        job: str | int | None = None,
+        *,
+        application: str | None = None,
+        version: str | None = None,
+        runtime_environment: str | None = None,
+        campaign: str | None = None,
+        params: Mapping[str, Value] | None = None,
+        params_from: File | None = None,
+        metrics: Mapping[str, Value] | None = None,
+        metrics_from: File | None = None,
+        continues: str | None = None,
+        tighten: bool = False,
+        site: str | None = None,
+    ) -> list[str]:
+        """Record what a job runs, by default the one that this runs in. There it raises nothing, and returns faults."""
+        labels = tracking.Labels(
+            application, version, runtime_environment, campaign, params or {}, _path(params_from), metrics or {},
+            _path(metrics_from), continues,
+        )  # fmt: skip
+        return tracking.track(self.path, None if job is None else str(job), labels, site, tighten)
+
+    def collect(self, *, site: str | None = None, train: bool = True, haps_command: str | None = None) -> Table:
+        """Store the tracked jobs that have ended. If SLURM fails, HapsError is raised and the records keep waiting."""
+        from haps_kg.loop.collecting import collect
+
+        command = haps_command or os.environ.get("HAPS_KG_HAPS_COMMAND")
+        return collect(self._store, _site(tracking.chosen_site(site)), command, train)
+
+    def submit(
+        self,
+        *words: File,
+        dry_run: bool = False,
+        risk: float = DEFAULT_RISK,
+        allow_raise: bool = False,
+        retry: bool = False,
+        tighten: bool = False,
+        application: str | None = None,
+        version: str | None = None,
+        runtime_environment: str | None = None,
+        campaign: str | None = None,
+        params: Mapping[str, Value] | None = None,
+        params_from: File | None = None,
+        continues: str | None = None,
+        site: str | None = None,
+    ) -> Table:
+        """Run sbatch with these words and advised limits, and track the job. The row has its id and exit code."""
+        from haps_kg.loop import submitting
+
+        build = application, version, runtime_environment
+        labels = tracking.Labels(*build, campaign, params or {}, _path(params_from), continues=continues)
+        choices = submitting.Choices(
+            labels, _site(tracking.chosen_site(site)), risk, allow_raise, retry, tighten, dry_run
+        )
+        return submitting.submit(self._store, [os.fspath(word) for word in words], choices)
+
+    def tighten(
+        self,
+        array: str | int | None = None,
+        *,
+        all: bool = False,
+        apply: bool = False,
+        risk: float = DEFAULT_RISK,
+        site: str | None = None,
+    ) -> Table:
+        """Lower the time limits of an array's pending tasks, or with `all`, of every pending job that opted in."""
+        from haps_kg.loop.tightening import Tightener
+
+        if (array is None) != all:
+            raise HapsError("Give an array's id, or --all, but not both.")
+        return Tightener(self._store, _site(tracking.chosen_site(site)), risk).run(None if all else str(array), apply)
 
     def backtest(
         self,

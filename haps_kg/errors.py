@@ -12,6 +12,10 @@ class NoAnswer(HapsError):
     """The call was right, and the answer is no: there is no evidence, or a strict check found faults."""
 
 
+class SlurmFailed(HapsError):
+    """SLURM, or another outside command, did not answer. Trying again later may work."""
+
+
 def unknown(kind: str, given: str, known: Iterable[str]) -> HapsError:
     """The error for a name that is not among the known ones, with the likeliest meant."""
     names = sorted(known)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from haps_kg.cli import demo, graph, options, recommending, records, sites, sizing
+from haps_kg.cli import demo, graph, loop, options, recommending, records, sites, sizing
 from haps_kg.cli.console import BAR, tell
 from haps_kg.errors import HapsError, NoAnswer
 
@@ -19,12 +19,14 @@ site_commands = typer.Typer(no_args_is_help=True, help="List, show and import si
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Size a job": (demo.demo, sizing.predict, recommending.recommend, sites.fit),
     "Bring in jobs": (records.ingest, records.jobs, records.forget),
+    "Work with a live SLURM": (loop.submit, loop.track, loop.collect, loop.tighten),
     "Learn from them": (sizing.train, sizing.models, sizing.backtest),
     "Use the graph": (graph.query, graph.export, graph.validate, graph.serve),
 }
+_KINDS = {"submit": loop.WrapsSbatch, "track": loop.NeverFailsAJob}
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(rich_help_panel=panel, cls=_KINDS.get(command.__name__))(command)
 site_commands.command("list")(sites.listing)
 site_commands.command("show")(sites.facts)
 site_commands.command("import")(sites.importing)

@@ -48,7 +48,9 @@ def executions(snapshot: Snapshot, query: str, site: str) -> pd.DataFrame:
             io.BytesIO(text),
             parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
             convert_options=pyarrow.csv.ConvertOptions(
-                column_types=types | {"execution": pa.string()}, null_values=[""], strings_can_be_null=True
+                column_types=types | dict.fromkeys(("execution", "words"), pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
             ),
         )
         return pa.table([_as_in_frames(column) for column in table.columns], table.column_names)

@@ -63,6 +63,28 @@ class ModelEntry:
 
 
 @dataclass
+class LimitChange:
+    at: float
+    site: str
+    jobs: str  # as SLURM writes a range of tasks
+    tasks: int
+    from_s: int
+    to_s: int
+
+    def quads(self) -> list[ox.Quad]:
+        facts: dict[str, object] = {
+            TYPE: [Iri(HAPS + "LimitChange"), Iri(PROV + "Activity")],
+            PROV + "endedAtTime": instant(self.at),
+            "changeSite": mint("site", self.site),
+            "changedJobs": self.jobs,
+            "changedTasks": self.tasks,
+            "limitBefore": self.from_s,
+            "limitAfter": self.to_s,
+        }
+        return describe(mint("limit-change", f"{self.at:.6f}", self.jobs.partition("[")[0], str(self.to_s)), facts)
+
+
+@dataclass
 class Manifest:
     epoch: str = ""  # changes when the graph is rebuilt, which voids cached query results
     digests: dict[str, str] = field(default_factory=dict)  # of the definitions that the graph holds
@@ -70,6 +92,7 @@ class Manifest:
     last_model: int = 0
     ingests: list[IngestEntry] = field(default_factory=list)
     models: list[ModelEntry] = field(default_factory=list)
+    changes: list[LimitChange] = field(default_factory=list)
     parameters: list[Parameter] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # the user's own descriptions, as Turtle
     keys: dict[str, str] = field(default_factory=dict)  # for a pseudonymised site, the key's fingerprint
@@ -85,8 +108,9 @@ class Manifest:
     @classmethod
     def loads(cls, text: str) -> "Manifest":
         fields: dict[str, Any] = json.loads(text)
-        for name, kind in (("ingests", IngestEntry), ("models", ModelEntry), ("parameters", Parameter)):
-            fields[name] = [kind(**entry) for entry in fields[name]]
+        kinds = {"ingests": IngestEntry, "models": ModelEntry, "changes": LimitChange, "parameters": Parameter}
+        for name, kind in kinds.items():
+            fields[name] = [kind(**entry) for entry in fields.get(name, ())]
         return cls(**fields)
 
     def quads(self) -> set[ox.Quad]:
@@ -103,7 +127,7 @@ class Manifest:
             found.update(describe(ingest.iri, facts))
         for model in self.models:
             found.update(_model_quads(model))
-        return found
+        return found.union(*(change.quads() for change in self.changes))
 
 
 def _model_quads(model: ModelEntry) -> list[ox.Quad]:

@@ -35,7 +35,7 @@ class Store:
         if self.root.is_file():
             raise HapsError(f"{self.root} is a file; a store is a folder. Give another with --store.")
         if not marker.exists():
-            own = ("extensions", "write.lock", ".", "format.json")
+            own = ("extensions", "spool", "write.lock", ".", "format.json")
             if (
                 self.root.is_dir()
                 and any(not path.name.startswith(own) for path in self.root.iterdir())

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -38,6 +39,7 @@ class Options:
     key: pseudonyms.Key | None = None
     simulated: bool = False
     tunable: tuple[str, ...] = ()
+    join: Callable[[Batch], None] | None = None  # adds what is known of the jobs from elsewhere
 
 
 class NoJobs(HapsError):
@@ -55,7 +57,7 @@ class Ingest:
         unit = {"parquet": "row", "turtle": "execution"}.get(self._reading.format, "line")
         self._rejected = Rejected(source.name, unit, private=options.key is not None)
         self._warnings, self._filled, self._tally = Counter[str](), Counter[str](), Counter[str]()
-        self.repeat = self._earlier_twin()
+        self.repeat = None if options.join else self._earlier_twin()
 
     def _earlier_twin(self) -> IngestEntry | None:
         """An ingest of the same bytes in the same way, after which this one would change nothing."""
@@ -102,6 +104,8 @@ class Ingest:
             bring_up_to_date(self._draft, progress)
 
     def _prepare(self, batch: Batch) -> None:
+        if self._options.join:
+            self._options.join(batch)
         frame, options, manifest = batch.frame, self._options, self._draft.manifest
         # A dump is of the site that the user says; a table may mix sites, and --site is for rows that name none.
         if options.site and self._reading.is_sacct:

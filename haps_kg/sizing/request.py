@@ -1,17 +1,15 @@
 """What is known of a job before it is submitted, from options and from a script's #SBATCH lines."""
 
-import argparse
 import math
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
 
 from haps_kg import hosts
 from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, parse_gpus, parse_size
 from haps_kg.results import Row
+from haps_kg.slurm import sbatch
 from haps_kg.sources.parameter_file import Value
 from haps_kg.sources.source import open_source
 
@@ -20,11 +18,6 @@ ASKED = [
     "gpus", "gpu_type", "time_limit_s", "memory_limit_bytes",
 ]  # fmt: skip
 MOST_SCRIPT_CHARACTERS = 4_000_000  # SLURM's own default limit
-_OPTIONS = (
-    "-J --job-name", "-t --time", "--mem", "--mem-per-cpu", "--mem-per-gpu", "-N --nodes", "-n --ntasks",
-    "-c --cpus-per-task", "--ntasks-per-node --tasks-per-node", "--cpus-per-gpu", "-p --partition", "-q --qos",
-    "-a --array", "-G --gpus", "--gres", "--gpus-per-node", "--gpus-per-task",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -73,40 +66,16 @@ class Request:
             raise HapsError(f'--array is "{self.array}"; {error}.') from None
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(message)
-
-
-def _directives(text: str, place: str) -> dict[str, tuple[str, str]]:
-    """Each option's last value, with where it stands. sbatch stops reading at the first command."""
-    parser, found = _Parser(add_help=False, allow_abbrev=False), dict[str, tuple[str, str]]()
-    for names in _OPTIONS:
-        parser.add_argument(*names.split())
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            break
-        if not line.startswith("#SBATCH"):
-            continue
-        try:
-            words = shlex.split(line.removeprefix("#SBATCH"), comments=True)
-            given = vars(parser.parse_known_args(words)[0])
-        except ValueError as error:
-            raise HapsError(f"{place}, line {number}: {error}. Correct the #SBATCH line.") from None
-        if words[:1] in (["hetjob"], ["packjob"]):
-            raise HapsError(
-                f"{place}, line {number}: this is a heterogeneous job. Ask about each component, with options."
-            )
-        found |= {
-            key: (value, f"{place}, line {number}: --{key.replace('_', '-')}") for key, value in given.items() if value
-        }
-    return found
-
-
 def from_script(path: str, given: Request) -> Request:
-    """The script's request, with sbatch's defaults, under whatever `given` says."""
+    """The script's request, under whatever `given` says."""
     with open_source(path) as source:
-        found = _directives(source.whole(MOST_SCRIPT_CHARACTERS), source.name)
+        script = sbatch.directives(source.whole(MOST_SCRIPT_CHARACTERS), source.name)
+    return from_options(sbatch.in_force(script, {}, None), None if given.application else source.name, given)
+
+
+def from_options(options: Mapping[str, sbatch.Option], name: str | None, given: Request) -> Request:
+    """With sbatch's defaults. `name` is the job's if no option gives one."""
+    found = {key.replace("-", "_"): (option.value, option.place) for key, option in options.items() if option.value}
 
     def text(key: str) -> str | None:
         return found[key][0] if key in found else None
@@ -139,7 +108,7 @@ def from_script(path: str, given: Request) -> Request:
     scripted = Request(
         partition=text("partition"),
         qos=text("qos"),
-        name=text("job_name") or (None if given.application else source.name),
+        name=text("job_name") or name,
         array=text("array"),
         nodes=nodes,
         cpus=cpus,

@@ -6,12 +6,15 @@ import subprocess
 from collections.abc import Sequence
 from typing import IO
 
-from haps_kg.errors import HapsError
+from haps_kg.errors import HapsError, SlurmFailed
 from haps_kg.quantities import show_instant
 
 # Epoch times have no zone to get wrong, and whole array ranges can be read.
 SACCT_ENVIRONMENT = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 TIMEOUT_S = 1800
+# The user's own defaults would change what is listed, and how.
+_OWN_SETTINGS = ("SACCT_", "SCONTROL_", "SQUEUE_", "SINFO_", "SLURM_CLUSTERS")
+_EXACT = ["-D", "-p", "--noconvert", "--delimiter=\x1f", "-o"]
 
 
 def own_uid() -> str:
@@ -26,7 +29,7 @@ def own_name() -> str:
 
 
 def run(command: Sequence[str], out: IO[bytes] | None = None) -> str:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SACCT_", "SCONTROL_"))}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_OWN_SETTINGS)}
     try:
         done = subprocess.run(
             command,
@@ -41,11 +44,11 @@ def run(command: Sequence[str], out: IO[bytes] | None = None) -> str:
             f"{command[0]} is not on the PATH. Run this on a login node, or bring its output as a file."
         ) from None
     except subprocess.TimeoutExpired:
-        raise HapsError(f"{command[0]} gave no answer in {TIMEOUT_S // 60} minutes. Try again later.") from None
+        raise SlurmFailed(f"{command[0]} gave no answer in {TIMEOUT_S // 60} minutes. Try again later.") from None
     complaint = done.stderr.decode(errors="replace").strip()
     # Before 23.11.4, some of sacct's errors left the exit code at 0.
     if done.returncode or ": error:" in complaint:
-        raise HapsError(
+        raise SlurmFailed(
             f"{command[0]} failed: {complaint[-500:] or f'exit code {done.returncode}'}. Try again once it works."
         )
     return (done.stdout or b"").decode(errors="replace")
@@ -59,4 +62,13 @@ def sacct(fields: Sequence[str], start: float, end: float, all_users: bool, out:
     """Every attempt of every job that overlaps the window, unrounded, with a delimiter that no name holds."""
     who = ["-a"] if all_users else ["-u", own_uid()]
     window = ["-S", show_instant(start)[:-1], "-E", show_instant(end + 1)[:-1]]
-    run(["sacct", *who, *window, "-D", "-p", "--noconvert", "--delimiter=\x1f", "-o", ",".join(fields)], out)
+    run(["sacct", *who, *window, *_EXACT, ",".join(fields)], out)
+
+
+def sacct_of(fields: Sequence[str], ids: Sequence[str], cluster: str | None, out: IO[bytes]) -> None:
+    """The same for every job that has had one of these ids."""
+    run(["sacct", *on(cluster), "-j", ",".join(ids), *_EXACT, ",".join(fields)], out)
+
+
+def on(cluster: str | None) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []

@@ -40,6 +40,23 @@ ip address add 127.0.0.2/8 dev lo  # SLURM resolves no name at all while 127.0.0
 mount --bind "$base/etc/passwd" /etc/passwd
 mount --bind "$base/etc/group" /etc/group
 
+# The ordinary user must reach the checkout and its Python, which may lie in root's home. In this namespace only, a
+# closed folder above them is covered by one that holds nothing else.
+root=$(cd "$(dirname "$0")/../.." && pwd)
+paths=("$root" "$("$root/.venv/bin/python" -c 'import sys; print(sys.base_prefix)')")
+mount -t tmpfs tmpfs /media
+for i in 0 1; do mkdir "/media/$i" && mount --rbind "${paths[i]}" "/media/$i"; done
+for i in 0 1; do
+    folder=
+    for part in $(dirname "${paths[i]}" | tr / ' '); do
+        folder+=/$part
+        if [ -d "$folder" ] && [ -z "$(find "$folder" -maxdepth 0 -perm -o+x)" ]; then
+            mount -t tmpfs -o mode=755 tmpfs "$folder"
+        fi
+    done
+    [ -e "${paths[i]}" ] || { mkdir -p "${paths[i]}" && mount --rbind "/media/$i" "${paths[i]}"; }
+done
+
 mungekey -c -k "$base/munge/key"
 munged --force --socket "$base/run/munge.sock" --key-file "$base/munge/key" --log-file "$base/log/munged" \
     --pid-file "$base/run/munged.pid" --seed-file "$base/munge/seed" --origin 127.0.0.1

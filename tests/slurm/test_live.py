@@ -5,6 +5,7 @@ import subprocess
 import time
 
 import pytest
+from cluster import AWKWARD_NAME, HOLD_100_MIB, sbatch, wait_until_recorded
 from doc_blocks import NEEDS_SLURM, PAGES, run_blocks
 from helpers import run
 
@@ -12,23 +13,6 @@ from haps_kg import HapsError
 from haps_kg.slurm import client
 
 pytestmark = pytest.mark.slurm
-AWKWARD_NAME = 'a|b,c;"d"\n$(touch x)'
-HOLD_100_MIB = "perl -e 'vec($x, 100 * 2**20 - 1, 8) = 1; sleep 4'"
-
-
-def sbatch(*options, user="alice"):
-    become = ["setpriv", "--reuid", user, "--regid", user, "--init-groups"]
-    command = [*become, "sbatch", "--parsable", "--output=/dev/null", "--time=5", *options]
-    return subprocess.check_output(command, cwd=os.environ["HAPS_KG_TEST_WORK"], text=True).strip()
-
-
-def wait_until_recorded(*jobs):
-    for _ in range(240):
-        states = client.run(["sacct", "-n", "-P", "-o", "State", "-j", ",".join(jobs)]).split("\n")[:-1]
-        if states and not {"PENDING", "RUNNING"} & set(states) and not client.run(["squeue", "-h"]):
-            return
-        time.sleep(0.5)
-    pytest.fail(f"jobs {jobs} did not end")
 
 
 @pytest.fixture(scope="module")

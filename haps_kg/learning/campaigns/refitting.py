@@ -118,12 +118,15 @@ def _fault(fitted: Fitted, figures: scoring.Figures) -> str | None:
     return None
 
 
-def _worse_than(snapshot: Snapshot, current: ModelEntry, fitted: Fitted) -> str | None:
-    """On the configurations that the current model never saw either."""
+def _loaded(snapshot: Snapshot, entry: ModelEntry, quantity: Quantity) -> CampaignModel | None:
     try:
-        rival = CampaignModel.load(snapshot.root / "models" / (current.folder or ""), fitted.model.quantity)
+        return CampaignModel.load(snapshot.root / "models" / (entry.folder or ""), quantity)
     except (OSError, ValueError):
         return None
+
+
+def _worse_than(rival: CampaignModel, fitted: Fitted) -> str | None:
+    """On the configurations that the current model never saw either."""
     runs = fitted.runs
     new = runs[rival.inputs.distances(runs.reindex(columns=rival.inputs.columns), rival.table).min(axis=1) > 1e-9]
     if new.configuration.nunique() < _FEWEST_TO_COMPARE or len(rival.table) + len(new) < len(fitted.model.table):
@@ -139,7 +142,8 @@ def _contest(snapshot: Snapshot, task: _Task, if_needed: bool, notes: list[str])
     attempts = [model for model in snapshot.manifest.models if model.scope == scope]
     current = next((model for model in attempts if model.status == "published"), None)
     title = " ".join(filter(None, scope))
-    if if_needed and current and attempts[-1].runs_digest == task.digest:
+    rival = _loaded(snapshot, current, task.quantity) if current else None
+    if if_needed and current and rival and attempts[-1].runs_digest == task.digest:
         notes.append(f"{title}: model {current.number} is up to date.")
         return []
     fitted = CampaignModel.fit(task.runs, task.quantity, training.TEST_RISK)
@@ -151,7 +155,7 @@ def _contest(snapshot: Snapshot, task: _Task, if_needed: bool, notes: list[str])
         simple = CampaignModel.fit(task.runs, task.quantity, training.TEST_RISK, SIMPLE)
         why = "the scaling laws failed their test, so the simple method answers"
         return [_made(snapshot, task, fitted, fault, False), _made(snapshot, task, simple, why, True)]
-    if current and current.campaign == task.campaign and (fault := _worse_than(snapshot, current, fitted)):
+    if current and rival and current.campaign == task.campaign and (fault := _worse_than(rival, fitted)):
         notes.append(f"{title}: model {current.number} stays.")
     return [_made(snapshot, task, fitted, fault or "passed on held-out configurations", not fault)]
 

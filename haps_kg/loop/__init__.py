@@ -1,0 +1,1 @@
+"""The live loop with SLURM: track, collect, submit and tighten."""

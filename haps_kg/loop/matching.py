@@ -1,0 +1,82 @@
+"""Which rows of accounting a spooled record is about, and whether they are ready to be stored."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from haps_kg.loop.spool import Record
+from haps_kg.slurm.queue import Attempt, Queued
+from haps_kg.states import UNFINISHED
+
+_SKEW_S = 120  # between the clocks of a node and of the controller
+# A step that never reports its end must not keep its job out for ever.
+_PATIENCE_S = 900
+_TRIED_AGAIN = ("REQUEUED", "RESIZING", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL")
+_LIVE = {*UNFINISHED, "COMPLETING", "CONFIGURING", "STAGE_OUT", "SIGNALING", "STOPPED", "REQUEUE_HOLD", "SPECIAL_EXIT"}
+
+
+@dataclass(frozen=True)
+class Standing:
+    ready: list[Attempt]  # oldest first
+    finished: bool  # nothing more will come
+    known: bool  # to accounting or to the controller
+
+
+def family(job_id: str) -> str:
+    return job_id.replace("+", "_").partition("_")[0]
+
+
+def key(attempt: Attempt) -> str:
+    return f"{attempt.job_id}@{attempt.submitted:.0f}"
+
+
+def _tries(attempts: list[Attempt]) -> list[list[Attempt]]:
+    """The rows of one id, split into the jobs that have had it. A requeue is submitted as the last try ends."""
+    jobs: list[list[Attempt]] = []
+    for attempt in attempts:
+        last = jobs[-1][-1] if jobs else None
+        if last and last.state in _TRIED_AGAIN and attempt.submitted <= (last.ended or attempt.submitted) + _SKEW_S:
+            jobs[-1].append(attempt)
+        else:
+            jobs.append([attempt])
+    return jobs
+
+
+def _meant(record: Record, jobs: list[list[Attempt]]) -> list[Attempt]:
+    """Ids are reused. The job meant is the latest that existed when the record was made."""
+    existing = [job for job in jobs if job[0].submitted <= record.at + _SKEW_S]
+    before = [job for job in existing if job[0].submitted <= record.at + 1]
+    job = (before or existing or [[]])[-1]
+    if record.alive and job and (job[-1].ended or record.at) < record.at - _SKEW_S:
+        return existing[-1] if existing[-1] is not job else []
+    return job
+
+
+def standing(record: Record, attempts: Iterable[Attempt], queued: Iterable[Queued], now: float) -> Standing:
+    """`attempts`, oldest first, and `queued` are those of the record's family."""
+
+    def named(job_id: str) -> bool:
+        return record.job in (job_id, family(job_id))
+
+    by_id: dict[str, list[Attempt]] = {}
+    for attempt in attempts:
+        if named(attempt.job_id) or attempt.raw_id == record.job:
+            by_id.setdefault(attempt.job_id, []).append(attempt)
+    jobs = [job for rows in by_id.values() if (job := _meant(record, _tries(rows)))]
+    # The tasks of an array are submitted together, so any that are older are of an earlier array with its id.
+    newest = max((job[0].submitted for job in jobs), default=0)
+    jobs = [job for job in jobs if (job[-1].ended or newest) >= newest or job[0].submitted >= newest - _SKEW_S]
+    queued = [job for job in queued if named(job.job_id)]
+    live, latest = {job.job_id for job in queued if job.state in _LIVE}, {job.job_id: job.submitted for job in queued}
+    # The controller knows a job that accounting does not have yet.
+    lagging = {job[-1].job_id for job in jobs if job[-1].submitted < latest.get(job[-1].job_id, 0) <= record.at + 1}
+    done = [job for job in jobs if job[-1].job_id not in live | lagging and _has_ended(job[-1], now)]
+    listed = {job[-1].job_id for job in jobs}
+    missing = any(job.job_id not in listed and job.started for job in queued if job.state != "CANCELLED")
+    ready = sorted((attempt for job in done for attempt in job), key=lambda attempt: attempt.submitted)
+    return Standing(ready, bool(jobs) and len(done) == len(jobs) and not live and not missing, bool(jobs or queued))
+
+
+def _has_ended(last: Attempt, now: float) -> bool:
+    if last.ended is None or last.state in UNFINISHED:
+        return False
+    return now - last.ended > _PATIENCE_S or (last.complete and last.state not in ("REQUEUED", "RESIZING"))

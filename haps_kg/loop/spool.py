@@ -1,0 +1,116 @@
+"""Records that wait to be collected. Each is a file of its own, put in place by a rename, so writers need no lock."""
+
+import json
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from haps_kg.graph import disk
+
+FORMAT = 1
+_ABANDONED_S = 86400
+
+
+@dataclass(frozen=True)
+class Resubmission:
+    """All that it takes to submit a job again as its user wrote it."""
+
+    words: list[str]  # sbatch's options
+    script: str | None
+    arguments: list[str]
+    folder: str
+    environment: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Record:
+    job: str  # a job, a task, or a whole array
+    at: float
+    values: dict[str, Any]  # by column
+    alive: bool = False  # the job is known to have been queued or running at that instant
+    cluster: str | None = None
+    site: str | None = None
+    tighten: bool = False
+    retry: Resubmission | None = None
+
+
+@dataclass
+class Progress:
+    """What has been done for a record that is not finished with."""
+
+    stored: list[str] = field(default_factory=list)
+    died: list[str] = field(default_factory=list)  # jobs or tasks, at a limit that was set for them
+    resubmitting: bool = False
+
+
+class Spool:
+    def __init__(self, store: Path) -> None:
+        self.folder = store / "spool"
+
+    def prepare(self) -> None:
+        """Raises OSError if it cannot be written to."""
+        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        self._write(probe := self.folder / f".{uuid.uuid4().hex}", {})
+        probe.unlink()
+
+    def _write(self, path: Path, content: object) -> None:
+        with disk.replacing(path) as scratch:
+            scratch.touch(0o600)  # a record for a retry holds the user's environment
+            scratch.write_text(json.dumps(content))
+
+    def add(self, record: Record, name: str | None = None) -> None:
+        if not self.folder.is_dir():
+            self.prepare()
+        name = name or f"{time.time_ns()}-{uuid.uuid4().hex[:12]}"
+        self._write(self.folder / f"{name}.json", {"format": FORMAT, **asdict(record)})
+
+    def records(self, notes: list[str] | None = None) -> dict[str, Record]:
+        """By name, oldest first. With `notes`, those that cannot be read are set aside."""
+        found = {}
+        for path in self.folder.glob("[!.]*.json"):
+            try:
+                saved = json.loads(path.read_text())
+                if saved.pop("format") > FORMAT:
+                    continue
+                record = Record(**saved | {"retry": saved["retry"] and Resubmission(**saved["retry"])})
+                if not (isinstance(record.job, str) and isinstance(record.values, dict) and record.at >= 0):
+                    raise TypeError
+                found[path.stem] = record
+            except FileNotFoundError:
+                continue
+            except (ValueError, KeyError, TypeError, AttributeError):
+                if notes is not None:
+                    notes.append(f"A record cannot be read, and is set aside as {self.set_aside(path.stem)}.")
+        return dict(sorted(found.items(), key=lambda item: (item[1].at, item[0])))
+
+    def progress(self, name: str) -> Progress:
+        try:
+            return Progress(**json.loads((self.folder / f"{name}.progress").read_text()))
+        except FileNotFoundError:
+            return Progress()
+        except (ValueError, TypeError):  # storing again is harmless, but submitting again is not
+            return Progress(resubmitting=True)
+
+    def note(self, name: str, progress: Progress) -> None:
+        self._write(self.folder / f"{name}.progress", asdict(progress))
+
+    def remove(self, name: str) -> None:
+        for suffix in ("json", "progress"):
+            (self.folder / f"{name}.{suffix}").unlink(missing_ok=True)
+
+    def set_aside(self, name: str) -> Path:
+        (self.folder / "set-aside").mkdir(exist_ok=True)
+        path = (self.folder / f"{name}.json").replace(self.folder / "set-aside" / f"{name}.json")
+        self.remove(name)
+        return path
+
+    def sweep(self) -> None:
+        """Delete what writers that were killed left half written."""
+        for path in self.folder.glob(".*"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_S:
+                    path.unlink()

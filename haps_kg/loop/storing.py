@@ -1,0 +1,69 @@
+"""Joining what was tracked to what sacct measured, and committing both as one record for each execution."""
+
+import json
+import tempfile
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from haps_kg.graph.store import Store
+from haps_kg.ingest import live_command, pseudonyms
+from haps_kg.ingest.batch import Batch
+from haps_kg.ingest.mapping import SacctMapping
+from haps_kg.ingest.pipeline import Ingest, Options
+from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.loop.matching import family
+from haps_kg.progress import Progress
+from haps_kg.results import Row
+from haps_kg.slurm import client, queue
+from haps_kg.sources.source import Source
+
+_LIMITS = {"time": "time_limit_s", "memory": "memory_limit_bytes"}
+
+
+@dataclass
+class Joiner:
+    """`labels` has the values for each attempt, by its key. Other jobs that had the same ids are dropped."""
+
+    labels: dict[str, dict[str, Any]]
+    jobs: dict[str, Row] = field(default_factory=dict)  # those that were found
+
+    def __call__(self, batch: Batch) -> None:
+        frame = batch.frame
+        keys = frame.job_id + "@" + frame.submitted.map("{:.0f}".format).astype("str")
+        batch.frame = frame = frame[keys.isin(self.labels)].copy()
+        keys = keys[frame.index]
+        for column in sorted({column for key in keys for column in self.labels[key]}):
+            given = pd.Series([self.labels[key].get(column) for key in keys], frame.index, object)
+            if column.startswith("original_"):
+                frame[column] = given.astype(float).where(given != frame[column.removeprefix("original_")])
+            else:
+                frame[column] = (given.map(json.dumps, na_action="ignore") if "." in column else given).astype("str")
+        for key, job in zip(keys, frame.to_dict("records"), strict=True):
+            limit = _LIMITS.get(job["cut_cause"])
+            died = bool(limit and job[limit] < job[f"original_{limit}"])
+            self.jobs[key] = {"job_id": job["job_id"], "state": job["state"], "died": died} | {
+                "application": self.labels[key].get("application")
+            }
+
+
+def store_jobs(
+    store: Store, site: str, cluster: str | None, labels: dict[str, dict[str, Any]], notes: list[str]
+) -> dict[str, Row]:
+    """One ingest. Doing it again, as after a crash, changes nothing."""
+    job_ids = (key.partition("@")[0] for key in labels)
+    ids = sorted({family(job_id) if "[" in job_id else job_id for job_id in job_ids})
+    with store.read() as snapshot:
+        fields = live_command.fields(SacctMapping(snapshot.definitions), client.sacct_fields())
+        key = pseudonyms.held_key(create=False) if site in snapshot.manifest.keys else None
+    joiner = Joiner(labels)
+    options = Options(site, key=key, join=joiner)
+    with tempfile.TemporaryFile() as dump:
+        for batch in queue.batches(ids):
+            client.sacct_of(fields, batch, cluster, dump)
+        with updated_draft(store) as draft:
+            ingest = Ingest(draft, Source("collect", dump), options)
+            ingest.run(Progress())
+    notes += [note for note in ingest.conclude()[1] if "set aside" in note]
+    return joiner.jobs

@@ -1,0 +1,238 @@
+"""`submit`: sbatch with advised limits. Whatever goes wrong here, the job is submitted as the user wrote it."""
+
+import math
+import os
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.store import Store
+from haps_kg.loop.spool import Record, Resubmission, Spool
+from haps_kg.loop.tracking import Labels
+from haps_kg.quantities import parse_duration, sbatch_size, sbatch_time, show_duration, show_size
+from haps_kg.results import Row, Table
+from haps_kg.sites.dialects import Dialect
+from haps_kg.sizing import request as requests
+from haps_kg.sizing.request import Request
+from haps_kg.slurm import client, queue, sbatch
+from haps_kg.slurm.sbatch import Call, Option
+
+COLUMNS = [
+    "job_id", "site", "exit_code", "command", "time_limit_s", "advised_time_limit_s", "memory_limit_bytes",
+    "advised_memory_limit_bytes", "sbatch",
+]  # fmt: skip
+PATIENCE_S = 60
+_MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
+
+
+@dataclass(frozen=True)
+class Choices:
+    labels: Labels
+    site: str | None
+    risk: float
+    allow_raise: bool
+    retry: bool
+    tighten: bool
+    dry_run: bool
+
+
+@dataclass
+class _Plan:
+    site: str | None = None
+    name: str | None = None
+    script: bytes | None = None
+    settings: dict[str, object] = field(default_factory=dict)  # the options to add
+    limits: Row = field(default_factory=dict)
+    originals: dict[str, Any] = field(default_factory=dict)
+    own_command: bool = False  # the site does not take sbatch
+    lines: str | None = None
+    said: list[str] = field(default_factory=list)
+
+
+class _Planner:
+    def __init__(self, store: Store, call: Call, piped: bytes | None, choices: Choices) -> None:
+        self.store, self.call, self.choices, self.plan = store, call, choices, _Plan(choices.site, script=piped)
+
+    def run(self) -> None:
+        from haps_kg.sizing import predict
+
+        plan, labels, options = self.plan, self.choices.labels, self._options()
+        cluster = options["clusters"].value if "clusters" in options else None
+        plan.site = plan.site or cluster or queue.cluster_name()
+        given = Request(
+            plan.site, user=client.own_name(), application=labels.application, version=labels.version,
+            runtime_environment=labels.runtime_environment, params=labels.params, params_from=labels.params_from,
+        )  # fmt: skip
+        request = requests.from_options(options, plan.name or "", given)
+        plan.limits = {"time_limit_s": request.time_limit_s, "memory_limit_bytes": request.memory_limit_bytes}
+        with self.store.read() as snapshot:
+            dialect = Dialect.of(snapshot.definitions.graph, plan.site, request.partition)
+            plan.own_command = dialect.dialect != "sbatch"
+            if plan.site not in snapshot.manifest.sites_with_jobs and not labels.application:
+                known = ", ".join(sorted(snapshot.manifest.sites_with_jobs))
+                raise HapsError(
+                    f"The store holds no jobs of {plan.site} yet." + f" If this is {known}, give --site." * bool(known)
+                )
+            if "time" not in options and not plan.own_command:
+                request = replace(request, time_limit_s=self._default_time(request, cluster))
+            [answer] = predict.one(snapshot, request, self.choices.risk, False)
+        if answer["simulated"]:
+            raise HapsError("Its model is of simulated jobs, which must not size a real one.")
+        plan.said += [f"Warning: {line}" for line in (answer["warnings"] or "").split("\n") if line]
+        if plan.own_command:
+            plan.lines = answer["sbatch"]
+            return
+        Spool(self.store.root).prepare()  # a changed request must not go unrecorded
+        self._time(request, answer, options)
+        self._memory(request, answer, options, dialect)
+        if plan.settings:
+            plan.said += [
+                f"Why: {line}" for line in answer["evidence"].split("\n") if line.startswith(("time", "memory"))
+            ]
+        if answer["verdict"] == "no":
+            plan.said.append(f"Warning: it may not fit: {answer['reasons']}")
+
+    def _options(self) -> dict[str, Option]:
+        call, plan = self.call, self.plan
+        if ":" in call.rest[:1]:
+            raise HapsError("This is a heterogeneous job.")
+        if call.rest and not call.has("wrap"):
+            path = Path(call.rest[call.rest[0] == "--"])
+            if not path.is_file() or path.stat().st_size > requests.MOST_SCRIPT_CHARACTERS:
+                raise HapsError(f"{path} is not a file of at most 4 MB.")
+            plan.script, plan.name = path.read_bytes(), path.name
+        plan.name = plan.name or ("wrap" if call.has("wrap") else "sbatch")
+        script = sbatch.directives((plan.script or b"").decode(errors="replace"), plan.name)
+        options = sbatch.in_force(script, os.environ, call)
+        plan.name = options["job-name"].value if "job-name" in options else plan.name
+        return options
+
+    def _default_time(self, request: Request, cluster: str | None) -> int | None:
+        try:
+            return queue.time_limits(request.partition, cluster)[0]
+        except HapsError:
+            return None
+
+    def _may(self, what: str, asked: float | None, advised: float, show: Callable[[float], str]) -> bool:
+        """Whether to change a limit; and if so, or if only a raise would help, say so."""
+        if asked == advised:
+            return False
+        if (asked is None or advised > asked) and not self.choices.allow_raise:
+            state = "is not set" if asked is None else f"stays {show(asked)}"
+            self.plan.said.append(f"The {what} limit {state}. {show(advised)} is advised; --allow-raise would set it.")
+            return False
+        change = "set" if asked is None else f"{'lowered' if advised < asked else 'raised'} from {show(asked)}"
+        self.plan.said.append(
+            f"The {what} limit is {change} to {show(advised)}, at a risk of {self.choices.risk * 100:g}%."
+        )
+        return True
+
+    def _time(self, request: Request, answer: Row, options: dict[str, Option]) -> None:
+        if not answer["advised_time_limit_s"]:
+            return
+        least = parse_duration(options["time-min"].value, "--time-min") if "time-min" in options else 0
+        advised = math.ceil(max(answer["advised_time_limit_s"], least) / 60) * 60
+        asked = request.time_limit_s and math.ceil(request.time_limit_s / 60) * 60
+        if self._may("time", asked, advised, show_duration):
+            self.plan.settings["time"], self.plan.limits["advised_time_limit_s"] = sbatch_time(advised), advised
+            self.plan.originals["original_time_limit_s"] = asked
+
+    def _memory(self, request: Request, answer: Row, options: dict[str, Option], dialect: Dialect) -> None:
+        advised, asked, kinds = (
+            answer["advised_memory_limit_bytes"],
+            request.memory_limit_bytes,
+            set(_MEMORY) & set(options),
+        )
+        if not advised or advised == asked:
+            return
+        if not dialect.takes_memory:
+            cores = math.ceil((request.cpus or 1) / (request.nodes or 1) / dialect.threads)
+            for name, cpus in dialect.limit_options(
+                None, advised, request.memory_option, cores, request.tasks_per_node
+            ):
+                self.plan.said.append(
+                    f"{name}={cpus} "
+                    + (
+                        "is set, for its memory."
+                        if self.choices.allow_raise
+                        else "is advised for its memory; --allow-raise would set it."
+                    )
+                )
+                self.plan.settings |= {name[2:]: cpus} if self.choices.allow_raise else {}
+        elif len(kinds) > 1 or (kinds and asked is None):
+            self.plan.said.append("The memory request is kept, since it asks for a whole node's, or in two ways.")
+        elif request.nodes is None:
+            self.plan.said.append(
+                "The memory request is kept: without --nodes, a node's share of the tasks is not known."
+            )
+        elif self._may("memory", asked, advised, show_size):
+            option, shares = request.memory_option
+            self.plan.settings[option[2:]], self.plan.limits["advised_memory_limit_bytes"] = (
+                sbatch_size(advised / shares),
+                advised,
+            )
+            self.plan.originals["original_memory_limit_bytes"] = asked
+
+
+def _planned(store: Store, call: Call, piped: bytes | None, choices: Choices) -> _Plan:
+    planner, faults = _Planner(store, call, piped, choices), list[str]()
+
+    def attempt() -> None:
+        try:
+            planner.run()
+        except BaseException as error:
+            faults.append(str(error) if isinstance(error, HapsError | OSError) else f"It failed with {error!r}.")
+
+    # A stalled file system must not keep the job from the queue.
+    worker = threading.Thread(target=attempt, daemon=True)
+    worker.start()
+    worker.join(PATIENCE_S)
+    if not faults and not worker.is_alive():
+        return planner.plan
+    plan, why = planner.plan, faults[0] if faults else f"There was no answer in {PATIENCE_S} s."
+    said = [f"Warning: no advice, so the request is unchanged. {why}"]
+    return _Plan(plan.site, plan.name, plan.script, own_command=plan.own_command, said=said)
+
+
+def _resubmission(call: Call, plan: _Plan) -> Resubmission:
+    options = replace(call, rest=()).without("wait", "hold", "quiet", "begin").plus({"job-name": plan.name})
+    script = None if plan.script is None else plan.script.decode(errors="surrogateescape")
+    arguments = call.rest[1 + (call.rest[:1] == ("--",)) :]
+    return Resubmission(options.words, script, list(arguments), str(Path.cwd()), dict(os.environ))
+
+
+def submit(store: Store, words: Sequence[str], choices: Choices) -> Table:
+    call, say = sbatch.parse(words), store.progress.note
+    from_input = not call.rest and not any(map(call.has, ("wrap", "help", "usage", "version")))
+    if from_input and sys.stdin.isatty():
+        raise HapsError("Give a job script, or --wrap, after the options.")
+    piped = sys.stdin.buffer.read() if from_input else None
+    plan, faults = _planned(store, call, piped, choices), list[str]()
+    values = choices.labels.values(faults) | {name: value for name, value in plan.originals.items() if value}
+    if {"--dry-run", "--retry"} & set(call.rest):
+        faults.append("Options after the script's name go to the script, as with sbatch.")
+    for line in plan.said + [f"Warning: {fault}" for fault in faults]:
+        say(f"haps-kg: {line}")
+    changed = call.plus(plan.settings)
+    row: Row = dict.fromkeys(COLUMNS) | plan.limits | {"site": plan.site, "sbatch": plan.lines}
+    if plan.own_command:
+        advice = "Put these lines in the script, and submit it" if plan.lines else "Submit the script"
+        return Table(COLUMNS, [row | {"exit_code": 1}], [f"Nothing was submitted. {advice} with ccc_msub."])
+    row["command"] = shlex.join(["sbatch", *changed.words])
+
+    def track(job: str, cluster: str | None) -> None:
+        row["job_id"] = job
+        try:
+            retry = _resubmission(call, plan) if choices.retry and plan.name else None
+            Spool(store.root).add(Record(job, time.time(), values, True, cluster, choices.site, choices.tighten, retry))
+        except OSError as error:
+            say(f"haps-kg: Warning: job {job} is not tracked: {error}")
+
+    row["exit_code"] = 0 if choices.dry_run else sbatch.run(changed, piped, track)
+    return Table(COLUMNS, [row])

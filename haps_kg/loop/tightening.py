@@ -1,0 +1,214 @@
+"""`tighten`: lowering the time limits of pending jobs, and checking what came of it."""
+
+import time
+from dataclasses import dataclass
+from itertools import groupby
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.manifest import LimitChange
+from haps_kg.graph.store import Store
+from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.loop import array_limits
+from haps_kg.loop.array_limits import Task
+from haps_kg.loop.matching import family
+from haps_kg.loop.spool import Record, Spool
+from haps_kg.loop.tracking import NONE_PENDING, job_and_cluster
+from haps_kg.quantities import counted, round_time, show_duration
+from haps_kg.results import Row, Table
+from haps_kg.sizing import predict
+from haps_kg.sizing.answering import check_risk
+from haps_kg.sizing.request import Request
+from haps_kg.slurm import client, queue
+from haps_kg.slurm.queue import Queued
+
+COLUMNS = ["job_id", "tasks", "time_limit_s", "advised_time_limit_s", "lowered", "outcome", "evidence"]
+OPT_IN = "haps-kg:tighten"
+
+
+@dataclass(frozen=True)
+class _Change:
+    jobs: list[Queued]  # of one array, with one limit and account
+    limit_s: int
+    why: str
+
+
+def _span(jobs: list[Queued]) -> str:
+    """As SLURM writes it: 17_[2-5,9]."""
+    if len(jobs) == 1:
+        return jobs[0].job_id
+    indices = sorted(job.task or 0 for job in jobs)
+    runs = [[index for _, index in run] for _, run in groupby(enumerate(indices), lambda pair: pair[1] - pair[0])]
+    return f"{jobs[0].array_id}_[{','.join(f'{run[0]}-{run[-1]}' if run[1:] else str(run[0]) for run in runs)}]"
+
+
+def _started(jobs: list[Queued]) -> list[Task]:
+    """The controller has the running tasks and those that just ended; accounting has the earlier ones."""
+    since = min(job.submitted for job in jobs)
+    attempts = queue.attempts([jobs[0].array_id])
+    # A requeued task is submitted anew, so only an array that was over before this one is another.
+    first = min([since, *(one.submitted for one in attempts if (one.ended or since) >= since)])
+    tasks = {
+        one.job_id: Task(int(index), one.started, (one.ended or time.time()) - one.started, one.state)
+        for one in attempts
+        if (index := one.job_id.partition("_")[2]).isdigit() and one.started and one.submitted >= first - 1
+    }
+    for job in (job for job in jobs if job.started and job.task is not None):
+        state = "RUNNING" if job.state in ("CONFIGURING", "COMPLETING", "SUSPENDED") else job.state
+        tasks[job.job_id] = Task(job.task or 0, job.started or 0, job.elapsed_s, state)
+    return list(tasks.values())
+
+
+class Tightener:
+    def __init__(self, store: Store, site: str | None, risk: float) -> None:
+        check_risk(risk)
+        self.store, self.spool, self.risk, self.given_site = store, Spool(store.root), risk, site
+        self.site, self.notes = site or queue.cluster_name(), list[str]()
+
+    def run(self, array: str | None, apply: bool) -> Table:
+        queued = sorted(queue.own_jobs(), key=lambda job: job.array_id)
+        families = {name: list(jobs) for name, jobs in groupby(queued, lambda job: job.array_id)}
+        tracked = self.spool.records().values()
+        records = {
+            name: [r for r in tracked if family(r.job) == name and r.at >= min(j.submitted for j in jobs) - 120]
+            for name, jobs in families.items()
+        }
+        changes, pending = list[_Change](), 0
+        for name in self._chosen(array, families, records):
+            waiting = [job for job in families[name] if job.state == "PENDING"]
+            pending += len(waiting)
+            if waiting and waiting[0].task is not None:
+                changes += self._of_array(families[name], waiting)
+            elif waiting and not any("original_time_limit_s" in record.values for record in records[name]):
+                changes += self._of_job(waiting[0])
+        rows = self._apply(changes) if apply and changes else [_row(change, 0, "not applied") for change in changes]
+        if changes and not apply:
+            self.notes.append("Nothing was changed. Lowering is final; add --apply to do it.")
+        if not pending:
+            self.notes.append(
+                f"{NONE_PENDING} in {array}."
+                if array
+                else f"No pending job has opted in, by --tighten or the comment {OPT_IN}."
+            )
+        return Table(COLUMNS, rows, self.notes)
+
+    def _chosen(
+        self, array: str | None, families: dict[str, list[Queued]], records: dict[str, list[Record]]
+    ) -> list[str]:
+        if array is None:
+            return [
+                name
+                for name, jobs in families.items()
+                if OPT_IN in jobs[0].comment or any(r.tighten for r in records[name])
+            ]
+        name, cluster = job_and_cluster(array, "The array")
+        if cluster or name != family(name):
+            raise HapsError(
+                f'The array is "{array}"; expected the bare id of one on this cluster, such as {family(name)}.'
+            )
+        if name not in families and not queue.attempts([name]):
+            raise HapsError(f"SLURM knows no job {name} of yours. See `squeue --me`.")
+        return [name] if name in families else []
+
+    def _of_array(self, jobs: list[Queued], waiting: list[Queued]) -> list[_Change]:
+        able = [job for job in waiting if job.limit_s and queue.can_guard(job)]
+        verdict = (
+            array_limits.advise(_started(jobs), {job.task or 0: job.limit_s or 0 for job in able}, self.risk)
+            if able
+            else None
+        )
+        groups: dict[tuple[int, int | None, str], list[Queued]] = {}
+        for job in sorted(able, key=lambda job: job.task or 0):
+            if verdict and job.least_s <= (limit := verdict.limits.get(job.task or 0, -1)):
+                groups.setdefault((limit, job.limit_s, job.account), []).append(job)
+        why = verdict.reason if verdict else "they have no limit, or cannot be changed safely"
+        if not groups:
+            self.notes.append(
+                f"{jobs[0].array_id}: nothing to lower among {counted(len(waiting), 'pending task')}: {why}."
+            )
+        return [_Change(group, limit, why) for (limit, *_), group in groups.items()]
+
+    def _of_job(self, job: Queued) -> list[_Change]:
+        """A job with no sibling tasks is judged by the user's history."""
+        request = Request(
+            self.site, job.partition, user=client.own_name(), name=job.name, nodes=job.nodes, cpus=job.cpus,
+            time_limit_s=job.limit_s,
+        )  # fmt: skip
+        try:
+            with self.store.read() as snapshot:
+                [answer] = predict.one(snapshot, request, self.risk, False)
+        except HapsError as error:
+            self.notes.append(f"{job.job_id}: left as it is. {error}")
+            return []
+        limit = round_time(max(answer["advised_time_limit_s"] or 2**40, job.least_s))
+        if answer["simulated"] or limit >= (job.limit_s or 0) or not queue.can_guard(job):
+            self.notes.append(f"{job.job_id}: left as it is, since its history supports no lower limit.")
+            return []
+        return [_Change([job], limit, answer["evidence"].split("\n")[0])]
+
+    def _apply(self, changes: list[_Change]) -> list[Row]:
+        # Looked at once more, so that a limit which was lowered meanwhile is not raised.
+        fresh, complaints = {job.job_id: job for job in queue.own_jobs()}, dict[int, str | None]()
+        for index, change in enumerate(changes):
+            jobs = [
+                job
+                for job in change.jobs
+                if (now := fresh.get(job.job_id)) and (now.state, now.limit_s) == ("PENDING", job.limit_s)
+            ]
+            for job in jobs:  # first, so that the user's own request outlives a crash
+                values = {"original_time_limit_s": job.limit_s}
+                self.spool.add(Record(job.job_id, time.time(), values, True, None, self.given_site))
+            for first in range(0, len(jobs), queue.MOST_IDS):
+                complaints[index] = queue.lower_if_pending(
+                    jobs[first : first + queue.MOST_IDS], change.limit_s
+                ) or complaints.get(index)
+        after, rows, made = {job.job_id: job for job in queue.own_jobs()}, [], []
+        for index, change in enumerate(changes):
+            seen = [after[job.job_id] for job in change.jobs if job.job_id in after]
+            lowered = [job for job in seen if job.limit_s == change.limit_s]
+            refused = [job for job in seen if job.limit_s != change.limit_s and job.state == "PENDING"]
+            begun = len(change.jobs) - len(lowered) - len(refused)
+            words = [
+                f"lowered {len(lowered)}",
+                *([f"{begun} had started, and kept their limit"] if begun else []),
+                *(
+                    [f"{len(refused)} not changed: {complaints.get(index) or 'their limit is no longer what it was'}"]
+                    if refused
+                    else []
+                ),
+            ]
+            rows.append(_row(change, len(lowered), "; ".join(words)))
+            if lowered:
+                made.append(
+                    LimitChange(
+                        time.time(),
+                        self.site,
+                        _span(lowered),
+                        len(lowered),
+                        change.jobs[0].limit_s or 0,
+                        change.limit_s,
+                    )
+                )
+        self._log(made)
+        return rows
+
+    def _log(self, made: list[LimitChange]) -> None:
+        try:
+            if made:
+                with updated_draft(self.store) as draft:
+                    draft.manifest.changes += made
+        except (HapsError, OSError) as error:
+            done = "; ".join(f"{change.jobs} to {show_duration(change.to_s)}" for change in made)
+            raise HapsError(f"Limits were lowered ({done}), but that could not be logged: {error}") from None
+
+
+def _row(change: _Change, lowered: int, outcome: str) -> Row:
+    values = [
+        _span(change.jobs),
+        len(change.jobs),
+        change.jobs[0].limit_s,
+        change.limit_s,
+        lowered,
+        outcome,
+        change.why,
+    ]
+    return dict(zip(COLUMNS, values, strict=True))

@@ -1,0 +1,138 @@
+"""How jobs stand now: in the controller's queue, and in accounting, which trails it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from haps_kg.errors import HapsError
+from haps_kg.quantities import parse_duration, sbatch_time
+from haps_kg.slurm import client
+
+MOST_IDS = 200  # in one call
+_FIELD, _END = "\x1f", "\x1e"
+_QUEUED = (
+    "JobArrayID", "ArrayJobID", "State", "SubmitTime", "StartTime", "TimeUsed", "TimeLimit", "TimeMin", "Account",
+    "Partition", "NumNodes", "NumCPUs", "ExcNodes", "Comment", "Name",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Queued:
+    job_id: str  # 17_3 for a task
+    array_id: str  # its own id, for a job that is no task
+    state: str
+    submitted: float
+    started: float | None
+    elapsed_s: int
+    limit_s: int | None
+    least_s: int  # --time-min
+    account: str
+    partition: str
+    nodes: int
+    cpus: int
+    excluded: str
+    comment: str
+    name: str
+
+    @property
+    def task(self) -> int | None:
+        return int(index) if (index := self.job_id.partition("_")[2]).isdigit() else None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One row of accounting: a job, a task, a range of pending tasks, or an earlier try of a requeued one."""
+
+    job_id: str
+    raw_id: str
+    state: str
+    submitted: float
+    started: float | None
+    ended: float | None
+    complete: bool  # its times are all in, and none of its steps is still running
+
+
+def batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[first : first + MOST_IDS] for first in range(0, len(ids), MOST_IDS))
+
+
+def _instant(text: str) -> float | None:
+    return float(text) if text.isdigit() else None
+
+
+def _seconds(text: str) -> int | None:
+    return parse_duration(text) if re.fullmatch(r"[\d:-]+", text) else None
+
+
+def cluster_name() -> str:
+    found = re.search(r"(?m)^ClusterName\s*=\s*(\S+)", client.run(["scontrol", "show", "config"]))
+    if not found:
+        raise HapsError("scontrol shows no ClusterName. Give --site.")
+    return found[1]
+
+
+def time_limits(partition: str | None, cluster: str | None) -> tuple[int | None, int | None]:
+    """The limit of a job that gives none, and the longest, in a partition or else the default one."""
+    for line in client.run(["sinfo", *client.on(cluster), "-h", "-a", "-o", "%P %L %l"]).splitlines():
+        name, *limits = line.split()
+        if len(limits) == 2 and (name.removesuffix("*") == partition if partition else name.endswith("*")):
+            return _seconds(limits[0]) or _seconds(limits[1]), _seconds(limits[1])
+    return None, None
+
+
+def own_jobs(cluster: str | None = None) -> list[Queued]:
+    """A row for each task, and for jobs that ended in the last few minutes too."""
+    layout = ",".join(f"{name}:{_FIELD}" for name in _QUEUED)[:-1] + _END
+    text = client.run(
+        ["squeue", *client.on(cluster), "-h", "-r", "-a", "-t", "all", "-u", client.own_uid(), "-O", layout]
+    )
+    rows = (record.split(_FIELD) for record in text.split(_END + "\n"))
+    return [_queued(row) for row in rows if len(row) == len(_QUEUED)]
+
+
+def _queued(row: list[str]) -> Queued:
+    job_id, array_id, state, submitted, started, used, limit, least, *rest = ("" if c == "(null)" else c for c in row)
+    account, partition, nodes, cpus, excluded, comment, name = rest
+    counts = (int(found[0]) if (found := re.match(r"\d+", count)) else 1 for count in (nodes, cpus))
+    return Queued(
+        job_id.split()[-1], array_id, state, _instant(submitted) or 0, None if state == "PENDING" else _instant(started),
+        _seconds(used) or 0, _seconds(limit), _seconds(least) or 0, account, partition, next(counts), next(counts),
+        excluded, comment, name,
+    )  # fmt: skip
+
+
+def attempts(ids: Sequence[str], cluster: str | None = None) -> list[Attempt]:
+    """Every job that has had one of these ids, oldest first."""
+    found: dict[tuple[str, str], Attempt] = {}
+    for batch in batches(ids):
+        fields = "JobID,JobIDRaw,State,Submit,Eligible,Start,End"
+        text = client.run(["sacct", *client.on(cluster), "-j", ",".join(batch), "-D", "-n", "-P", "-o", fields])
+        rows = [row for line in text.splitlines() if len(row := line.split("|")) == 7]
+        busy = {row[0].partition(".")[0] for row in rows if "." in row[0] and row[2] == "RUNNING"}
+        for job_id, raw_id, state, submitted, eligible, started, ended in (row for row in rows if "." not in row[0]):
+            complete = job_id not in busy and (eligible.isdigit() or not started.isdigit())
+            times = _instant(submitted) or 0, _instant(started), _instant(ended)
+            found[job_id, submitted] = Attempt(job_id, raw_id, state.partition(" ")[0], *times, complete)
+    return sorted(found.values(), key=lambda attempt: attempt.submitted)
+
+
+def can_guard(job: Queued) -> bool:
+    return bool(job.account or not job.excluded)
+
+
+def lower_if_pending(jobs: Sequence[Queued], limit_s: int) -> str | None:
+    """Lower the limit of those that are still pending; returns SLURM's complaint, if any. They share one array.
+
+    The same update restates the job's account, which SLURM allows only while it is pending and checks before it
+    looks at the limit, under one lock. So a task that has just started refuses the whole update. Unlike a hold,
+    this leaves nothing to undo, and keeps the priority that the task has gained by waiting.
+    """
+    first = jobs[0]
+    tasks = ",".join(str(job.task) for job in jobs)
+    which = first.job_id if first.task is None else f"{first.array_id}_[{tasks}]"
+    guard = f"Account={first.account}" if first.account else "ExcNodeList="
+    try:
+        client.run(["scontrol", "update", f"JobId={which}", guard, f"TimeLimit={sbatch_time(limit_s)}"])
+    except HapsError as error:
+        return str(error)
+    return None

@@ -1,0 +1,252 @@
+"""track, collect, submit and tighten against a real SLURM, as an ordinary user."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from cluster import AWKWARD_NAME, HAPS_KG, Alice, queued, wait_for, wait_until_recorded
+from helpers import GIB, pick
+
+from haps_kg.slurm import client, queue
+
+pytestmark = pytest.mark.slurm
+WORK = "#SBATCH --job-name=work --time=3:00:00 --mem=2G\nperl -e 'vec($x, $ARGV[0] * 2**20, 8) = 1; sleep 3' ${MIB:-40}"
+
+
+@pytest.fixture
+def alice():
+    yield Alice()
+    client.run(["scancel", "--user=alice"])
+
+
+@pytest.fixture(scope="module")
+def history():
+    """Jobs that were submitted, collected and learnt from."""
+    alice = Alice()
+    script = alice.script(WORK)
+    first = alice.haps("submit", "--array=1-30", "--output=/dev/null", script)
+    assert "the request is unchanged" in first.stderr
+    assert len(alice.collect_all()) == 30
+    return alice
+
+
+@pytest.fixture
+def trained(alice, history):
+    subprocess.run(["cp", "-a", history.kg.path, history.home / "job.sh", alice.home], check=True)
+    return alice
+
+
+def test_submit_lowers_a_request_that_still_completes(trained):
+    done = trained.haps("submit", "--output=/dev/null", "--comment=mine", "job.sh")
+    assert "The time limit is lowered from 3 h" in done.stderr and "Why: time: of your jobs" in done.stderr
+    [row] = trained.collect_all()
+    assert done.stdout == f"Submitted batch job {row['job_id']}\n"
+    job = trained.jobs()[row["job_id"]]
+    assert pick(job, "state", "job_comment", "original_time_limit_s", "original_memory_limit_bytes") == ("COMPLETED", "mine", 10800, 2 * GIB)  # fmt: skip
+    assert job["time_limit_s"] <= 1800 and job["memory_bytes"] < job["memory_limit_bytes"] < GIB
+
+
+def test_a_job_that_dies_at_our_limit_is_resubmitted_once_as_it_was_written(trained):
+    job = trained.submit("--retry", "--array=4,5", "job.sh", env={"MIB": "900"})
+    (trained.home / "job.sh").unlink()
+    rows = trained.collect_all("--no-train")
+    [note] = [row["outcome"] for row in rows if "resubmitted" in row["outcome"]]
+    again, jobs = note.split(" as ")[1].split()[0], trained.jobs()
+    assert jobs[f"{job}_4"]["cut_cause"] == "memory" and len(rows) == 5
+    assert pick(jobs[f"{again}_5"], "state", "name", "memory_limit_bytes", "time_limit_s") == (
+        "COMPLETED",
+        "work",
+        2 * GIB,
+        10800,
+    )
+    assert jobs[f"{again}_5"]["memory_bytes"] > 800 * 2**20
+
+
+def test_a_request_is_read_with_sbatchs_precedence_and_never_raised_unless_told(trained):
+    def command(*words, **environment):
+        done = trained.haps("submit", "--dry-run", *words, "job.sh", "--time=1", env=environment)
+        return shlex.split(done.stdout), done.stderr
+
+    assert "lowered from 2 h" in command(SBATCH_TIMELIMIT="2:00:00")[1]
+    assert "lowered from 1 h" in command("-t60", SBATCH_TIMELIMIT="2:00:00")[1]
+    (kept, said), (raised, _) = command("--mem", "10M"), command("--mem", "10M", "--allow-raise")
+    assert not any(word.startswith("--mem=") for word in kept) and "--allow-raise would set it" in said
+    assert any(word.startswith("--mem=") for word in raised) and raised[-2:] == ["job.sh", "--time=1"]
+    assert "--time=02:00:00" in command("--time-min=120")[0]
+    assert not trained.waiting() and not client.run(["squeue", "-h"])
+
+
+def test_memory_asked_per_cpu_is_answered_per_cpu(trained):
+    script = trained.script(WORK.replace("--mem=2G", "--mem-per-cpu=2G"), "per-cpu.sh")
+    job = trained.submit("--hold", script)
+    shown = client.run(["scontrol", "show", "job", job])
+    assert "MinMemoryCPU=" in shown and "MinMemoryCPU=2G" not in shown
+
+
+def test_sbatchs_output_and_exit_code_pass_through(trained):
+    for words in (
+        ["-p", "nowhere", "job.sh"],
+        ["--wait", "-Q", "--output=/dev/null", "--wrap", "exit 7"],
+        ["missing.sh"],
+    ):
+        ours, theirs = trained.haps("submit", *words, check=False), trained.run("sbatch", *words, check=False)
+        assert (ours.returncode, ours.stdout) == (theirs.returncode, theirs.stdout) and theirs.stderr in ours.stderr
+    assert len(trained.waiting()) == 1
+
+
+@pytest.mark.parametrize("fault", ["damaged", "read-only"])
+def test_if_haps_kg_fails_the_job_is_submitted_unchanged(trained, fault):
+    if fault == "damaged":
+        next(trained.kg.path.glob("snapshots/*/manifest.json")).write_text("{")
+    else:
+        (trained.kg.path / "spool").chmod(0o500)
+    done = trained.haps("submit", "--parsable", "--hold", input=(trained.home / "job.sh").read_text())
+    assert "the request is unchanged" in done.stderr and queued(done.stdout.strip(), "%l %m") == [["3:00:00", "2G"]]
+
+
+def test_names_never_reach_a_shell(alice):
+    name = "it's $(touch pwned) `touch pwned`; x"
+    script = alice.script('printf %s "$1" > argument', name)
+    job = alice.submit("-J", AWKWARD_NAME, "--application", name, "--param", f"p={name}", script, name)
+    alice.collect_all()
+    assert (
+        pick(alice.jobs()[job], "application", "param.p") == (name, name)
+        and (alice.home / "argument").read_text() == name
+    )
+    assert not {"pwned", "x"} & {path.name for path in alice.home.iterdir()}
+
+
+def test_each_task_tracks_itself_and_a_wrong_call_does_not_fail_it(alice):
+    script = alice.script(
+        "set -e\nhaps-kg track --param size=$SLURM_ARRAY_TASK_ID\nhaps-kg track --no-such-option\n"
+        "haps-kg track --metric steps=1$SLURM_ARRAY_TASK_ID --metric broken=$UNSET"
+    )
+    array = alice.run("sbatch", "--parsable", "--array=1-3", "--output=/dev/null", script).stdout.strip()
+    alice.haps("track", "--job", array, "--application", "solver", "--version", "2", "--continues", "1")
+    alice.collect_all()
+    columns = ("state", "application", "version", "param.size", "metric.steps", "continues")
+    assert {name: pick(job, *columns) for name, job in alice.jobs().items()} == {
+        f"{array}_{task}": ("COMPLETED", "solver", "2", task, 10 + task, "1") for task in (1, 2, 3)
+    }
+
+
+def test_a_requeued_job_is_stored_once_for_each_try(alice):
+    script = alice.script(
+        "haps-kg track --metric try=${SLURM_RESTART_COUNT:-0}\n[ -e again ] || { touch again; sleep 99; }"
+    )
+    job = alice.submit("--requeue", "--application", "solver", script)
+    wait_for((alice.home / "again").exists, "the first try")
+    time.sleep(1.1)
+    alice.run("scontrol", "requeue", job)
+    wait_for(lambda: queued(job)[0][1] == "PENDING", "the requeue")
+    assert alice.rows("collect") == []
+    alice.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    alice.collect_all()
+    tries = [pick(one, "state", "application", "metric.try") for one in alice.rows("jobs")]
+    assert tries == [("REQUEUED", "solver", 0), ("COMPLETED", "solver", 1)]
+
+
+def test_collect_outlives_a_database_that_is_down(alice):
+    job = alice.submit("--wrap=true")
+    wait_until_recorded(job)
+    real, broken = Path(os.environ["SLURM_CONF"]).read_text(), alice.home / "slurm.conf"
+    broken.write_text(real.replace("Port=16819", "Port=16818"))
+    environment = {"SLURM_CONF": str(broken)}
+    done = alice.haps("collect", env=environment, check=False)
+    assert done.returncode == 2 and "Nothing is lost" in done.stderr and alice.waiting()
+    with subprocess.Popen(
+        **alice.call(HAPS_KG, "collect", "--watch", "--every", "2s", env=environment), stderr=subprocess.PIPE
+    ) as watcher:
+        assert "sacct failed" in watcher.stderr.readline()
+        broken.write_text(real)
+        wait_for(lambda: not alice.waiting(), "the watcher")
+        watcher.terminate()
+    assert list(alice.jobs()) == [job]
+
+
+def test_collect_outlives_its_own_death_and_stores_each_job_once(alice):
+    job = alice.submit("--array=1-4", "--application", "solver", "--wrap=true")
+    wait_until_recorded(job)
+    saved = shutil.copytree(alice.kg.path / "spool", alice.home / "saved")
+    for moment in ("snapshots/*", "records/*", "current"):
+        with subprocess.Popen(**alice.call(HAPS_KG, "collect"), stdout=subprocess.DEVNULL) as collector:
+            while collector.poll() is None and not any(alice.kg.path.glob(moment)):
+                time.sleep(0.002)
+            collector.send_signal(signal.SIGKILL)
+    alice.collect_all()
+    for record in saved.glob("*.json"):  # as if it had died just before taking the record out
+        os.chown(shutil.copy(record, alice.kg.path / "spool"), 2001, 2001)
+    alice.collect_all()
+    assert [pick(one, "job_id", "application") for one in alice.rows("jobs")] == [
+        (f"{job}_{task}", "solver") for task in (1, 2, 3, 4)
+    ]
+
+
+def test_haps_records_are_joined_once(alice):
+    job = alice.run("sbatch", "--parsable", "--output=/dev/null", "--wrap=true").stdout.strip()
+    wait_until_recorded(job)
+    slurm = {"job_id": job, "state": "COMPLETED", "start_time": int(time.time()) - 5}
+    record = {"uuid": "u", "appms_uuid": "ddf", "arguments": ["--imsize", "5000"], "result_values": ["rms=0.2"]}
+    (alice.home / "haps.json").write_text(
+        json.dumps([record | {"extra_metadata": {"user_data": {"runtime": {"slurm": slurm}}}}])
+    )
+    assert len(alice.collect_all("--haps-command", "cat haps.json")) == 1
+    assert pick(alice.jobs()[job], "application", "param.imsize", "metric.rms", "user") == ("ddf", 5000, 0.2, "alice")
+    assert alice.rows("collect", "--haps-command", "cat haps.json") == []
+
+
+def test_tighten_lowers_only_pending_tasks_while_tasks_are_starting(alice):
+    # Each task notes the limit that it began with, and the one that it ended with.
+    limit = "$(squeue -h -j ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID -o %l)"
+    script = alice.script(f"a={limit}; sleep 1.$((RANDOM % 10)); echo $a {limit} > limits.$SLURM_ARRAY_TASK_ID")
+    array = alice.submit("--array=0-119%8", "--time=60", script)
+    alice.run("scontrol", "hold", f"{array}_60")
+    assert alice.rows("tighten", array, "--apply") == []
+    shown = wait_for(lambda: alice.rows("tighten", array), "enough tasks")
+    assert shown[0]["outcome"] == "not applied" and {row[2] for row in queued(array)} == {"1:00:00"}
+    with subprocess.Popen(**alice.call(HAPS_KG, "tighten", array, "--apply", "--watch", "--every", "2s")) as watcher:
+        wait_for(lambda: len(queued(array)) == 1, "the array")
+        [[task, state, left, reason]] = queued(array)
+        assert (task, state, reason) == ("60", "PENDING", "JobHeldUser") and left != "1:00:00"
+        alice.run("scontrol", "release", f"{array}_60")
+        assert watcher.wait(60) == 0
+    alice.collect_all("--no-train")
+    limits = [path.read_text().split() for path in alice.home.glob("limits.*")]
+    assert len(limits) == 120 and all(before == after for before, after in limits)
+    jobs = alice.jobs().values()
+    lowered = [job for job in jobs if job["time_limit_s"] < 3600]
+    assert {job["state"] for job in jobs} == {"COMPLETED"} and {job["original_time_limit_s"] for job in lowered} == {
+        3600
+    }
+    assert 20 < len(lowered) == sum(row["tasks"] for row in alice.rows("query", "which-limits-were-tightened"))
+
+
+def test_a_task_that_starts_after_it_was_listed_keeps_its_limit(alice, monkeypatch):
+    array = alice.submit("--array=0-3%2", "--time=60", "--exclude=gpu01", "--hold", "--wrap=sleep 60")
+    monkeypatch.setattr(client, "own_uid", lambda: "2001")
+    listed = [job for job in queue.own_jobs() if job.array_id == array]
+    alice.run("scontrol", "release", array)
+    wait_for(lambda: [row[1] for row in queued(array)].count("RUNNING") == 2, "two tasks to start")
+    assert "no longer pending" in queue.lower_if_pending(sorted(listed, key=lambda job: job.task), 600)
+    assert sorted(row[1:3] for row in queued(array)) == [["PENDING", "10:00"]] * 2 + [["RUNNING", "1:00:00"]] * 2
+
+
+def test_tighten_all_takes_only_jobs_that_opted_in(trained):
+    plain = ["sbatch", "--parsable", "--hold", "--output=/dev/null"]
+    by_comment, by_track, other = (
+        trained.run(*plain, *more, "job.sh").stdout.strip() for more in (["--comment=x haps-kg:tighten"], [], [])
+    )
+    trained.haps("track", "--job", by_track, "--tighten")
+    assert [pick(row, "job_id", "lowered") for row in trained.rows("tighten", "--all", "--apply")] == [
+        (by_comment, 1),
+        (by_track, 1),
+    ]
+    assert queued(other)[0][2:] == ["3:00:00", "JobHeldUser"] and queued(by_track)[0][3] == "JobHeldUser"
+    assert trained.rows("tighten", "--all", "--apply") == []
+    assert trained.haps("tighten", "99999", check=False).returncode == 2
