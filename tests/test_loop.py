@@ -91,7 +91,7 @@ def ran(job, submitted, state="COMPLETED", length=100, complete=True):
 
 
 def in_queue(job, submitted, state):
-    return Queued(job, job, state, submitted, None, 0, 60, 0, "", "", 1, 1, "", "", "")
+    return Queued(job, job, state, submitted, None, 0, 60, "", "", 1, 1, "", "", "")
 
 
 @pytest.mark.parametrize(
@@ -213,5 +213,5 @@ def test_time_that_grows_with_the_index_does_not_fool_tighten(seed, law):
     chance = random.Random(seed)
     times = [law(index) * chance.lognormvariate(0, 0.1) for index in range(300)]
     limits = array_limits.advise(done_in_turn(times[:25]), dict.fromkeys(range(25, 300), 7 * DAY), 0.05).limits
-    assert limits and max(limits) < 110 and max(limits.values()) < 7 * DAY
+    assert limits and max(limits) < 80 and max(limits.values()) < 7 * DAY
     assert sum(times[index] > limit for index, limit in limits.items()) <= 0.05 * len(limits)

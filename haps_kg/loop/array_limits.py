@@ -10,7 +10,7 @@ from haps_kg.learning.calibration import fewest_jobs
 from haps_kg.quantities import counted, round_time, show_duration
 
 _MARGIN = 1.3
-_HORIZON = 3  # times the span of the indices that have run
+_HORIZON = 2  # times the span of the indices that have run
 _WORTH_IT = 0.8
 _STEP = 1.2  # between limits, so that few updates are needed
 

@@ -72,8 +72,7 @@ class _Planner:
         request = requests.from_options(options, plan.name or "", given)
         plan.limits = {"time_limit_s": request.time_limit_s, "memory_limit_bytes": request.memory_limit_bytes}
         with self.store.read() as snapshot:
-            dialect = Dialect.of(snapshot.definitions.graph, plan.site, request.partition)
-            plan.own_command = dialect.dialect != "sbatch"
+            plan.own_command = Dialect.of(snapshot.definitions.graph, plan.site, None).dialect != "sbatch"
             if plan.site not in snapshot.manifest.sites_with_jobs and not labels.application:
                 known = ", ".join(sorted(snapshot.manifest.sites_with_jobs))
                 raise HapsError(
@@ -82,6 +81,7 @@ class _Planner:
             if "time" not in options and not plan.own_command:
                 request = replace(request, time_limit_s=self._default_time(request, cluster))
             [answer] = predict.one(snapshot, request, self.choices.risk, False)
+            dialect = Dialect.of(snapshot.definitions.graph, plan.site, answer["partition"])
         if answer["simulated"]:
             raise HapsError("Its model is of simulated jobs, which must not size a real one.")
         plan.said += [f"Warning: {line}" for line in (answer["warnings"] or "").split("\n") if line]

@@ -116,9 +116,14 @@ class Tightener:
             if able
             else None
         )
+        least = queue.least_time(able[-1]) if verdict and verdict.limits else 0
         groups: dict[tuple[int, int | None, str], list[Queued]] = {}
         for job in sorted(able, key=lambda job: job.task or 0):
-            if verdict and job.least_s <= (limit := verdict.limits.get(job.task or 0, -1)):
+            if (
+                verdict
+                and job.task in verdict.limits
+                and (limit := max(verdict.limits[job.task], least)) < (job.limit_s or 0)
+            ):
                 groups.setdefault((limit, job.limit_s, job.account), []).append(job)
         why = verdict.reason if verdict else "they have no limit, or cannot be changed safely"
         if not groups:
@@ -139,7 +144,7 @@ class Tightener:
         except HapsError as error:
             self.notes.append(f"{job.job_id}: left as it is. {error}")
             return []
-        limit = round_time(max(answer["advised_time_limit_s"] or 2**40, job.least_s))
+        limit = round_time(max(answer["advised_time_limit_s"] or 2**40, queue.least_time(job)))
         if answer["simulated"] or limit >= (job.limit_s or 0) or not queue.can_guard(job):
             self.notes.append(f"{job.job_id}: left as it is, since its history supports no lower limit.")
             return []

@@ -10,10 +10,7 @@ from haps_kg.slurm import client
 
 MOST_IDS = 200  # in one call
 _FIELD, _END = "\x1f", "\x1e"
-_QUEUED = (
-    "JobArrayID", "ArrayJobID", "State", "SubmitTime", "StartTime", "TimeUsed", "TimeLimit", "TimeMin", "Account",
-    "Partition", "NumNodes", "NumCPUs", "ExcNodes", "Comment", "Name",
-)  # fmt: skip
+_QUEUED = "iFTVSMlaPDCxkj"  # squeue's letters for the fields of Queued
 
 
 @dataclass(frozen=True)
@@ -25,7 +22,6 @@ class Queued:
     started: float | None
     elapsed_s: int
     limit_s: int | None
-    least_s: int  # --time-min
     account: str
     partition: str
     nodes: int
@@ -82,21 +78,21 @@ def time_limits(partition: str | None, cluster: str | None) -> tuple[int | None,
 
 def own_jobs(cluster: str | None = None) -> list[Queued]:
     """A row for each task, and for jobs that ended in the last few minutes too."""
-    layout = ",".join(f"{name}:{_FIELD}" for name in _QUEUED)[:-1] + _END
+    layout = _FIELD.join(f"%{letter}" for letter in _QUEUED) + _END
     text = client.run(
-        ["squeue", *client.on(cluster), "-h", "-r", "-a", "-t", "all", "-u", client.own_uid(), "-O", layout]
+        ["squeue", *client.on(cluster), "-h", "-r", "-a", "-t", "all", "-u", client.own_uid(), "-o", layout]
     )
     rows = (record.split(_FIELD) for record in text.split(_END + "\n"))
     return [_queued(row) for row in rows if len(row) == len(_QUEUED)]
 
 
 def _queued(row: list[str]) -> Queued:
-    job_id, array_id, state, submitted, started, used, limit, least, *rest = ("" if c == "(null)" else c for c in row)
+    job_id, array_id, state, submitted, started, used, limit, *rest = ("" if c == "(null)" else c for c in row)
     account, partition, nodes, cpus, excluded, comment, name = rest
     counts = (int(found[0]) if (found := re.match(r"\d+", count)) else 1 for count in (nodes, cpus))
     return Queued(
         job_id.split()[-1], array_id, state, _instant(submitted) or 0, None if state == "PENDING" else _instant(started),
-        _seconds(used) or 0, _seconds(limit), _seconds(least) or 0, account, partition, next(counts), next(counts),
+        _seconds(used) or 0, _seconds(limit), account, partition, next(counts), next(counts),
         excluded, comment, name,
     )  # fmt: skip
 
@@ -114,6 +110,12 @@ def attempts(ids: Sequence[str], cluster: str | None = None) -> list[Attempt]:
             times = _instant(submitted) or 0, _instant(started), _instant(ended)
             found[job_id, submitted] = Attempt(job_id, raw_id, state.partition(" ")[0], *times, complete)
     return sorted(found.values(), key=lambda attempt: attempt.submitted)
+
+
+def least_time(job: Queued) -> int:
+    """Its --time-min, which squeue does not show."""
+    found = re.search(r"\sTimeLimit=\S+ TimeMin=(\S+)", client.run(["scontrol", "show", "job", job.job_id]))
+    return _seconds(found[1] if found else "") or 0
 
 
 def can_guard(job: Queued) -> bool:

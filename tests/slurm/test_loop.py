@@ -103,7 +103,8 @@ def test_sbatchs_output_and_exit_code_pass_through(trained):
 @pytest.mark.parametrize("fault", ["damaged", "read-only"])
 def test_if_haps_kg_fails_the_job_is_submitted_unchanged(trained, fault):
     if fault == "damaged":
-        next(trained.kg.path.glob("snapshots/*/manifest.json")).write_text("{")
+        for manifest in trained.kg.path.glob("snapshots/*/manifest.json"):
+            manifest.write_text("{")
     else:
         (trained.kg.path / "spool").chmod(0o500)
     done = trained.haps("submit", "--parsable", "--hold", input=(trained.home / "job.sh").read_text())
