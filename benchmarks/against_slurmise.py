@@ -34,7 +34,9 @@ def answers(train: pd.DataFrame, test: pd.DataFrame, model: str, folder: Path) -
         tool.raw_record(job(run, slurm_id=str(number), runtime=run["runtime_s"], memory=memory))
     tool.update_all_models()
     said = [tool.raw_predict(job(run))[0] for run in test.to_dict("records")]
-    return pd.DataFrame({"runtime_s": [one.runtime for one in said], "memory_bytes": [1024 * one.memory for one in said]})
+    return pd.DataFrame(
+        {"runtime_s": [one.runtime for one in said], "memory_bytes": [1024 * one.memory for one in said]}
+    )
 
 
 def main(train: pd.DataFrame, test: pd.DataFrame) -> None:

@@ -131,5 +131,5 @@ def _holding(indicator: Indicator, name: str, node: Any, shapes: Graph) -> Calla
     if name == "pattern":
         # Python's own engine, as in pySHACL: pandas would hand the pattern to one with other rules.
         search = re.compile(value).search
-        return lambda cells: cells.isin([text for text in cells.dropna().unique().tolist() if search(text)])
+        return lambda cells: ~cells.isin([text for text in cells.dropna().unique().tolist() if not search(text)])
     raise _Unknown

@@ -3,6 +3,7 @@
 import shutil
 import uuid
 from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from pathlib import Path
 
@@ -33,8 +34,12 @@ class Snapshot:
     def definitions(self) -> Definitions:
         return Definitions(self.root / "extensions", self.manifest.sites)
 
-    @cached_property
+    @property
     def graph(self) -> Graph:
+        return self._graph
+
+    @cached_property
+    def _graph(self) -> Graph:
         if self.folder is None:
             return self.definitions.graph
         try:
@@ -44,8 +49,8 @@ class Snapshot:
 
     def close(self) -> None:
         """Let go of the database, which Oxigraph closes only when nothing refers to it."""
-        if self.folder and "graph" in self.__dict__:
-            del self.graph.store, self.graph
+        if self.folder and "_graph" in self.__dict__:
+            del self._graph.store, self._graph
 
 
 class Draft(Snapshot):
@@ -57,6 +62,7 @@ class Draft(Snapshot):
         super().__init__(base.root, base.folder)
         self.folder, self.abandoned = folder, False
         self._mirrored = self.manifest.quads()
+        self._loading: Future[None] | None = None
         folder.mkdir()
         # Many small commits leave many small files, each of which slows every query.
         files = (base.folder / "graph").glob("*.sst") if base.folder else ()
@@ -68,9 +74,23 @@ class Draft(Snapshot):
             self.manifest.epoch = uuid.uuid4().hex[:12]
             (folder / "definitions.nt").touch()
 
-    @cached_property
+    @property
     def graph(self) -> Graph:
+        """Once any load has ended. A fault of that load is raised here."""
+        loading, self._loading = self._loading, None
+        if loading:
+            loading.result()
+        return self._graph
+
+    @cached_property
+    def _graph(self) -> Graph:
         return Graph(ox.Store(str(self.folder / "graph")))
+
+    def close(self) -> None:
+        if self._loading:
+            wait([self._loading])
+            self._loading = None
+        super().close()
 
     def clear(self) -> None:
         """Start the graph afresh. Deleting triples would leave their text in Oxigraph's dictionary."""
@@ -95,8 +115,13 @@ class Draft(Snapshot):
         self.manifest.digests = self.definitions.digests
 
     def add(self, ntriples: bytes) -> None:
-        load = self.graph.store.bulk_load if len(ntriples) > _BULK_BYTES else self.graph.store.load
-        load(ntriples, ox.RdfFormat.N_TRIPLES)
+        """Many triples are loaded in the background, while the next batch is being read."""
+        store = self.graph.store
+        if len(ntriples) <= _BULK_BYTES:
+            return store.load(ntriples, ox.RdfFormat.N_TRIPLES)
+        loader = ThreadPoolExecutor(1)
+        self._loading = loader.submit(store.bulk_load, ntriples, ox.RdfFormat.N_TRIPLES)
+        return loader.shutdown(wait=False)
 
     def remove(self, subjects: Iterable[str]) -> None:
         if rows := [{"s": Iri(subject)} for subject in subjects]:

@@ -9,7 +9,7 @@ from haps_kg.sources.sacct_header import RULER, from_fields, from_header
 from haps_kg.sources.sacct_layouts import Catalogue, Layout
 from haps_kg.sources.source import Rows, Source, repaired
 
-BATCH_ROWS = 50_000
+BATCH_ROWS = 35_000
 BATCH_CHARACTERS = 40_000_000
 MOST_RECORD_LINES = 200
 _CHATTER = re.compile(r"#|sacct: |Connection to \S+ closed|\S*@\S* ?\S*[$#] |\$ |logout$")
