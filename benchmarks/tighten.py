@@ -58,7 +58,8 @@ def main(dump: str, store: str) -> None:
         1 - (tasks.cpus * waste)[some].sum() / (tasks.cpus * spare)[some].sum() for some in (tightened, slice(None))
     ]
     print(
-        f"{len(arrays)} arrays, {len(tasks)} tasks, {tightened.sum()} tightened, of which {killed.sum() / tightened.sum():.2%} "
+        f"{len(arrays)} arrays, {len(tasks)} tasks, {tightened.sum()} tightened, "
+        f"of which {killed.sum() / tightened.sum():.2%} "
         f"killed; saved {saved[0]:.1%} of their waste, and {saved[1]:.1%} of all tasks'"
     )
 

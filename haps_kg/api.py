@@ -4,28 +4,32 @@ Each method imports what it needs, so that a question about sites does not wait 
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, ParamSpec
 
 from haps_kg import quantities, resources
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph import disk
+from haps_kg.graph import disk, tokens
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.sparql import vet
 from haps_kg.graph.store import Store
 from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.loop import tracking
 from haps_kg.progress import Progress
+from haps_kg.remote import Remote
 from haps_kg.reports import questions
 from haps_kg.results import Table
 from haps_kg.sites import catalogue, feasibility
-from haps_kg.sources.parameter_file import Value
+from haps_kg.sources.parameter_file import Settings, Value
 
 if TYPE_CHECKING:
+    from haps_kg.loop.central import Keeper
     from haps_kg.reports.validation import Validation
 
+Arguments = ParamSpec("Arguments")
 File = str | os.PathLike[str]
 EXPORT_FORMATS = ("turtle", "ntriples", "jopins", "jopins-lines", "parquet")
 DEFAULT_RISK = 0.05
@@ -51,6 +55,22 @@ def _path(file: File | None) -> str | None:
     return os.fspath(file) if file else None
 
 
+def _settings(source: File | Mapping[str, Value] | None) -> Settings | None:
+    return source if isinstance(source, Mapping) else _path(source)
+
+
+def _served(method: Callable[Arguments, Table]) -> Callable[Arguments, Table]:
+    """Sends the call to the server, if there is one."""
+
+    @wraps(method)
+    def call(*words: Any, **options: Any) -> Table:
+        server = words[0]._server
+        result: Table = getattr(server, method.__name__)(*words[1:], **options) if server else method(*words, **options)
+        return result
+
+    return call
+
+
 def _site(name: str | None) -> str | None:
     if name is not None and not (name.strip() and name.isprintable() and len(name) <= 100):
         raise HapsError(f"--site is {name!r}; expected a name of 1 to 100 printable characters.")
@@ -62,10 +82,29 @@ class KnowledgeGraph:
 
     Sizes and times are text as for sbatch ("400G", "2-12:00:00", "69h"), or numbers of bytes and seconds.
     A wrong call or unreadable input raises HapsError, and leaves the store as it was.
+
+    With `server`, a URL, `predict`, `predict_batch`, `fit`, `recommend`, `submit` and `collect` use that service, with
+    `token` or else `HAPS_KG_TOKEN`.
     """
 
-    def __init__(self, store: File | None = None, *, _progress: Progress | None = None) -> None:
-        self._store = Store(Path(store or resources.default_store()).expanduser().absolute(), _progress)
+    def __init__(
+        self,
+        store: File | None = None,
+        *,
+        server: str | None = None,
+        token: str | None = None,
+        _progress: Progress | None = None,
+        _store: Store | None = None,
+        _only_user: str | None = None,
+    ) -> None:
+        self._store = _store or Store(Path(store or resources.default_store()).expanduser().absolute(), _progress)
+        self._server, self._only_user = Remote(server, token) if server else None, _only_user
+
+    @property
+    def _keeper(self) -> "Keeper":
+        from haps_kg.loop.central import Central, Here
+
+        return Central(self._server) if self._server else Here(self._store)
 
     @property
     def path(self) -> Path:
@@ -148,7 +187,9 @@ class KnowledgeGraph:
         from haps_kg.reports import efficiency
 
         window = _instant(since, "--since"), _instant(until, "--until")
-        filters = efficiency.Filters(site, user, account, partition, application, campaign, name, state, job, *window)
+        filters = efficiency.Filters(
+            site, self._only_user or user, account, partition, application, campaign, name, state, job, *window
+        )
         with self._read() as snapshot:
             return efficiency.jobs_table(snapshot, filters, arrays, last)
 
@@ -174,21 +215,27 @@ class KnowledgeGraph:
         """The research questions that `query` runs by name."""
         return questions.listing(self.path / "extensions")
 
-    def export(self, out: File | BinaryIO, *, format: str = "turtle") -> None:
-        """Write the whole graph (turtle, ntriples) or every execution (jopins, jopins-lines, parquet)."""
+    def export(self, out: File | BinaryIO, *, format: str = "turtle", since: str | None = None) -> None:
+        """Write the whole graph (turtle, ntriples) or every execution (jopins, jopins-lines, parquet).
+
+        With `since`, only the executions that were ingested or changed from then on.
+        """
+        start = _instant(since, "--since")
         if format not in EXPORT_FORMATS:
             raise unknown("export format", format, EXPORT_FORMATS)
         if isinstance(out, str | os.PathLike):
             with disk.writing(Path(out)) as file:
-                return self.export(file, format=format)
+                return self.export(file, format=format, since=since)
         with self._read() as snapshot:
-            if format in ("turtle", "ntriples"):
+            if format in ("turtle", "ntriples") and start is None:
                 return snapshot.graph.write(out, turtle=format == "turtle")
             from haps_kg.ingest import export
 
+            if format in ("turtle", "ntriples"):
+                return export.write_triples(snapshot, out, start or 0)
             if format == "parquet":
-                return export.write_parquet(snapshot, out)
-            return export.write_jopins(snapshot, out, as_lines=format == "jopins-lines")
+                return export.write_parquet(snapshot, out, start)
+            return export.write_jopins(snapshot, out, format == "jopins-lines", start)
 
     def validate(self, file: File | None = None, *, reason: bool = False, sample: int | None = None) -> "Validation":
         """Check the store, or a Turtle file, with pySHACL; with `reason`, with HermiT too. No rows means no faults."""
@@ -226,6 +273,7 @@ class KnowledgeGraph:
 
         remove_site(self._store, name)
 
+    @_served
     def fit(
         self,
         *,
@@ -273,6 +321,33 @@ class KnowledgeGraph:
 
         return registry.roll_back(self._store, model)
 
+    def export_models(self, out: File, *, site: str | None = None) -> Table:
+        """Write the published models to one file; with `site`, no other site's history models."""
+        from haps_kg.learning import exchange
+
+        with self._read() as snapshot, disk.writing(Path(out)) as file:
+            return exchange.export(snapshot, file, site)
+
+    def import_models(self, file: File) -> Table:
+        """Publish the models of such a file here. They stand until a plain `train` replaces them."""
+        from haps_kg.learning import exchange
+
+        with self._read() as snapshot:
+            return exchange.import_models(self._store, snapshot, Path(file))
+
+    def create_token(self, scopes: Sequence[str], *, user: str | None = None, label: str | None = None) -> Table:
+        """Make a token for the service. Its secret is in this result, and nowhere else."""
+        return tokens.create(self._store, scopes.split(",") if isinstance(scopes, str) else scopes, user, label)
+
+    def tokens(self) -> Table:
+        """The service's tokens, without their secrets."""
+        return tokens.listing(self._store)
+
+    def revoke_token(self, id: str) -> Table:
+        """Revoke a token. A running service refuses it at once."""
+        return tokens.revoke(self._store, id)
+
+    @_served
     def predict(
         self,
         script: File | None = None,
@@ -286,7 +361,7 @@ class KnowledgeGraph:
         version: str | None = None,
         runtime_environment: str | None = None,
         params: Mapping[str, Value] | None = None,
-        params_from: File | None = None,
+        params_from: File | Mapping[str, Value] | None = None,
         array: str | None = None,
         nodes: int | None = None,
         cpus: int | None = None,
@@ -307,7 +382,7 @@ class KnowledgeGraph:
             site,
             partition,
             qos,
-            user,
+            self._only_user or user,
             name,
             application,
             array,
@@ -320,26 +395,28 @@ class KnowledgeGraph:
             version=version,
             runtime_environment=runtime_environment,
             params=params or {},
-            params_from=_path(params_from),
+            params_from=_settings(params_from),
+            private=bool(self._only_user),
         )
         with self._read() as snapshot:
             return predict.one(
                 snapshot, request.from_script(os.fspath(script), given) if script else given, risk, explain
             )
 
+    @_served
     def predict_batch(self, file: File, *, site: str | None = None, risk: float = DEFAULT_RISK) -> Table:
         """The rows of a run table, in order, each with its answer where there is one."""
         from haps_kg.sizing import batch
 
         with self._read() as snapshot:
-            return batch.predict_batch(snapshot, os.fspath(file), site, risk)
+            return batch.predict_batch(snapshot, os.fspath(file), site, risk, self._only_user)
 
     def recommend(
         self,
         application: str,
         *,
         params: Mapping[str, Value] | None = None,
-        params_from: File | None = None,
+        params_from: File | Mapping[str, Value] | None = None,
         version: str | None = None,
         runtime_environment: str | None = None,
         minimise: str = "cost",
@@ -363,16 +440,28 @@ class KnowledgeGraph:
         Where nothing fits, the rows are those that come nearest, each with the verdict "no".
         """
         from haps_kg.reports import front_plot
-        from haps_kg.sizing.recommend import answer, wish
+        from haps_kg.sizing.recommend import wish
 
-        wanted = wish.Wish(
-            application, version, runtime_environment, params or {}, _path(params_from),
-            tune or {}, sites.split(",") if isinstance(sites, str) else sites, partition, wish.node_counts(nodes),
-            _size(memory, "--memory"), tasks_per_node, wish.seconds_until(deadline), accounts or {}, grants or {},
-            minimise, risk, campaign, runs, user,
-        )  # fmt: skip
-        with self._read() as snapshot:
-            table = answer.Recommender(snapshot, wanted).table()
+        if self._only_user and campaign:
+            raise HapsError("What a campaign has spent counts others' jobs, so it takes a token with the scope query.")
+        if self._server:
+            table = self._server.recommend(
+                application, params=params, params_from=params_from, version=version,
+                runtime_environment=runtime_environment, minimise=minimise, sites=sites, partition=partition,
+                nodes=nodes, tune=tune, memory=memory, tasks_per_node=tasks_per_node, deadline=deadline,
+                accounts=accounts, grants=grants, campaign=campaign, runs=runs, user=user, risk=risk,
+            )  # fmt: skip
+        else:
+            wanted = wish.Wish(
+                application, version, runtime_environment, params or {}, _settings(params_from), tune or {},
+                sites.split(",") if isinstance(sites, str) else sites, partition, wish.node_counts(nodes),
+                _size(memory, "--memory"), tasks_per_node, wish.seconds_until(deadline), accounts or {}, grants or {},
+                minimise, risk, campaign, runs, self._only_user or user,
+            )  # fmt: skip
+            with self._read() as snapshot:
+                from haps_kg.sizing.recommend.answer import Recommender
+
+                table = Recommender(snapshot, wanted).table()
         if plot:
             front_plot.write(table, Path(plot))
         return table
@@ -405,7 +494,7 @@ class KnowledgeGraph:
         from haps_kg.loop.collecting import collect
 
         command = haps_command or os.environ.get("HAPS_KG_HAPS_COMMAND")
-        return collect(self._store, _site(tracking.chosen_site(site)), command, train)
+        return collect(self._store, self._keeper, _site(tracking.chosen_site(site)), command, train)
 
     def submit(
         self,
@@ -429,9 +518,7 @@ class KnowledgeGraph:
 
         build = application, version, runtime_environment
         labels = tracking.Labels(*build, campaign, params or {}, _path(params_from), continues=continues)
-        choices = submitting.Choices(
-            labels, _site(tracking.chosen_site(site)), risk, allow_raise, retry, tighten, dry_run
-        )
+        choices = submitting.Choices(self._keeper, labels, _site(site), risk, allow_raise, retry, tighten, dry_run)
         return submitting.submit(self._store, [os.fspath(word) for word in words], choices)
 
     def tighten(

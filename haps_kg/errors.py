@@ -12,8 +12,8 @@ class NoAnswer(HapsError):
     """The call was right, and the answer is no: there is no evidence, or a strict check found faults."""
 
 
-class SlurmFailed(HapsError):
-    """SLURM, or another outside command, did not answer. Trying again later may work."""
+class Unreachable(HapsError):
+    """SLURM, a server or an outside command did not answer. Trying again later may work."""
 
 
 def unknown(kind: str, given: str, known: Iterable[str]) -> HapsError:

@@ -31,6 +31,8 @@ def pytest_runtest_setup(item):
     # Under CI nothing is skipped, so a missing program fails its tests.
     if item.get_closest_marker("reasoner") and not shutil.which("java") and not os.environ.get("CI"):
         pytest.skip("HermiT needs Java")
+    if item.get_closest_marker("browser") and not shutil.which("chromium") and not os.environ.get("CI"):
+        pytest.skip("needs Chromium")
 
 
 @pytest.fixture

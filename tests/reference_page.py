@@ -12,10 +12,10 @@ from haps_kg.graph.definitions import Definitions
 
 def commands(group=None, prefix=""):
     for name, command in (group or typer.main.get_command(app)).commands.items():
+        if getattr(command, "invoke_without_command", True):
+            yield prefix + name, command
         if hasattr(command, "commands"):
             yield from commands(command, f"{name} ")
-        else:
-            yield prefix + name, command
 
 
 def methods():

@@ -67,7 +67,7 @@ def test_a_request_is_lowered_on_enough_runs_and_raised_where_it_is_too_small(so
     assert high["advised_time_limit_s"] == low["advised_time_limit_s"] < 3600 and "ask for more" in low["warnings"]
 
 
-@given(st.floats(1, 1e6), st.integers(1, 5000))
+@given(st.floats(1, 1e5), st.integers(1, 5000))
 def test_a_limit_is_above_its_estimate_and_grows_as_the_risk_falls(solver, size, nodes):
     answers = [ask(solver, size=size, nodes=nodes, risk=risk) for risk in (0.5, 0.05, 0.01)]
     limits = [answer["advised_time_limit_s"] for answer in answers]
@@ -147,6 +147,21 @@ def test_two_runs_of_a_version_set_its_level_and_the_rest_is_borrowed(kg, learn)
     answer = ask(kg, size=400, version="2")
     assert answer["predicted_runtime_s"] == pytest.approx(2 * 2060, rel=0.15)
     assert "borrows 12 runs of other versions" in answer["warnings"]
+    unsaid = ask(kg, size=400)
+    assert unsaid["predicted_runtime_s"] == ask(kg, size=400, version=unsaid["version"])["predicted_runtime_s"]
+    assert "several versions" in unsaid["warnings"]
+
+
+def test_a_version_is_new_to_runs_that_have_none(kg, learn):
+    learn(solver_runs() + solver_runs(seed=2))
+    answer = ask(kg, size=300, version="9", time="10h")
+    assert answer["advised_time_limit_s"] == 36000 and "borrowed from runs with none" in answer["warnings"]
+
+
+def test_a_category_that_is_not_said_may_be_the_slowest(kg, learn):
+    learn(solver_runs(method="cg") + solver_runs(slower=10, method="direct") + solver_runs(method="sor"))
+    assert ask(kg, size=300, method="Direct")["predicted_runtime_s"] == pytest.approx(15600, rel=0.1)
+    assert min(ask(kg, size=300, **more)["advised_time_limit_s"] for more in ({}, {"method": "new"})) > 15600
 
 
 @pytest.mark.parametrize(
@@ -209,6 +224,7 @@ def test_a_restarted_run_is_one_run(kg, file):
     [
         ({"params": {"sise": 1}}, HapsError, 'Did you mean "size"'),
         ({"params": {"size": "big"}}, HapsError, "expected a number"),
+        ({"params": {"size": 0}}, NoAnswer, "too far from any run"),
         ({"params": {"nodes": 2}}, HapsError, "--nodes"),
         ({"params": {"size": 1}, "application": "solvr"}, HapsError, 'Did you mean "solver"'),
         ({"params": {"size": 1}, "application": None}, HapsError, "--application"),

@@ -162,6 +162,19 @@ def test_no_mem_option_is_given_where_it_is_refused(kg, file):
     assert "--time=0" in row["command"] and "--cpus-per-task=6" in row["command"] and "--mem" not in row["command"]
 
 
+def test_a_signal_gets_its_lead_time_and_a_range_of_nodes_keeps_its_memory(kg, file):
+    kg.ingest(file(run_table(solver_runs() + solver_runs(seed=2))))
+    kg.train()
+
+    def advice(*words):
+        job = {"site": "lab", "application": "solver", "params": {"size": 300}, "dry_run": True}
+        return kg.submit("-t600", "-n64", "--mem-per-cpu=2G", "--wrap=true", *words, **job)[0]
+
+    plain, warned, ranged = advice("-N2"), advice("-N2", "--signal=B:USR1@900"), advice("-N2-8")
+    assert warned["advised_time_limit_s"] == plain["advised_time_limit_s"] + 960
+    assert plain["advised_memory_limit_bytes"] and not ranged["advised_memory_limit_bytes"]
+
+
 def test_a_model_of_simulated_runs_changes_no_real_job(ddf_kg):
     [row] = ddf_kg.submit("-t", "999", "--wrap=true", site="adastra", application="ddf-pipeline", dry_run=True)
     assert row["command"] == "sbatch -t 999 --wrap=true"

@@ -107,6 +107,38 @@ def test_other_sites_are_tried_when_its_own_cannot_hold_the_run(kg, file):
     assert {row["evidence_kind"] for row in result} == {"borrowed"} and "other sites were searched" in result.notes[0]
 
 
+def test_an_exhausted_grant_is_not_answered_with_another_site(ddf_kg):
+    assert recommend(ddf_kg, WIDE, grants={"adastra": 10, "joliot-curie": 10})[0]["verdict"] == "no"
+
+
+def test_gpus_come_with_their_cores_and_cost_their_share_of_a_node(kg, file):
+    rows = [{"size": size, "gpus": gpus, "cpus": 10 * gpus, "runtime_s": 600 + 40 * size / gpus} for size in (100, 200, 400) for gpus in (1, 2, 4)]  # fmt: skip
+    kg.ingest(file(run_table(rows, site="jean-zay", partition="gpu_p13")))
+    kg.train()
+    result = kg.recommend("solver", params={"size": 300}, partition="gpu_p13", memory="8G")
+    assert [pick(row, "gpus", "cpus", "qos") for row in result] == [(n, 10 * n, "qos_gpu-t3") for n in (1, 2, 4)]
+
+
+def test_runs_with_only_a_cpu_count_are_spread_over_nodes(kg, file):
+    rows = [{"size": size, "cpus": cpus, "runtime_s": 60 + 4000 * size / cpus} for size in (100, 200) for cpus in (40, 80, 160, 320)]  # fmt: skip
+    kg.ingest(file(run_table(rows, site="jean-zay", partition="cpu_p1")))
+    kg.train()
+    row = kg.recommend("solver", params={"size": 200}, deadline="1h", memory="8G")[0]
+    assert row["verdict"] == "fits" and row["cpus"] == 40 * row["nodes"] >= 240
+
+
+def test_lines_never_buy_less_memory_than_is_needed(ddf_kg):
+    wish = {"sites": ["jean-zay"], "memory": "140G", "nodes": 6}
+    assert "--cpus-per-task=5" in recommend(ddf_kg, tasks_per_node=8, **wish)[0]["sbatch"]
+    assert recommend(ddf_kg, tasks_per_node=16, **wish)[0]["verdict"] == "no"
+
+
+def test_the_lines_for_adastra_are_read_back_as_the_same_allocation(ddf_kg, file):
+    row = recommend(ddf_kg, sites=["adastra"], nodes=6)[0]
+    [again] = ddf_kg.predict(file(row["sbatch"]), application="ddf-pipeline", params=SMALL, site="adastra")
+    assert pick(again, "cpus", "predicted_runtime_s") == pick(row, "cpus", "predicted_runtime_s")
+
+
 def test_a_tunable_parameter_is_searched(kg, file):
     rows = [{"ghz": ghz, "size": size, "cpus": 8, "runtime_s": size * 30 / ghz, "energy_j": size * 30 / ghz * (60 + 12 * ghz**3)} for ghz in (1, 1.4, 2, 2.6) for size in (10, 20, 40)]  # fmt: skip
     kg.ingest(file(run_table(rows)), tunable=["ghz"])

@@ -44,12 +44,15 @@ def query(
 def export(
     form: Annotated[str, Option("--format", help=f"One of {', '.join(EXPORT_FORMATS)}.")] = "turtle",
     out: Annotated[Path | None, Option(metavar="FILE", help="Where to write. Default: standard output.")] = None,
+    since: Annotated[
+        str | None, Option(help="Only executions ingested or changed from this date, or within this age.")
+    ] = None,
     store: StoreOption = None,
 ) -> None:
     """Write out the graph, or every execution."""
     if form == "parquet" and not out and sys.stdout.isatty():
         raise HapsError("Parquet is not for a terminal. Give --out FILE.")
-    opened(store).export(out or sys.stdout.buffer, format=form)
+    opened(store).export(out or sys.stdout.buffer, format=form, since=since)
 
 
 def validate(
@@ -66,17 +69,3 @@ def validate(
     text = result.turtle if form is RdfFormat.turtle else harmless(result.text.expandtabs(4))
     show(result, Format.table if form is RdfFormat.turtle else Format(form), lambda _: print(text, end=""))
     raise Exit(1 if result.rows else 0)
-
-
-def serve(
-    host: Annotated[str, Option(help="A loopback address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
-    anyone: Annotated[bool, Option("--open", help="Let anyone on this machine read. Required.")] = False,
-    store: StoreOption = None,
-) -> None:
-    """Serve a read-only /sparql and /health."""
-    if not anyone:
-        raise HapsError("Every user of this machine could read the whole store. If that is what you want, add --open.")
-    from haps_kg.service.server import serve as run
-
-    run(opened(store), host, port, tell)

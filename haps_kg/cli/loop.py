@@ -12,7 +12,7 @@ from haps_kg.api import DEFAULT_RISK
 from haps_kg.cli import options
 from haps_kg.cli.console import Format, harmless, print_table, reshaped, show, tell
 from haps_kg.cli.options import FormatOption, Risk, StoreOption, opened, pairs
-from haps_kg.errors import HapsError, SlurmFailed
+from haps_kg.errors import HapsError, Unreachable
 from haps_kg.loop.tracking import NONE_PENDING, inside_a_job
 from haps_kg.quantities import parse_duration, sbatch_time
 from haps_kg.results import Table
@@ -136,10 +136,11 @@ def submit(
     params_from: options.ParamsFrom = None,
     continues: Continues = None,
     site: ThisSite = None,
+    server: options.Server = None,
     store: StoreOption = None,
 ) -> None:
     """Run sbatch with advised limits, and track the job. If haps-kg fails, the job is submitted unchanged."""
-    result = opened(store).submit(
+    result = opened(store, server).submit(
         *(words or ()),
         dry_run=dry_run,
         risk=risk,
@@ -150,7 +151,7 @@ def submit(
         version=version,
         runtime_environment=runtime_environment,
         campaign=campaign,
-        params=pairs(param, "--param"),
+        params={name: value for name, _, value in (word.partition("=") for word in param or ())},
         params_from=params_from,
         continues=continues,
         site=site,
@@ -173,7 +174,7 @@ def _watching(
     while True:
         try:
             table, failures = one_pass(), 0
-        except (SlurmFailed, OSError) as error:
+        except (Unreachable, OSError) as error:
             table, failures = Table([], [], [str(error)]), min(failures + 1, 4)
         if table.rows:
             print_it(Table(table.columns, table.rows))
@@ -193,13 +194,14 @@ def collect(
         str | None, Option(metavar="COMMAND", help="Prints HAPS job records as JSON. Default: HAPS_KG_HAPS_COMMAND.")
     ] = None,
     site: ThisSite = None,
+    server: options.Server = None,
     store: StoreOption = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Store the tracked jobs that have ended, with what sacct measured, and retrain when needed."""
 
     def one_pass() -> Table:
-        return opened(store).collect(site=site, train=train, haps_command=haps_command)
+        return opened(store, server).collect(site=site, train=train, haps_command=haps_command)
 
     return _watching(every, one_pass, lambda table: show(table, form)) if watch else show(one_pass(), form)
 

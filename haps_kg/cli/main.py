@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from haps_kg.cli import demo, graph, loop, options, recommending, records, sites, sizing
+from haps_kg.cli import demo, graph, loop, options, recommending, records, service, sites, sizing
 from haps_kg.cli.console import BAR, tell
 from haps_kg.errors import HapsError, NoAnswer
 
@@ -20,8 +20,9 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Size a job": (demo.demo, sizing.predict, recommending.recommend, sites.fit),
     "Bring in jobs": (records.ingest, records.jobs, records.forget),
     "Work with a live SLURM": (loop.submit, loop.track, loop.collect, loop.tighten),
-    "Learn from them": (sizing.train, sizing.models, sizing.backtest),
-    "Use the graph": (graph.query, graph.export, graph.validate, graph.serve),
+    "Learn from them": (sizing.train, sizing.backtest),
+    "Use the graph": (graph.query, graph.export, graph.validate),
+    "Share it": (service.serve,),
 }
 _KINDS = {"submit": loop.WrapsSbatch, "track": loop.NeverFailsAJob}
 for panel, commands in _PANELS.items():
@@ -32,6 +33,15 @@ site_commands.command("show")(sites.facts)
 site_commands.command("import")(sites.importing)
 site_commands.command("remove")(sites.remove)
 app.add_typer(site_commands, name="sites", rich_help_panel="Size a job")
+model_commands = typer.Typer(invoke_without_command=True, callback=sizing.models)
+model_commands.command("export")(sizing.export_models)
+model_commands.command("import")(sizing.import_models)
+app.add_typer(model_commands, name="models", rich_help_panel="Learn from them")
+token_commands = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens for the service.")
+token_commands.command("create")(service.create_token)
+token_commands.command("list")(service.list_tokens)
+token_commands.command("revoke")(service.revoke_token)
+app.add_typer(token_commands, name="tokens", rich_help_panel="Share it")
 
 
 def _version(wanted: bool) -> None:

@@ -26,6 +26,10 @@ ParamsFrom = Annotated[
 ]
 Version = Annotated[str | None, Option(help="The application's version. Default: the one that ran last.")]
 Environment = Annotated[str | None, Option(help="The container or set of modules that the application runs in.")]
+Server = Annotated[
+    str | None,
+    Option(metavar="URL", envvar="HAPS_KG_SERVER", help="Use this service, with the token in HAPS_KG_TOKEN."),
+]
 
 # The --store given before the command's name, if any.
 leading_store: list[Path] = []
@@ -38,5 +42,5 @@ def pairs(words: list[str] | None, option: str) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (word.partition("=") for word in words or ())}
 
 
-def opened(store: Path | None) -> KnowledgeGraph:
-    return KnowledgeGraph(store or next(iter(leading_store), None), _progress=BAR)
+def opened(store: Path | None, server: str | None = None) -> KnowledgeGraph:
+    return KnowledgeGraph(store or next(iter(leading_store), None), server=server, _progress=BAR)

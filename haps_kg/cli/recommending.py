@@ -67,6 +67,7 @@ def recommend(
     risk: Risk = DEFAULT_RISK,
     haps: Annotated[bool, Option("--haps", help="Show HAPS's resources table in place of the site's lines.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the front as PNG, SVG or PDF.")] = None,
+    server: options.Server = None,
     store: StoreOption = None,
     form: FormatOption = Format.table,
 ) -> None:
@@ -75,7 +76,7 @@ def recommend(
     if any(isinstance(hours, str | bool) for hours in grants.values()):
         raise HapsError("--grant takes a site and its remaining core-hours, such as adastra=50000.")
     tuned = (given.partition("=") for given in tune or ())
-    result = opened(store).recommend(
+    result = opened(store, server).recommend(
         application,
         params=pairs(param, "--param"),
         params_from=params_from,

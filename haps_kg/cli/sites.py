@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 from haps_kg.cli import views
 from haps_kg.cli.console import Format, show, tell
 from haps_kg.cli.graph import RdfFormat, RdfFormatOption
-from haps_kg.cli.options import Cpus, FormatOption, Gpus, Nodes, Partition, Qos, Site, StoreOption, opened
+from haps_kg.cli.options import Cpus, FormatOption, Gpus, Nodes, Partition, Qos, Server, Site, StoreOption, opened
 
 Name = Annotated[str, Argument(metavar="SITE", help="The site's name.")]
 
@@ -22,11 +22,12 @@ def fit(
     site: Site = None,
     partition: Partition = None,
     qos: Qos = None,
+    server: Server = None,
     store: StoreOption = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Say where a job fits, why not elsewhere, and the nearest change that would. Exits 1 if nothing fits."""
-    result = opened(store).fit(
+    result = opened(store, server).fit(
         memory=memory, time=time, nodes=nodes, cpus=cpus, gpus=gpus, disk=disk, site=site, partition=partition, qos=qos
     )
     show(result, form, views.fit)

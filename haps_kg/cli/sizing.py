@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from haps_kg.api import DEFAULT_RISK
 from haps_kg.cli import options, views
@@ -30,6 +30,7 @@ def train(
 
 
 def models(
+    context: Context,
     site: Site = None,
     every: Annotated[bool, Option("--all", help="Retired and rejected models too.")] = False,
     roll_back: Annotated[
@@ -39,8 +40,30 @@ def models(
     form: FormatOption = Format.table,
 ) -> None:
     """List the models, with how they did on jobs that they had not seen."""
+    if context.invoked_subcommand:
+        options.leading_store[:0] = [store] if store else []
+        return
     graph = opened(store)
     show(graph.models(site=site, all=every) if roll_back is None else graph.roll_back(roll_back), form, views.models)
+
+
+def export_models(
+    file: Annotated[Path, Argument(help="Where to write.")],
+    site: Annotated[str | None, Option(help="Leave out other sites' history models.")] = None,
+    store: StoreOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Write the published models to one file, for a store with no network to this one."""
+    show(opened(store).export_models(file, site=site), form, views.models)
+
+
+def import_models(
+    file: Annotated[Path, Argument(help="A file of `models export`, from someone you trust.")],
+    store: StoreOption = None,
+    form: FormatOption = Format.table,
+) -> None:
+    """Publish the models of such a file here."""
+    show(opened(store).import_models(file), form, views.models)
 
 
 def predict(
@@ -66,11 +89,12 @@ def predict(
     risk: Risk = DEFAULT_RISK,
     explain: Annotated[bool, Option("--explain", help="Show the like jobs and the main factors.")] = False,
     batch: Annotated[Path | None, Option(metavar="FILE", help="A run table of jobs to answer for, row by row.")] = None,
+    server: options.Server = None,
     store: StoreOption = None,
     form: FormatOption = Format.table,
 ) -> None:
     """Say what a job will use and what to ask for. Exits 1 if there is no evidence."""
-    graph = opened(store)
+    graph = opened(store, server)
     if batch:
         what = (script, user, name, application, version, runtime_environment, param, params_from, array)
         if any((*what, partition, qos, nodes, cpus, gpus, time, memory, explain)):

@@ -33,7 +33,7 @@ class Definitions:
             extensions in path.parents for path in (*self._ontology, *self._shapes, *site_files)
         )
 
-    @property
+    @cached_property
     def digests(self) -> dict[str, str]:
         """What each site's executions were derived from; under "", what all of them were."""
         shared = digest([*self._ontology.values(), *self._shapes.values()])
@@ -47,6 +47,10 @@ class Definitions:
     def graph(self) -> Graph:
         sites = [quad for name, text in self.sites.items() for quad in turtle.parse(text, f"The site {name}")]
         return Graph.of([*self.ontology, *sites])
+
+    @property
+    def ontology_graph(self) -> Graph:
+        return Graph.of(self.ontology)
 
     @cached_property
     def indicators(self) -> dict[str, Indicator]:

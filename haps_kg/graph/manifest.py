@@ -50,6 +50,8 @@ class ModelEntry:
     runtime_environment: str | None = None
     campaign: str | None = None  # if its evidence was limited to one
     run_sites: list[str] = field(default_factory=list)
+    parameters: list[str] = field(default_factory=list)  # by name, those that its runs had
+    imported: bool = False  # trained in another store
     runs_digest: str | None = None  # changes with any run that it was made from
 
     @property
@@ -102,6 +104,11 @@ class Manifest:
     def sites_with_jobs(self) -> set[str]:
         return {site for ingest in self.ingests for site in ingest.sites}
 
+    @property
+    def known_sites(self) -> set[str]:
+        """Those with jobs here, or whose runs an imported model was made from."""
+        return self.sites_with_jobs.union(*(model.run_sites for model in self.models))
+
     def dumps(self) -> str:
         return json.dumps(asdict(self))
 
@@ -148,7 +155,7 @@ def _model_quads(model: ModelEntry) -> list[ox.Quad]:
         "target": model.target,
         "method": model.method,
         "status": model.status,
-        "statusReason": model.reason,
+        "statusReason": model.reason + "; imported" * model.imported,
         "trainedJobs": model.trained_jobs,
         "testedJobs": model.tested_jobs,
         "trainedUntil": None if model.trained_until is None else instant(model.trained_until),

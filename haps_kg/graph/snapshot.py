@@ -2,10 +2,12 @@
 
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
+from typing import Any, TypeVar
 
 import pyoxigraph as ox
 
@@ -16,6 +18,7 @@ from haps_kg.graph.manifest import Manifest
 from haps_kg.graph.sparql import Graph, bind
 from haps_kg.graph.terms import Iri
 
+T = TypeVar("T")
 # Below this, a transaction is faster than the bulk loader, and leaves fewer files.
 _BULK_BYTES = 2_000_000
 
@@ -25,6 +28,7 @@ class Snapshot:
 
     def __init__(self, root: Path, folder: Path | None) -> None:
         self.root, self.folder = root, folder
+        self._memory, self._making = dict[Hashable, Any](), dict[Hashable, Lock]()
         try:
             self.manifest = Manifest.loads((folder / "manifest.json").read_text()) if folder else Manifest()
         except (ValueError, KeyError, TypeError):
@@ -38,6 +42,13 @@ class Snapshot:
     def graph(self) -> Graph:
         return self._graph
 
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Made once for this snapshot, however many threads ask."""
+        with self._making.setdefault(key, Lock()):
+            if key not in self._memory:
+                self._memory[key] = make()
+        return self._memory[key]  # type: ignore[no-any-return]
+
     @cached_property
     def _graph(self) -> Graph:
         if self.folder is None:
@@ -49,6 +60,7 @@ class Snapshot:
 
     def close(self) -> None:
         """Let go of the database, which Oxigraph closes only when nothing refers to it."""
+        self._memory.clear()
         if self.folder and "_graph" in self.__dict__:
             del self._graph.store, self._graph
 

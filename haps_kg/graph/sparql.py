@@ -75,9 +75,10 @@ class Graph:
         graph.store.extend(quads)
         return graph
 
-    def run(self, query: str) -> ox.QuerySolutions | ox.QueryBoolean | ox.QueryTriples:
+    def run(self, query: str, graphs: Sequence[str] = ()) -> ox.QuerySolutions | ox.QueryBoolean | ox.QueryTriples:
+        """`graphs` names the graphs to query in place of the default one."""
         try:
-            return self.store.query(query, prefixes=PREFIXES)
+            return self.store.query(query, prefixes=PREFIXES, default_graph=[*map(ox.NamedNode, graphs)] or None)
         except SyntaxError as error:
             raise HapsError(f"The query is not valid SPARQL: {_syntax_fault(query, error)}") from None
 

@@ -7,7 +7,7 @@ publishes it by renaming one file. Whatever kills a writer, the last snapshot st
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from haps_kg.errors import HapsError
@@ -72,15 +72,21 @@ class Store:
             held.callback(snapshot.close)
             yield snapshot
 
+    def create(self) -> None:
+        """If it is not there yet. A new store is its owner's alone, even in a folder that they made for it."""
+        self._check_format()
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (self.root / "format.json").exists():
+            with suppress(PermissionError):
+                self.root.chmod(0o700)
+            with disk.replacing(self.root / "format.json") as scratch:
+                scratch.write_text(json.dumps({"format": FORMAT}) + "\n")
+
     @contextmanager
     def write(self) -> Iterator[Draft]:
         """A draft, published when the block ends unless it raises or sets `abandoned`."""
-        self._check_format()
-        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.create()
         with self._writer():
-            if not (self.root / "format.json").exists():
-                with disk.replacing(self.root / "format.json") as scratch:
-                    scratch.write_text(json.dumps({"format": FORMAT}) + "\n")
             for name in ("snapshots", "records", "models"):
                 (self.root / name).mkdir(exist_ok=True)
             self._sweep()

@@ -1,84 +1,88 @@
-"""Runs one untrusted query in a process of its own, since a query cannot be cancelled from Python."""
+"""A process that runs untrusted queries, one at a time, since a query cannot be cancelled from Python.
+
+It reads a line of JSON for each, and writes a line of status, media type and length, and then that many bytes.
+"""
 
 import io
 import json
-import subprocess
+import resource
+import signal
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyoxigraph as ox
 
 from haps_kg.errors import HapsError
+from haps_kg.graph.held import HeldStore
 from haps_kg.graph.sparql import vet
 from haps_kg.graph.store import Store
 
-MOST_RESULT_BYTES = 256 * 2**20
-_SOLUTIONS = {
+SOLUTIONS = {
     "application/sparql-results+json": ox.QueryResultsFormat.JSON,
     "application/json": ox.QueryResultsFormat.JSON,
     "application/sparql-results+xml": ox.QueryResultsFormat.XML,
+    "application/xml": ox.QueryResultsFormat.XML,
     "text/csv": ox.QueryResultsFormat.CSV,
     "text/tab-separated-values": ox.QueryResultsFormat.TSV,
 }
-_TRIPLES = {
+TRIPLES = {
     "text/turtle": ox.RdfFormat.TURTLE,
     "application/n-triples": ox.RdfFormat.N_TRIPLES,
     "application/rdf+xml": ox.RdfFormat.RDF_XML,
+    "application/ld+json": ox.RdfFormat.JSON_LD,
 }
 
 
-@dataclass(frozen=True)
-class Reply:
-    status: int  # as in HTTP
-    media_type: str
-    body: bytes
-
-
-def _refusal(status: int, message: str) -> Reply:
-    return Reply(status, "text/plain", f"{message}\n".encode())
-
-
-def ask(root: Path, query: str, accepted: list[str], seconds: float) -> Reply:
-    """The answer in the first of the accepted media types that suits it."""
-    request = json.dumps([str(root), query, accepted]).encode()
-    try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", __name__], input=request, capture_output=True, timeout=seconds
-        )
-    except subprocess.TimeoutExpired:
-        return _refusal(503, f"The query was stopped after {seconds:g} s. Narrow it, or run it with `haps-kg query`.")
-    if done.returncode:
-        return _refusal(503, "The query was stopped: it needed too much memory. Narrow or simplify it.")
-    head, _, body = done.stdout.partition(b"\n")
-    status, media_type = head.decode().split()
-    return Reply(int(status), media_type, body)
+class _TooLarge(Exception):
+    pass
 
 
 class _Capped(io.BytesIO):
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self._most = most
+
     def write(self, data: Any) -> int:
-        if self.tell() > MOST_RESULT_BYTES:
-            raise HapsError(f"The result is over {MOST_RESULT_BYTES >> 20} MiB. Add a LIMIT, or use `haps-kg query`.")
+        if self.tell() + len(data) > self._most:
+            raise _TooLarge
         return super().write(data)
 
 
-def _answer(root: str, query: str, accepted: list[str]) -> Reply:
+def _answer(
+    store: Store, most_bytes: int, query: str, accepted: list[str], graphs: list[str]
+) -> tuple[int, str, bytes]:
     vet(query)
-    with Store(Path(root)).read() as snapshot:
-        found: Any = snapshot.graph.run(query)
-        offered: dict[str, Any] = dict(_TRIPLES if isinstance(found, ox.QueryTriples) else _SOLUTIONS)
+    with store.read() as snapshot:
+        found: Any = snapshot.graph.run(query, graphs)
+        offered: dict[str, Any] = dict(TRIPLES if isinstance(found, ox.QueryTriples) else SOLUTIONS)
         for wanted in accepted:
             for media_type, syntax in offered.items():
                 if wanted in (media_type, "*/*", media_type.split("/")[0] + "/*"):
-                    found.serialize(out := _Capped(), syntax)
-                    return Reply(200, media_type, out.getvalue())
-        return _refusal(406, f"This result can be given as: {', '.join(offered)}. Accept one of them.")
+                    found.serialize(out := _Capped(most_bytes), syntax)
+                    return 200, media_type, out.getvalue()
+        return 406, "text/plain", f"This result can be given as: {', '.join(offered)}. Accept one of them.".encode()
+
+
+def _serve(root: str, seconds: float, memory_bytes: int, most_bytes: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    store = HeldStore(Path(root))
+    for line in sys.stdin.buffer:
+        signal.alarm(int(seconds) + 5)  # in case the server is gone, and cannot stop it
+        try:
+            status, media_type, body = _answer(store, most_bytes, *json.loads(line))
+        except _TooLarge:
+            words = f"The result is over {most_bytes >> 20} MiB, so none is given. Add a LIMIT, or use `haps-kg query`."
+            status, media_type, body = 413, "text/plain", words.encode()
+        except (HapsError, OSError, RuntimeError, ValueError) as error:
+            status, media_type, body = 400, "text/plain", str(error).encode(errors="replace")
+        signal.alarm(0)
+        sys.stdout.buffer.write(f"{status} {media_type} {len(body)}\n".encode())
+        sys.stdout.buffer.write(body)
+        sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
-    try:
-        reply = _answer(*json.load(sys.stdin))
-    except (HapsError, OSError, RuntimeError) as error:
-        reply = _refusal(400, str(error))
-    sys.stdout.buffer.write(f"{reply.status} {reply.media_type}\n".encode() + reply.body)
+    _serve(*json.loads(sys.argv[1]))

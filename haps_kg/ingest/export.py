@@ -1,17 +1,21 @@
 """Executions as plain rows, JoPInS and Parquet."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.sparql import Graph
+from haps_kg.graph.terms import BASE
 from haps_kg.graph.triples import instants
-from haps_kg.graph.vocabulary import OPEN_PREFIXES, Indicator
-from haps_kg.ingest import jopins
+from haps_kg.graph.vocabulary import OPEN_PREFIXES, Indicator, declaration
+from haps_kg.ingest import jopins, records
 from haps_kg.ingest.executions import Executions
 from haps_kg.results import Row
 
@@ -70,27 +74,49 @@ def rows_of(jobs: pd.DataFrame, indicators: Mapping[str, Indicator]) -> list[Row
     return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
 
 
-def _slices(snapshot: Snapshot) -> Iterator[pd.DataFrame]:
-    for jobs in map(in_order, Executions(snapshot).all()):
+def _slices(snapshot: Snapshot, since: float | None) -> Iterator[pd.DataFrame]:
+    """With `since`, the executions that came or changed from then on, whenever they ran."""
+    later = [ingest.number for ingest in snapshot.manifest.ingests if since is None or ingest.at >= since]
+    for jobs in (in_order(jobs[jobs.ingest.isin(later)]) for jobs in Executions(snapshot).all()):
         for first in range(0, len(jobs), 20_000):
             yield jobs.iloc[first : first + 20_000]
 
 
-def write_jopins(snapshot: Snapshot, out: BinaryIO, as_lines: bool) -> None:
+def _as_jopins(snapshot: Snapshot, jobs: pd.DataFrame) -> Iterator[Row]:
     indicators = snapshot.definitions.indicators
     parameters = {(parameter.application, parameter.column): parameter for parameter in snapshot.manifest.parameters}
-    rows = (row for jobs in _slices(snapshot) for row in rows_of(jobs, indicators))
+    return (jopins.write(row, indicators, parameters) for row in rows_of(jobs, indicators))
+
+
+def jopins_of(snapshot: Snapshot, execution: str) -> Row:
+    """Of one that the graph holds."""
+    site, name = map(unquote, execution.removeprefix(BASE + "execution/").split("/")[:2])
+    family = pd.DataFrame({"site": [site], "family": [f"{site} {re.sub(r'[_+].*', '', name)}"]})
+    jobs = Executions(snapshot).of(records.related_to(snapshot, family))
+    return next(_as_jopins(snapshot, jobs[jobs.execution == execution]))
+
+
+def write_triples(snapshot: Snapshot, out: BinaryIO, since: float) -> None:
+    """N-Triples, which is also Turtle."""
+    Graph.of(quad for one in snapshot.manifest.parameters for quad in declaration(one).store).write(out, turtle=False)
+    executions = Executions(snapshot)
+    for jobs in _slices(snapshot, since):
+        out.write(executions.ntriples(jobs))
+
+
+def write_jopins(snapshot: Snapshot, out: BinaryIO, as_lines: bool, since: float | None = None) -> None:
+    written = (record for jobs in _slices(snapshot, since) for record in _as_jopins(snapshot, jobs))
     out.write(b"" if as_lines else b"[")
-    for index, row in enumerate(rows):
-        text = json.dumps(jopins.write(row, indicators, parameters), ensure_ascii=False).encode()
+    for index, record in enumerate(written):
+        text = json.dumps(record, ensure_ascii=False).encode()
         out.write(text + b"\n" if as_lines else (b",\n" if index else b"\n") + text)
     out.write(b"" if as_lines else b"\n]\n")
 
 
-def write_parquet(snapshot: Snapshot, out: BinaryIO) -> None:
+def write_parquet(snapshot: Snapshot, out: BinaryIO, since: float | None) -> None:
     """A parameter whose values are of several kinds is written as text."""
     indicators, kinds = snapshot.definitions.indicators, dict[str, set[type]]()
-    for jobs in _slices(snapshot) if snapshot.manifest.parameters else ():
+    for jobs in _slices(snapshot, since) if snapshot.manifest.parameters else ():
         for name in jobs.columns:
             if name.startswith(OPEN_PREFIXES):
                 kinds.setdefault(name, set()).update(type(json.loads(text)) for text in jobs[name].dropna().unique())
@@ -118,5 +144,5 @@ def write_parquet(snapshot: Snapshot, out: BinaryIO) -> None:
         return (values.cast(pa.int64()) if pa.types.is_timestamp(kind) else values).cast(kind, safe=False)
 
     with pq.ParquetWriter(out, schema, compression="zstd") as writer:
-        for jobs in _slices(snapshot):
+        for jobs in _slices(snapshot, since):
             writer.write_table(pa.table([column(jobs, field.name, field.type) for field in schema], schema=schema))

@@ -78,7 +78,7 @@ class TableMapping:
             f'the column "{heading}" was read as an application parameter; if it is {stems[close[0]]}, name it so'
             for heading, column in columns.items()
             if column == f"param.{heading}"
-            and (close := difflib.get_close_matches(re.sub(r"\W+", "_", heading.lower()).strip("_"), stems, 1, 0.85))
+            and (close := difflib.get_close_matches(_without_unit(heading), stems, 1, 0.85))
         ]
 
     def skipped(self, headings: list[str]) -> list[str]:
@@ -161,6 +161,11 @@ class TableMapping:
         for column, value in implied.items():
             frame[DOUBT + column] = frame[column].isna() * ASSUMED
             frame[column] = frame[column].fillna(value)
+
+
+def _without_unit(heading: str) -> str:
+    words = re.sub(r"\W+", "_", heading.lower()).strip("_")
+    return re.sub(r"_([kmgt]i?b|h|hours|min|minutes|seconds|k?wh|kj)$", "", words)
 
 
 def _quantity(numbers: Numbers, indicator: Indicator, text: str) -> Reading:

@@ -40,7 +40,7 @@ def _refit(site: SiteModels, recall: Recall, if_needed: bool, notes: list[str]) 
     entry = registry.published(manifest, site.site, name)
     current = site.load(entry) if entry else None
     if if_needed and entry and current:
-        if not (why := _why_refit(site, recall, entry, current)):
+        if entry.imported or not (why := _why_refit(site, recall, entry, current)):
             notes.append(f"{site.site} {name}: model {entry.number} is up to date.")
             return []
         notes.append(f"{site.site} {name}: refitting for {why}.")
@@ -80,7 +80,7 @@ def refit_site(
 ) -> list[Made] | None:
     """None if nothing can be learnt from the site's history."""
     progress.advance(f"Querying the features of {name}", 0, None)
-    site, made, lacking = SiteModels(snapshot, name), list[Made](), []
+    site, made, lacking = SiteModels.of(snapshot, name), list[Made](), []
     for step, target in enumerate(TARGETS.values()):
         progress.advance(f"Training {name} {target.name}", step, len(TARGETS))
         recall = site.recall(target)

@@ -9,6 +9,7 @@ from haps_kg.graph import disk
 from haps_kg.graph.manifest import Manifest, ModelEntry
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.store import Store
+from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.quantities import show_instant
 from haps_kg.results import Row, Table
 
@@ -36,8 +37,8 @@ def published(manifest: Manifest, site: str, target: str) -> ModelEntry | None:
 def choose_site(snapshot: Snapshot, site: str | None) -> str:
     """The site named, or the only one with jobs."""
     sites = snapshot.manifest.sites_with_jobs
-    if site is not None and site not in sites and site not in snapshot.definitions.sites:
-        raise unknown("site", site, {*sites, *snapshot.definitions.sites})
+    if site is not None and site not in (known := {*snapshot.manifest.known_sites, *snapshot.definitions.sites}):
+        raise unknown("site", site, known)
     if site is None and len(sites) > 1:
         raise HapsError(f"The store has jobs of several sites. Choose one with --site: {', '.join(sorted(sites))}.")
     return site or next(iter(sites), "any site")
@@ -54,8 +55,8 @@ def enter(manifest: Manifest, entry: ModelEntry) -> None:
 
 
 def record(store: Store, snapshot: Snapshot, made: list[Made]) -> None:
-    with store.write() as draft:
-        if draft.manifest.epoch != snapshot.manifest.epoch:
+    with updated_draft(store) as draft:
+        if snapshot.folder and draft.manifest.epoch != snapshot.manifest.epoch:
             raise HapsError("The store was rebuilt during training, perhaps by `forget`. Run `haps-kg train` again.")
         for one in made:
             one.entry.number = draft.manifest.last_model = draft.manifest.last_model + 1
@@ -71,7 +72,8 @@ def _row(model: ModelEntry) -> Row:
     values = [
         model.number, model.site or ", ".join(model.run_sites), model.application, model.version,
         model.runtime_environment, model.campaign, model.target, model.method, model.status, show_instant(model.at),
-        model.trained_jobs, model.tested_jobs, *until, *figures, model.simulated, model.reason,
+        model.trained_jobs, model.tested_jobs, *until, *figures, model.simulated,
+        model.reason + "; imported" * model.imported,
     ]  # fmt: skip
     return dict(zip(COLUMNS, values, strict=True))
 

@@ -27,6 +27,10 @@ class SiteModels:
         self.now = float(np.clip(time.time(), self.newest + 1, self.newest + 86400))
         self.simulated = bool(self.jobs.simulated.eq(1).any())
 
+    @classmethod
+    def of(cls, snapshot: Snapshot, site: str) -> "SiteModels":
+        return snapshot.remembered(("history", site), lambda: cls(snapshot, site))
+
     def recall(self, target: Target) -> Recall:
         return Recall(self.jobs, target, self.keys)
 
@@ -39,6 +43,9 @@ class SiteModels:
 
     def predictor(self, target: Target) -> tuple[ModelEntry, Predictor] | None:
         """The published model, or the simple method in place of one that cannot be read."""
+        return self.snapshot.remembered(("predictor", self.site, target.name), lambda: self._predictor(target))
+
+    def _predictor(self, target: Target) -> tuple[ModelEntry, Predictor] | None:
         if (entry := registry.published(self.snapshot.manifest, self.site, target.name)) is None:
             return None
         recall = self.recall(target)

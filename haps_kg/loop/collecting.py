@@ -1,16 +1,20 @@
 """`collect`: one pass over the spool. A record leaves it only once all of its jobs are in the store."""
 
+import re
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from haps_kg.errors import HapsError, SlurmFailed
+from haps_kg.errors import HapsError, Unreachable
 from haps_kg.graph import disk
 from haps_kg.graph.store import Store
 from haps_kg.loop import haps_jobs, matching
+from haps_kg.loop.central import Keeper, Labelled
 from haps_kg.loop.matching import Standing, family, key
 from haps_kg.loop.spool import Progress, Record, Resubmission, Spool
 from haps_kg.quantities import counted
@@ -20,6 +24,8 @@ from haps_kg.slurm.queue import Attempt
 
 COLUMNS = ["job_id", "site", "application", "state", "outcome"]
 LOST_AFTER_S = 7 * 86400
+_MOST_REFUSALS = 20
+Keep = Callable[[str, str | None, Labelled], dict[str, Row]]
 
 
 class _Busy(Exception):
@@ -30,7 +36,7 @@ def _refuse() -> None:
     raise _Busy
 
 
-def collect(store: Store, site: str | None, haps_command: str | None, train: bool) -> Table:
+def collect(store: Store, keeper: Keeper, site: str | None, haps_command: str | None, train: bool) -> Table:
     """A part that fails does not stop the others, and is raised at the end."""
     spool, table, faults = Spool(store.root), Table(COLUMNS, []), list[HapsError]()
     with store.read():  # refuses a folder that is no store
@@ -43,30 +49,20 @@ def collect(store: Store, site: str | None, haps_command: str | None, train: boo
                     haps_jobs.spool_new(spool, haps_command, site, table.notes)
                 except HapsError as error:
                     faults.append(error)
-            faults += _each_cluster(store, spool, site, table)
+            faults += _each_cluster(partial(keeper.keep, train=train, notes=table.notes), spool, site, table)
     except _Busy:
         table.notes.append("Another collect is at work on this store, so this one did nothing.")
-    if train and table.rows:
-        _retrain(store, table)
+    for name in sorted({row["site"] for row in table if train}):
+        keeper.retrain(name, table.notes)
     if faults:
         done = [f"{counted(len(table), 'job')} stored."] if table.rows else []
-        raise SlurmFailed(
+        raise Unreachable(
             "\n".join([*map(str, faults), *done, *table.notes, "Nothing is lost: the records keep waiting."])
         )
     return table
 
 
-def _retrain(store: Store, table: Table) -> None:
-    from haps_kg.learning import publishing
-
-    for site in sorted({row["site"] for row in table}):
-        with store.read() as snapshot:
-            made = publishing.train(store, snapshot, site, None, None, if_needed=True)
-        if published := sum(model["status"] == "published" for model in made):
-            table.notes.append(f"{site}: {counted(published, 'new model')}; see `haps-kg models`.")
-
-
-def _each_cluster(store: Store, spool: Spool, site: str | None, table: Table) -> list[HapsError]:
+def _each_cluster(keep: Keep, spool: Spool, site: str | None, table: Table) -> list[HapsError]:
     records, faults = spool.records(table.notes), []
     groups: dict[str, dict[str, Record]] = defaultdict(dict)
     try:
@@ -77,7 +73,7 @@ def _each_cluster(store: Store, spool: Spool, site: str | None, table: Table) ->
         groups[record.cluster or here][name] = record
     for cluster, group in groups.items():
         try:
-            _Pass(store, spool, group, cluster, cluster != here, site, table).run()
+            _Pass(keep, spool, group, cluster, cluster != here, site, table).run()
         except HapsError as error:
             faults.append(error)
     if waiting := {(record.cluster, record.job) for record in spool.records().values()}:
@@ -88,7 +84,7 @@ def _each_cluster(store: Store, spool: Spool, site: str | None, table: Table) ->
 class _Pass:
     def __init__(
         self,
-        store: Store,
+        keep: Keep,
         spool: Spool,
         records: dict[str, Record],
         cluster: str,
@@ -96,8 +92,10 @@ class _Pass:
         site: str | None,
         table: Table,
     ) -> None:
-        self.store, self.spool, self.records, self.table = store, spool, records, table
-        self.remote, self.usual_site = cluster if remote else None, cluster if remote else site or cluster
+        self.keep, self.spool, self.records, self.table = keep, spool, records, table
+        named = [record.site for record in records.values() if record.site]
+        self.remote = cluster if remote else None
+        self.usual_site = spool.site_of(cluster, (None if remote else site) or next(reversed(named), None))
         self.progress = {name: spool.progress(name) for name in records}
 
     def _standings(self) -> dict[str, Standing]:
@@ -110,6 +108,8 @@ class _Pass:
             for name in {attempt.job_id, family(attempt.job_id), attempt.raw_id}:
                 attempts[name].append(attempt)
         now = time.time()
+        for task in {record.job for record in self.records.values() if "_" in record.job} - attempts.keys():
+            attempts[task] = [attempt for attempt in attempts[family(task)] if "[" in attempt.job_id]
         return {
             name: matching.standing(record, attempts[record.job], queued[record.job], now)
             for name, record in self.records.items()
@@ -118,11 +118,10 @@ class _Pass:
     def run(self) -> None:
         standings = self._standings()
         stored = {name: set(progress.stored) for name, progress in self.progress.items()}
-        new = {key(one) for name, found in standings.items() for one in found.ready if key(one) not in stored[name]}
         labels, sites = defaultdict[str, dict[str, Any]](dict), dict[str, str]()
         for name, record in self.records.items():
             for attempt, values in _shared_out(record, standings[name].ready):
-                if key(attempt) in new:
+                if key(attempt) not in stored[name]:
                     # The first request on record is the user's own; of anything else, the latest stands.
                     firsts = {
                         column: value
@@ -151,10 +150,8 @@ class _Pass:
     def _store(self, wanted: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, Row]:
         jobs: dict[str, Row] = {}
         for site in sorted({site for site, _ in wanted.values()}):
-            from haps_kg.loop.storing import store_jobs
-
             labels = {one: values for one, (own, values) in wanted.items() if own == site}
-            found = store_jobs(self.store, site, self.remote, labels, self.table.notes)
+            found = self.keep(site, self.remote, labels)
             self.table.rows.extend(job | {"site": site, "outcome": "stored"} for job in found.values())
             jobs |= found
         self.table.rows[:] = [{column: row[column] for column in COLUMNS} for row in self.table.rows]
@@ -162,27 +159,42 @@ class _Pass:
 
     def _finish(self, name: str) -> None:
         record, progress = self.records[name], self.progress[name]
-        if record.retry and progress.resubmitting:
-            self.table.notes.append(f"Job {record.job} may or may not have been resubmitted. Check with squeue.")
-        elif record.retry and progress.died:
+        if record.retry and progress.died and not self._retried(name, record, record.retry, progress):
+            return
+        self.spool.remove(name)
+
+    def _retried(self, name: str, record: Record, job: Resubmission, progress: Progress) -> bool:
+        """False if it is to be tried again."""
+        say, died = self.table.notes.append, f"Job {record.job} died at a limit that haps-kg set"
+        if "_" in progress.died[0] and re.search("SLURM_ARRAY_TASK_(COUNT|MIN|MAX)", f"{job.script}{job.words}"):
+            say(
+                f"{died}, but its tasks depend on the array's size, so resubmit these yourself: {', '.join(progress.died)}."
+            )
+            return True
+        new = None
+        if not progress.resubmitting:
             # Noted first: after a crash, a job is better missing than running twice.
             self.spool.note(name, replace(progress, resubmitting=True))
             try:
-                new = _resubmit(record.retry, progress, self.spool.folder)
-            except TimeoutError:
-                return
+                new = _resubmit(job, progress, self.spool.folder)
             except HapsError as error:
-                self.table.notes.append(
-                    f"Job {record.job} could not be resubmitted: {error} The next collect tries again."
+                self.spool.note(name, replace(progress, refusals=progress.refusals + 1))
+                last = progress.refusals + 1 >= _MOST_REFUSALS
+                say(
+                    f"{died}, and could not be resubmitted: {error} "
+                    + ("Resubmit it yourself." if last else "It is kept.")
                 )
-                self.spool.note(name, progress)
-                return
-            values = {column: value for column, value in record.values.items() if not column.startswith("original_")}
-            self.spool.add(Record(new, time.time(), values, True, record.cluster, record.site))
-            outcome = f"died at a limit that haps-kg set; resubmitted as {new} with its own request"
-            row = [", ".join(progress.died), record.site or self.usual_site, values.get("application"), None, outcome]
-            self.table.rows.append(dict(zip(COLUMNS, row, strict=True)))
-        self.spool.remove(name)
+                return last
+        if new is None:
+            say(f"{died}, and may or may not have been resubmitted. Check with squeue.")
+            return True
+        values = {column: value for column, value in record.values.items() if not column.startswith("original_")}
+        self.spool.add(Record(new, time.time(), values, True, record.cluster, record.site))
+        outcome = f"died at a limit that haps-kg set; resubmitted as {new} with its own request"
+        row = [", ".join(progress.died), record.site or self.usual_site, values.get("application"), None, outcome]
+        self.table.rows.append(dict(zip(COLUMNS, row, strict=True)))
+        say(f"Any job that depends on {record.job} still does. Point it at {new} with scontrol update Dependency=.")
+        return True
 
 
 def _shared_out(record: Record, ready: list[Attempt]) -> list[tuple[Attempt, dict[str, Any]]]:
@@ -194,10 +206,10 @@ def _shared_out(record: Record, ready: list[Attempt]) -> list[tuple[Attempt, dic
     return [(attempt, record.values if reporting[attempt.job_id] is attempt else labels) for attempt in ready]
 
 
-def _resubmit(job: Resubmission, progress: Progress, scratch: Path) -> str:
+def _resubmit(job: Resubmission, progress: Progress, scratch: Path) -> str | None:
     """Of an array, only the tasks that died. What it once waited for is over, and SLURM may have forgotten it."""
     tasks = [job_id.partition("_")[2] for job_id in progress.died if "_" in job_id]
-    words = [*job.words, "--dependency=", *([f"--array={','.join(tasks)}"] if tasks else [])]
+    words = [*job.words, "--dependency=", *([f"--array={','.join(tasks)}{job.throttle}"] if tasks else [])]
     with tempfile.NamedTemporaryFile(dir=scratch, prefix=".") as script:
         script.write((job.script or "").encode(errors="surrogateescape"))
         script.flush()

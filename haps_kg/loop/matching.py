@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from haps_kg import hosts
 from haps_kg.loop.spool import Record
 from haps_kg.slurm.queue import Attempt, Queued
 from haps_kg.states import UNFINISHED
@@ -59,6 +60,8 @@ def standing(record: Record, attempts: Iterable[Attempt], queued: Iterable[Queue
 
     by_id: dict[str, list[Attempt]] = {}
     for attempt in attempts:
+        if _cancelled_unstarted(record, attempt):
+            return Standing([], True, True)
         if named(attempt.job_id) or attempt.raw_id == record.job:
             by_id.setdefault(attempt.job_id, []).append(attempt)
     jobs = [job for rows in by_id.values() if (job := _meant(record, _tries(rows)))]
@@ -74,6 +77,17 @@ def standing(record: Record, attempts: Iterable[Attempt], queued: Iterable[Queue
     missing = any(job.job_id not in listed and job.started for job in queued if job.state != "CANCELLED")
     ready = sorted((attempt for job in done for attempt in job), key=lambda attempt: attempt.submitted)
     return Standing(ready, bool(jobs) and len(done) == len(jobs) and not live and not missing, bool(jobs or queued))
+
+
+def _cancelled_unstarted(record: Record, attempt: Attempt) -> bool:
+    """Whether the record's task is one of a range that left the queue together. It has nothing to store."""
+    task, span = record.job.partition("_")[2], attempt.job_id.partition("_[")[2].removesuffix("]")
+    if not (task and span and attempt.state == "CANCELLED" and (attempt.ended or 0) >= record.at - _SKEW_S):
+        return False
+    try:
+        return int(task) in hosts.tasks(span)
+    except ValueError:
+        return False
 
 
 def _has_ended(last: Attempt, now: float) -> bool:

@@ -23,6 +23,7 @@ class Resubmission:
     arguments: list[str]
     folder: str
     environment: dict[str, str]
+    throttle: str = ""  # of an array, such as %8
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Progress:
     stored: list[str] = field(default_factory=list)
     died: list[str] = field(default_factory=list)  # jobs or tasks, at a limit that was set for them
     resubmitting: bool = False
+    refusals: int = 0
 
 
 class Spool:
@@ -97,6 +99,17 @@ class Spool:
 
     def note(self, name: str, progress: Progress) -> None:
         self._write(self.folder / f"{name}.progress", asdict(progress))
+
+    def site_of(self, cluster: str, named: str | None) -> str:
+        """A cluster keeps the name that it was last given, so that no job of it is stored under two."""
+        path = self.folder / "sites"
+        try:
+            names = dict(json.loads(path.read_text()))
+        except (OSError, ValueError, TypeError):
+            names = {}
+        if named and names.get(cluster) != named:
+            self._write(path, names | {cluster: named})
+        return str(named or names.get(cluster) or cluster)
 
     def remove(self, name: str) -> None:
         for suffix in ("json", "progress"):

@@ -2,20 +2,23 @@
 
 import math
 import os
+import re
 import shlex
 import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from haps_kg.errors import HapsError
 from haps_kg.graph.store import Store
+from haps_kg.loop.central import Keeper
 from haps_kg.loop.spool import Record, Resubmission, Spool
-from haps_kg.loop.tracking import Labels
-from haps_kg.quantities import parse_duration, sbatch_size, sbatch_time, show_duration, show_size
+from haps_kg.loop.tracking import Labels, chosen_site
+from haps_kg.quantities import MIB, parse_duration, round_memory, sbatch_size, sbatch_time, show_duration, show_size
 from haps_kg.results import Row, Table
 from haps_kg.sites.dialects import Dialect
 from haps_kg.sizing import request as requests
@@ -28,11 +31,14 @@ COLUMNS = [
     "advised_memory_limit_bytes", "sbatch",
 ]  # fmt: skip
 PATIENCE_S = 60
+# SLURM only samples memory, and a shell or a module command needs some of its own.
+_LEAST_MEMORY = 128 * MIB
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
 @dataclass(frozen=True)
 class Choices:
+    keeper: Keeper
     labels: Labels
     site: str | None
     risk: float
@@ -45,7 +51,9 @@ class Choices:
 @dataclass
 class _Plan:
     site: str | None = None
+    given_site: str | None = None  # by the user, and not by SLURM
     name: str | None = None
+    throttle: str = ""
     script: bytes | None = None
     settings: dict[str, object] = field(default_factory=dict)  # the options to add
     limits: Row = field(default_factory=dict)
@@ -57,31 +65,24 @@ class _Plan:
 
 class _Planner:
     def __init__(self, store: Store, call: Call, piped: bytes | None, choices: Choices) -> None:
-        self.store, self.call, self.choices, self.plan = store, call, choices, _Plan(choices.site, script=piped)
+        self.store, self.call, self.choices, self.plan = store, call, choices, _Plan(script=piped)
 
     def run(self) -> None:
-        from haps_kg.sizing import predict
-
         plan, labels, options = self.plan, self.choices.labels, self._options()
         cluster = options["clusters"].value if "clusters" in options else None
-        plan.site = plan.site or cluster or queue.cluster_name()
+        elsewhere = cluster if cluster and cluster != queue.cluster_name() else None
+        plan.given_site = self.choices.site or (None if elsewhere else chosen_site(None))
+        plan.site = plan.given_site or elsewhere or queue.cluster_name()
         given = Request(
             plan.site, user=client.own_name(), application=labels.application, version=labels.version,
             runtime_environment=labels.runtime_environment, params=labels.params, params_from=labels.params_from,
         )  # fmt: skip
         request = requests.from_options(options, plan.name or "", given)
         plan.limits = {"time_limit_s": request.time_limit_s, "memory_limit_bytes": request.memory_limit_bytes}
-        with self.store.read() as snapshot:
-            plan.own_command = Dialect.of(snapshot.definitions.graph, plan.site, None).dialect != "sbatch"
-            if plan.site not in snapshot.manifest.sites_with_jobs and not labels.application:
-                known = ", ".join(sorted(snapshot.manifest.sites_with_jobs))
-                raise HapsError(
-                    f"The store holds no jobs of {plan.site} yet." + f" If this is {known}, give --site." * bool(known)
-                )
-            if "time" not in options and not plan.own_command:
-                request = replace(request, time_limit_s=self._default_time(request, cluster))
-            [answer] = predict.one(snapshot, request, self.choices.risk, False)
-            dialect = Dialect.of(snapshot.definitions.graph, plan.site, answer["partition"])
+        plan.own_command = self.choices.keeper.dialect(plan.site, None).dialect != "sbatch"
+        request = request if plan.own_command else self._with_defaults(request, options, cluster)
+        answer = self.choices.keeper.predict(request, self.choices.risk)
+        dialect = self.choices.keeper.dialect(plan.site, answer["partition"])
         if answer["simulated"]:
             raise HapsError("Its model is of simulated jobs, which must not size a real one.")
         plan.said += [f"Warning: {line}" for line in (answer["warnings"] or "").split("\n") if line]
@@ -105,19 +106,25 @@ class _Planner:
         if call.rest and not call.has("wrap"):
             path = Path(call.rest[call.rest[0] == "--"])
             if not path.is_file() or path.stat().st_size > requests.MOST_SCRIPT_CHARACTERS:
-                raise HapsError(f"{path} is not a file of at most 4 MB.")
+                raise HapsError(f"{path} is {'over 4 MB' if path.is_file() else 'not a file'}.")
             plan.script, plan.name = path.read_bytes(), path.name
         plan.name = plan.name or ("wrap" if call.has("wrap") else "sbatch")
         script = sbatch.directives((plan.script or b"").decode(errors="replace"), plan.name)
         options = sbatch.in_force(script, os.environ, call)
         plan.name = options["job-name"].value if "job-name" in options else plan.name
+        plan.throttle = "".join(options["array"].value.partition("%")[1:]) if "array" in options else ""
         return options
 
-    def _default_time(self, request: Request, cluster: str | None) -> int | None:
-        try:
-            return queue.time_limits(request.partition, cluster)[0]
-        except HapsError:
-            return None
+    def _with_defaults(self, request: Request, options: dict[str, Option], cluster: str | None) -> Request:
+        """Where the job will run, and for how long, if it does not say."""
+        partition, constraint = request.partition, options["constraint"].value if "constraint" in options else None
+        if not partition and constraint and self.choices.keeper.dialect(request.site or "", constraint).constraint:
+            partition = constraint
+        limit = None
+        if not partition or "time" not in options:
+            with suppress(HapsError):  # a dry run needs no SLURM
+                partition, limit = queue.defaults(partition, cluster)
+        return replace(request, partition=partition, time_limit_s=request.time_limit_s if "time" in options else limit)
 
     def _may(self, what: str, asked: float | None, advised: float, show: Callable[[float], str]) -> bool:
         """Whether to change a limit; and if so, or if only a raise would help, say so."""
@@ -137,7 +144,8 @@ class _Planner:
         if not answer["advised_time_limit_s"]:
             return
         least = parse_duration(options["time-min"].value, "--time-min") if "time-min" in options else 0
-        advised = math.ceil(max(answer["advised_time_limit_s"], least) / 60) * 60
+        lead = sbatch.signal_lead_s(options["signal"].value) if "signal" in options else 0
+        advised = math.ceil(max(answer["advised_time_limit_s"] + lead, least) / 60) * 60
         asked = request.time_limit_s and math.ceil(request.time_limit_s / 60) * 60
         if self._may("time", asked, advised, show_duration):
             self.plan.settings["time"], self.plan.limits["advised_time_limit_s"] = sbatch_time(advised), advised
@@ -151,6 +159,8 @@ class _Planner:
         )
         if not advised or advised == asked:
             return
+        if advised < (asked or 0):
+            advised = min(max(round_memory(advised), _LEAST_MEMORY), asked)
         if not dialect.takes_memory:
             cores = math.ceil((request.cpus or 1) / (request.nodes or 1) / dialect.threads)
             for name, cpus in dialect.limit_options(
@@ -166,10 +176,14 @@ class _Planner:
                 )
                 self.plan.settings |= {name[2:]: cpus} if self.choices.allow_raise else {}
         elif len(kinds) > 1 or (kinds and asked is None):
-            self.plan.said.append("The memory request is kept, since it asks for a whole node's, or in two ways.")
-        elif request.nodes is None:
             self.plan.said.append(
-                "The memory request is kept: without --nodes, a node's share of the tasks is not known."
+                "The memory request is kept, since it "
+                + ("mixes --" + " and --".join(sorted(kinds)) if asked else "is for all of a node's")
+                + "."
+            )
+        elif request.nodes is None or ("nodes" in options and re.search("[-,]", options["nodes"].value)):
+            self.plan.said.append(
+                "The memory request is kept: without one node count, a node's share of the tasks is not known."
             )
         elif self._may("memory", asked, advised, show_size):
             option, shares = request.memory_option
@@ -197,14 +211,14 @@ def _planned(store: Store, call: Call, piped: bytes | None, choices: Choices) ->
         return planner.plan
     plan, why = planner.plan, faults[0] if faults else f"There was no answer in {PATIENCE_S} s."
     said = [f"Warning: no advice, so the request is unchanged. {why}"]
-    return _Plan(plan.site, plan.name, plan.script, own_command=plan.own_command, said=said)
+    return _Plan(plan.site, plan.given_site, plan.name, script=plan.script, own_command=plan.own_command, said=said)
 
 
 def _resubmission(call: Call, plan: _Plan) -> Resubmission:
     options = replace(call, rest=()).without("wait", "hold", "quiet", "begin").plus({"job-name": plan.name})
     script = None if plan.script is None else plan.script.decode(errors="surrogateescape")
     arguments = call.rest[1 + (call.rest[:1] == ("--",)) :]
-    return Resubmission(options.words, script, list(arguments), str(Path.cwd()), dict(os.environ))
+    return Resubmission(options.words, script, list(arguments), str(Path.cwd()), dict(os.environ), plan.throttle)
 
 
 def submit(store: Store, words: Sequence[str], choices: Choices) -> Table:
@@ -229,8 +243,9 @@ def submit(store: Store, words: Sequence[str], choices: Choices) -> Table:
     def track(job: str, cluster: str | None) -> None:
         row["job_id"] = job
         try:
+            site = plan.given_site or choices.site or (None if cluster else chosen_site(None))
             retry = _resubmission(call, plan) if choices.retry and plan.name else None
-            Spool(store.root).add(Record(job, time.time(), values, True, cluster, choices.site, choices.tighten, retry))
+            Spool(store.root).add(Record(job, time.time(), values, True, cluster, site, choices.tighten, retry))
         except OSError as error:
             say(f"haps-kg: Warning: job {job} is not tracked: {error}")
 

@@ -79,7 +79,7 @@ class Tightener:
             if waiting and waiting[0].task is not None:
                 changes += self._of_array(families[name], waiting)
             elif waiting and not any("original_time_limit_s" in record.values for record in records[name]):
-                changes += self._of_job(waiting[0])
+                changes += self._of_job(waiting[0], records[name])
         rows = self._apply(changes) if apply and changes else [_row(change, 0, "not applied") for change in changes]
         if changes and not apply:
             self.notes.append("Nothing was changed. Lowering is final; add --apply to do it.")
@@ -116,13 +116,15 @@ class Tightener:
             if able
             else None
         )
-        least = queue.least_time(able[-1]) if verdict and verdict.limits else 0
+        least, lead = (
+            (queue.least_time(able[-1]), queue.signal_lead_s(able[-1])) if verdict and verdict.limits else (0, 0)
+        )
         groups: dict[tuple[int, int | None, str], list[Queued]] = {}
         for job in sorted(able, key=lambda job: job.task or 0):
             if (
                 verdict
                 and job.task in verdict.limits
-                and (limit := max(verdict.limits[job.task], least)) < (job.limit_s or 0)
+                and (limit := round_time(max(verdict.limits[job.task] + lead, least))) < (job.limit_s or 0)
             ):
                 groups.setdefault((limit, job.limit_s, job.account), []).append(job)
         why = verdict.reason if verdict else "they have no limit, or cannot be changed safely"
@@ -132,11 +134,14 @@ class Tightener:
             )
         return [_Change(group, limit, why) for (limit, *_), group in groups.items()]
 
-    def _of_job(self, job: Queued) -> list[_Change]:
-        """A job with no sibling tasks is judged by the user's history."""
+    def _of_job(self, job: Queued, records: list[Record]) -> list[_Change]:
+        """A job with no sibling tasks is judged as `predict` would, with whatever was tracked of it."""
+        tracked = {column: value for record in records for column, value in record.values.items()}
         request = Request(
             self.site, job.partition, user=client.own_name(), name=job.name, nodes=job.nodes, cpus=job.cpus,
-            time_limit_s=job.limit_s,
+            time_limit_s=job.limit_s, application=tracked.get("application"), version=tracked.get("version"),
+            runtime_environment=tracked.get("runtime_environment"),
+            params={column[6:]: value for column, value in tracked.items() if column.startswith("param.")},
         )  # fmt: skip
         try:
             with self.store.read() as snapshot:
@@ -144,7 +149,9 @@ class Tightener:
         except HapsError as error:
             self.notes.append(f"{job.job_id}: left as it is. {error}")
             return []
-        limit = round_time(max(answer["advised_time_limit_s"] or 2**40, queue.least_time(job)))
+        limit = round_time(
+            max((answer["advised_time_limit_s"] or 2**40) + queue.signal_lead_s(job), queue.least_time(job))
+        )
         if answer["simulated"] or limit >= (job.limit_s or 0) or not queue.can_guard(job):
             self.notes.append(f"{job.job_id}: left as it is, since its history supports no lower limit.")
             return []

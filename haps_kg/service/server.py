@@ -1,100 +1,101 @@
-"""A read-only SPARQL endpoint on loopback."""
+"""Putting the service together, and running it."""
 
-import asyncio
-import ipaddress
 import socket
+import ssl
 from collections.abc import Callable
-from urllib.parse import parse_qs, urlsplit
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
-from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi import FastAPI, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.errors import HapsError
-from haps_kg.graph import worker
-from haps_kg.graph.store import Store
-
-MOST_BODY_BYTES = 1_000_000
-MOST_QUERIES_AT_ONCE = 4
-QUERY_SECONDS = 60.0
-
-
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+from haps_kg.graph import tokens
+from haps_kg.remote import is_loopback
+from haps_kg.service import pages, problems, rest, sparql
+from haps_kg.service.context import Service
+from haps_kg.service.gate import Gate
+from haps_kg.service.settings import Settings
 
 
-def _accepted(header: str) -> list[str]:
-    """Media types, most wanted first."""
-    ranked = []
-    for entry in header.lower().replace(" ", "").split(","):
-        media_type, _, weight = entry.partition(";q=")
-        try:
-            ranked.append((float(weight or 1), media_type.partition(";")[0] or "*/*"))
-        except ValueError:
-            continue
-    return [media_type for weight, media_type in sorted(ranked, key=lambda pair: -pair[0]) if weight > 0]
-
-
-async def _query_of(request: Request) -> str | Response:
-    body = b""
-    async for piece in request.stream():
-        if len(body := body + piece) > MOST_BODY_BYTES:
-            return PlainTextResponse(f"The request is over {MOST_BODY_BYTES:,} bytes. Shorten the query.\n", 413)
-    kind, text = (
-        request.headers.get("content-type", "").partition(";")[0].strip().lower(),
-        body.decode(errors="replace"),
+def create_app(root: Path, settings: Settings) -> FastAPI:
+    # FastAPI's own documentation pages would load scripts from another host.
+    app, service = (
+        FastAPI(title="haps-kg", version=version("haps-kg"), docs_url=None, redoc_url=None),
+        Service(root, settings),
     )
-    fields = parse_qs(request.url.query) | (parse_qs(text) if kind == "application/x-www-form-urlencoded" else {})
-    if "update" in fields or kind == "application/sparql-update":
-        return PlainTextResponse("This endpoint is read-only. Add jobs with `haps-kg ingest`.\n", 403)
-    queries = [text] if kind == "application/sparql-query" else fields.get("query", [])
-    if len(queries) != 1:
-        return PlainTextResponse("Give one query: curl URL --data-urlencode 'query=SELECT ...'\n", 400)
-    return queries[0]
-
-
-def create_app(graph: KnowledgeGraph, query_seconds: float = QUERY_SECONDS) -> FastAPI:
-    # The generated documentation pages would load scripts from another host.
-    app = FastAPI(title="haps-kg", docs_url=None, redoc_url=None, openapi_url=None)
-    turn = asyncio.Semaphore(MOST_QUERIES_AT_ONCE)
+    problems.install(app, str(root))
 
     @app.get("/health")
-    def health() -> Response:
+    async def health() -> Response:
+        """Whether the store can be read. It takes no token."""
         try:
-            with Store(graph.path).read() as snapshot:
-                return JSONResponse({"status": "ok", "ingests": len(snapshot.manifest.ingests)})
-        except (HapsError, OSError) as error:
-            return JSONResponse({"status": "failing", "detail": str(error)}, 503)
+            with service.store.read():
+                return JSONResponse({"status": "ok"})
+        except (HapsError, OSError):
+            return problems.problem(503, "The store cannot be read.")
 
-    @app.api_route("/sparql", methods=["GET", "POST"])
-    async def sparql(request: Request) -> Response:
-        # A web page can point its own name at 127.0.0.1, but cannot forge this header.
-        if not _is_loopback(urlsplit("//" + request.headers.get("host", "").replace("@", "")).hostname):
-            return PlainTextResponse("Address this server as localhost or 127.0.0.1.\n", 421)
-        if isinstance(query := await _query_of(request), Response):
-            return query
-        async with turn:
-            accepted = _accepted(request.headers.get("accept", "*/*"))
-            reply = await run_in_threadpool(worker.ask, graph.path, query, accepted, query_seconds)
-        return Response(reply.body, reply.status, {"X-Content-Type-Options": "nosniff"}, reply.media_type)
+    @app.get("/static/plotly.min.js", include_in_schema=False)
+    async def plotly() -> Response:
+        package = find_spec("plotly")
+        return FileResponse(Path((package and package.origin) or "").with_name("package_data") / "plotly.min.js")
 
+    for router in (rest.routes(service), sparql.routes(service), pages.routes(service)):
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.add_middleware(Gate, settings=settings)
+    if settings.origins:
+        allowed = {"allow_methods": ["GET", "POST"], "allow_headers": ["Authorization", "Content-Type"]}
+        app.add_middleware(CORSMiddleware, allow_origins=settings.origins, **allowed)  # type: ignore[arg-type]
     return app
 
 
-def serve(graph: KnowledgeGraph, host: str, port: int, tell: Callable[[str], None]) -> None:
-    if not _is_loopback(host):
-        raise HapsError(f'--host is "{host}", but the service has no access control. Use 127.0.0.1, and an SSH tunnel.')
+def _check(root: Path, settings: Settings) -> None:
+    if settings.key and not settings.certificate:
+        raise HapsError("--tls-key goes with --tls-cert. Give both.")
+    if not (is_loopback(settings.host) or settings.certificate or settings.behind_proxy):
+        raise HapsError(
+            f'--host is "{settings.host}", so tokens and jobs would cross the network in the clear. '
+            "Give --tls-cert, or --behind-proxy if a proxy adds TLS."
+        )
+    if not settings.is_open and all(token.revoked for token in tokens.read(root)):
+        raise HapsError(
+            "Nobody could use the service. Make a token with `haps-kg tokens create --scope query`, "
+            "or add --open to let anyone who can reach it read."
+        )
+    if settings.certificate:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(settings.certificate, settings.key, lambda: b"")
+        except OSError as error:
+            raise HapsError(
+                f"{settings.certificate} and its key cannot be used ({error}). Give PEM files with no passphrase."
+            ) from None
+
+
+def serve(graph: KnowledgeGraph, settings: Settings, tell: Callable[[str], None]) -> None:
     graph.sites()  # refuses a store that cannot be read, and brings its graph up to date
+    _check(graph.path, settings)
+    host, port = settings.host, settings.port
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=512
+        )
     except OSError as error:
         raise HapsError(
             f"Port {port} of {host} cannot be used ({error.strerror}). Choose another with --port."
         ) from None
-    tell(f"Serving {graph.path} at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/sparql")
-    uvicorn.Server(uvicorn.Config(create_app(graph), log_level="warning")).run([listener])
+    # Without this, a reply in two parts waits 40 ms for the client's acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(
+        create_app(graph.path, settings), log_level="warning", ssl_certfile=settings.certificate,
+        ssl_keyfile=settings.key, server_header=False, proxy_headers=settings.behind_proxy,
+        timeout_graceful_shutdown=10,
+    )  # fmt: skip
+    address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    tell(f"Serving {graph.path} at {'https' if settings.certificate else 'http'}://{address}/")
+    uvicorn.Server(config).run([listener])

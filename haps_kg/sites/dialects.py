@@ -63,9 +63,9 @@ class Dialect:
         for_gpus = gpus * (self.cores or 0) / (self.gpus or math.inf) if self.dialect == "msub" else 0
         return min(math.ceil(max(for_memory, for_gpus) - 1e-9), self.cores or 0)
 
-    def _per_task(self, cores: int, tasks: int) -> int:
-        """In what the site's options count: threads, unless it is told to use one a core."""
-        each = min(math.ceil(cores / tasks), max((self.cores or cores + tasks) // tasks, 1))
+    def _per_task(self, cores: int, bought: int, tasks: int) -> int:
+        """In what the site's options count: threads, unless it is told to use one a core. Memory is never cut short."""
+        each = max(min(math.ceil(cores / tasks), (self.cores or cores + tasks) // tasks), math.ceil(bought / tasks), 1)
         return each * (self.threads_option or (1 if self.hint == "nomultithread" else self.threads))
 
     def _account(self, job: Allocation) -> str | None:
@@ -81,13 +81,13 @@ class Dialect:
         if memory and self.takes_memory and not msub:
             said.append((option, sbatch_size(memory / shares)))
         elif (needed := self.cores_bringing(memory)) > cores:
-            said.append(("-c" if msub else "--cpus-per-task", self._per_task(needed, tasks)))
+            said.append(("-c" if msub else "--cpus-per-task", self._per_task(cores, needed, tasks)))
         return said
 
     def options(self, job: Allocation) -> Options:
         by_option = self.takes_memory and self.dialect != "msub"
-        cores = max(job.cores, self.cores_bringing(None if by_option else job.memory_bytes, job.gpus))
-        each, qos = self._per_task(cores, job.tasks), job.qos if self.takes_qos else None
+        bought = self.cores_bringing(None if by_option else job.memory_bytes, job.gpus)
+        each, qos = self._per_task(job.cores, bought, job.tasks), job.qos if self.takes_qos else None
         if self.dialect == "msub":
             return [
                 ("-A", self._account(job)), ("-q", job.partition), ("-Q", qos), ("-m", self.file_systems),
@@ -125,7 +125,7 @@ class Dialect:
             "nodes": job.nodes,
             "ntasks" if self.dialect == "msub" else "ntasks_per_node": job.tasks
             * (job.nodes if self.dialect == "msub" else 1),
-            "cpus_per_task": self._per_task(max(job.cores, self.cores_bringing(job.memory_bytes, job.gpus)), job.tasks),
+            "cpus_per_task": self._per_task(job.cores, self.cores_bringing(job.memory_bytes, job.gpus), job.tasks),
             "gpus_per_node": job.gpus if job.gpus and self.dialect != "msub" else None,
             "hint": self.hint,
             "threads_per_core": self.threads_option,

@@ -51,10 +51,12 @@ class Answered:
     predictor: Predictor
     questions: pd.DataFrame
     answers: Answers
+    private: bool
 
 
 class Sizer:
-    def __init__(self, snapshot: Snapshot, site: str) -> None:
+    def __init__(self, snapshot: Snapshot, site: str, private: bool = False) -> None:
+        """With `private`, nothing in an answer comes from one job of another user."""
         if site not in snapshot.manifest.sites_with_jobs:
             raise NoAnswer(
                 f"The store holds no jobs of {site}, so there is no model yet. "
@@ -62,7 +64,7 @@ class Sizer:
             )
         if not any(model.site == site and model.status == "published" for model in snapshot.manifest.models):
             raise NoAnswer(f"There is no model of {site} yet. Make one with `haps-kg train`.")
-        self.models = SiteModels(snapshot, site)
+        self.models, self.private = SiteModels.of(snapshot, site), private
 
     def default_user(self) -> str | None:
         """Whoever is asking; but a history of one person's jobs is theirs under whatever name."""
@@ -102,12 +104,12 @@ class Sizer:
             own = ["user", "family"] if group.name.notna().all() else ["user"]
             sources = np.full(len(group), -1)
             for fields in ([*own, *said], ["user", *said], own, said, ["user"], []):
-                if (sources < 0).any():
+                if (sources < 0).any() and ("user" in fields or not self.private):
                     latest = pd.Series(np.arange(len(jobs)), self.models.keys(fields))
                     found = latest[~latest.index.duplicated(keep="last")].reindex(Keyring(group)(fields), fill_value=-1)
                     sources = np.where(sources < 0, found.to_numpy(), sources)
             for name in set(_ASSUMABLE) - set(said):
-                filled[name] = filled[name].fillna(jobs[name].take(sources).set_axis(group.index))
+                filled[name] = filled[name].fillna(jobs[name].take(sources).set_axis(group.index)[sources >= 0])
         filled["gpu_type"] = filled.gpu_type.where(filled.gpus > 0)
         return filled
 
@@ -120,7 +122,10 @@ class Sizer:
                 # The target's own request is never assumed: a limit must not lean on one that nobody made.
                 own = {target.asked: given[target.asked]} if target.asked else {}
                 questions = history.with_context(filled.assign(**own, application=filled.name), caps)
-                found[target.name] = Answered(*published, questions, published[1].answer(questions, risk))
+                answers = published[1].answer(questions, risk)
+                if self.private and target is not WAIT:
+                    answers.estimate[answers.own_jobs == 0] = np.nan
+                found[target.name] = Answered(*published, questions, answers, self.private)
         return found
 
 

@@ -17,6 +17,7 @@ from haps_kg.results import Row, Table
 from haps_kg.sizing import parameters, wording
 from haps_kg.sizing.answering import ANSWER_COLUMNS, Sizer, answer_rows, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
+from haps_kg.sizing.predict import no_campaign_model
 from haps_kg.sources.source import open_source
 
 MOST_ROWS = 200_000
@@ -45,21 +46,32 @@ def _read(snapshot: Snapshot, path: str) -> tuple[list[str], list[Row]]:
     return list(columns), rows
 
 
-def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float) -> Table:
+def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float, only_user: str | None) -> Table:
     check_risk(risk)
     columns, rows = _read(snapshot, path)
     for row in rows:
         low = next((name for name in history.NUMBERS if (row.get(name) or 0) < 0), None)
         row["warnings"] = row["warnings"] or (low and f"{low} is negative")
+        if only_user and row.get("user") not in (None, only_user):
+            row["warnings"] = f"this token is for the jobs of {only_user} alone"
 
     waiting = _answer_by_campaigns(snapshot, [row for row in rows if not row["warnings"]], site, risk)
-    default = registry.choose_site(snapshot, site) if site or not all(row.get("site") for row in waiting) else ""
+    default = registry.choose_site(snapshot, site) if site else ""
+    if not site and (unsited := [row for row in waiting if not row.get("site")]):
+        try:
+            default = registry.choose_site(snapshot, None)
+        except HapsError as error:
+            if not any(row.get("application") for row in rows):
+                raise
+            for row in unsited:
+                row["warnings"] = str(no_campaign_model(snapshot, name) if (name := row.get("application")) else error)
+            waiting = [row for row in waiting if row.get("site")]
 
     def site_of(row: Row) -> str:
         return row.get("site") or default
 
     for name, group in groupby(sorted(waiting, key=site_of), site_of):
-        _answer(snapshot, name, list(group), risk)
+        _answer(snapshot, name, list(group), risk, only_user)
     extra = {
         name for row in rows for name in row if name.startswith("predicted_metric.") or name == "advised_disk_bytes"
     }
@@ -80,7 +92,10 @@ def _answer_by_campaigns(snapshot: Snapshot, rows: list[Row], site: str | None, 
         if not chosen:
             left += group
             continue
-        sizer, ran_at = CampaignSizer(snapshot, chosen), {name for entry in chosen.values() for name in entry.run_sites}
+        sizer, ran_at = (
+            CampaignSizer.of(snapshot, chosen),
+            {name for entry in chosen.values() for name in entry.run_sites},
+        )
         default = None if all(row.get("site") for row in group) else site or (min(ran_at) if len(ran_at) == 1 else None)
         names, ours, questions = parameters.known(snapshot.manifest, application or ""), [], []
         for row in group:
@@ -111,14 +126,14 @@ def _refuse_misspelt(given: list[str], known: list[str]) -> None:
             raise unknown("parameter", name, missing.values())
 
 
-def _answer(snapshot: Snapshot, site: str, rows: list[Row], risk: float) -> None:
+def _answer(snapshot: Snapshot, site: str, rows: list[Row], risk: float, only_user: str | None) -> None:
     try:
-        sizer = Sizer(snapshot, site)
+        sizer = Sizer(snapshot, site, bool(only_user))
     except HapsError as error:
         for row in rows:
             row["warnings"] = str(error)
         return
-    user = sizer.default_user()
+    user = only_user or sizer.default_user()
     given: pd.DataFrame = sizer.framed([row | {"user": row.get("user") or user} for row in rows])
     found = sizer.answer(given, sizer.completed(given), risk)
     general = sizer.models.warnings + ["from simulated jobs"] * sizer.models.simulated

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haps_kg.errors import HapsError
+from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.graph.manifest import ModelEntry
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.ingest.derive import SiteFacts
@@ -23,6 +23,7 @@ from haps_kg.results import Row
 _NUMBERS = ("nodes", "cpus", "gpus", "time_limit_s", "memory_limit_bytes")
 _FEW_AT_A_SITE = 5
 _CHUNK = 5000
+_TOO_FAR = math.log(1000)
 
 
 def prefers_campaign(snapshot: Snapshot, chosen: dict[str, ModelEntry], site: str, has_parameters: bool) -> bool:
@@ -65,10 +66,16 @@ class CampaignSizer:
         self.snapshot, self.published = snapshot, serving.load(snapshot, chosen)
         self.main = next(iter(self.published.values()))
         self.facts = SiteFacts(snapshot.definitions)
+        kin = (m for m in snapshot.manifest.models if m.application == self.main.entry.application)
+        self._several_versions = len({model.version for model in kin if model.status == "published"}) > 1
         self.simulated = any(one.entry.simulated for one in self.published.values())
         self.warnings = ["this answer comes from simulated runs; do not size a real one by it"] * self.simulated
         if newer := serving.newer_runs(snapshot, self.main.entry):
             self.warnings.append(f"{counted(newer, 'run')} came after the model was made; run `haps-kg train`")
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, chosen: dict[str, ModelEntry]) -> "CampaignSizer":
+        return snapshot.remembered((cls, *(entry.number for entry in chosen.values())), lambda: cls(snapshot, chosen))
 
     @property
     def names(self) -> str:
@@ -80,10 +87,18 @@ class CampaignSizer:
 
     def require_numbers(self, row: Row) -> None:
         for axis in (axis for one in self.published.values() for axis in one.model.inputs.axes):
-            if isinstance(value := row.get(axis.column), str | bool):
+            value, seen = row.get(axis.column), f"{shown(axis.low)} to {shown(axis.high)}"
+            if isinstance(value, str | bool):
                 raise HapsError(
-                    f'The parameter {label(axis.column)} is "{value}"; expected a number, as in its runs '
-                    f"({shown(axis.low)} to {shown(axis.high)})."
+                    f'The parameter {label(axis.column)} is "{value}"; expected a number, as in its runs ({seen}).'
+                )
+            if (
+                value is not None
+                and axis.column not in ALLOCATION
+                and axis.past(np.array([value], float))[0] > _TOO_FAR
+            ):
+                raise NoAnswer(
+                    f"{label(axis.column)} {value} is too far from any run ({seen}) to say. Make a run nearer to it."
                 )
 
     def framed(self, requests: list[Row]) -> pd.DataFrame:
@@ -93,6 +108,8 @@ class CampaignSizer:
         for column in sorted({name for row in requests for name in row if name.startswith("param.")}):
             frame[column] = pd.Series([_cell(row.get(column)) for row in requests], dtype=object)
         model, given = self.main.model, frame.copy()
+        frame = frame.fillna({name: build for name in BUILD if (build := getattr(self.main.entry, name))})
+        frame["guessed_build"] = given.version.isna() & self._several_versions
         spellings = {name.lower(): name for name in model.inputs.choices.get("partition", ())}
         frame["partition"] = frame.partition.str.lower().map(spellings).astype("str").fillna(frame.partition)
         frame["cores"] = np.ceil(frame.cpus / self.node_facts(frame).threads.fillna(1))
@@ -134,6 +151,10 @@ class CampaignSizer:
         row: Row = {"energy_scope": None, "simulated": self.simulated, "risk": risk, "model": self.names}
         said = [*self.warnings, *self._thin(question["site"])]
         said += [f"assumed, as in the closest run: {question['assumed']}"] if question.get("assumed") else []
+        if question["guessed_build"]:
+            said.append(
+                f"it has run in several versions; this is for {self.main.entry.version or 'none'}, so give --version"
+            )
         remarks = {name: forecast.placed.said(index) for name, forecast in forecasts.by_target.items()}
         for remark in dict.fromkeys(remark for some in remarks.values() for remark in some):
             about = [name.removeprefix("metric.") for name, some in remarks.items() if remark in some]

@@ -29,12 +29,13 @@ def evidence(one: Published) -> str:
     )
 
 
-def explanation(model: CampaignModel, question: pd.DataFrame) -> str:
+def explanation(model: CampaignModel, question: pd.DataFrame, private: bool) -> str:
+    """With `private` no run is shown, since they may be anyone's."""
     name, inputs = model.quantity.name, model.inputs
     varied = list(dict.fromkeys([*inputs.varied_choices, *(axis.column for axis in inputs.varied_axes)]))
     apart = inputs.distances(question.reindex(columns=inputs.columns), model.table)[0]
-    lines = [f"Why this {name}. The closest runs:"]
-    for _, run in model.table.iloc[np.argsort(apart, kind="stable")[:_SHOWN_RUNS]].iterrows():
+    lines = [f"Why this {name}.{'' if private else ' The closest runs:'}"]
+    for _, run in model.table.iloc[np.argsort(apart, kind="stable")[: 0 if private else _SHOWN_RUNS]].iterrows():
         value = _show(name)(float(model.scale.back(np.array(run.level if run.settled else run.bound))))
         settings = ", ".join(f"{label(column)} {shown(run[column])}" for column in varied if pd.notna(run[column]))
         lines.append(f"  {('' if run.settled else 'over ') + value:<16}{counted(run.runs, 'run'):<9}{settings}")

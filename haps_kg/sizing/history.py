@@ -21,7 +21,7 @@ _STALE_S = 90 * 86400
 
 def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Row:
     site = registry.choose_site(snapshot, request.site)
-    sizer = Sizer(snapshot, site)
+    sizer = Sizer(snapshot, site, request.private)
     row = request.row() | {"site": site, "user": request.user or sizer.default_user()}
     given = sizer.framed([row | {"array_task_id": 0 if request.array_tasks else None}])
     filled = sizer.completed(given)
@@ -30,7 +30,8 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Row
     descriptions = {name: one.predictor.describe(one.questions) for name, one in found.items()}
     if all(row[TARGETS[name].estimate] is None for name in ("time", "memory", "energy")):
         raise NoAnswer(
-            f'No past job at {site} is like this one: none is of the user "{row["user"]}", and none has this request. '
+            f'No past job at {site} is like this one: none is of the user "{row["user"]}"'
+            f"{'' if request.private else ', and none has this request'}. "
             "Keep your own request, or give --user."
         )
     warnings = [*wording.doubts(found, 0, risk), *_caveats(sizer, given, filled, found, descriptions)]
@@ -88,7 +89,7 @@ def _caveats(
     ]
     if options:
         said.append(f"assumed, as in the last like job: {' '.join(options)}")
-    if "memory" in descriptions:
+    if "memory" in descriptions and found["memory"].answers.own_jobs[0]:
         rows = next((likes.rows[0] for likes in descriptions["memory"].levels if likes.count[0]), None)
         qualities = set() if rows is None else set(models.jobs.memory_quality.iloc[rows[rows >= 0][:5]])
         remarks = {

@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from haps_kg.errors import HapsError, unknown
 from haps_kg.graph.manifest import Manifest
 from haps_kg.sources import parameter_file
-from haps_kg.sources.parameter_file import Value
+from haps_kg.sources.parameter_file import Settings, Value
 
 _OPTIONS = ("nodes", "cpus", "gpus", "site", "partition", "version")
 
 
 def known(manifest: Manifest, application: str) -> list[str]:
     columns = (one.column for one in manifest.parameters if one.application == application)
-    return [column.removeprefix("param.") for column in columns if column.startswith("param.")]
+    names = [column.removeprefix("param.") for column in columns if column.startswith("param.")]
+    imported = (name for model in manifest.models if model.application == application for name in model.parameters)
+    return list(dict.fromkeys([*names, *imported]))
 
 
 def checked_name(manifest: Manifest, application: str, name: str) -> str:
@@ -26,9 +28,9 @@ def checked_name(manifest: Manifest, application: str, name: str) -> str:
     raise unknown(f"parameter of {application} named", name, names)
 
 
-def _from_file(path: str, names: list[str]) -> dict[str, Value]:
+def _from_file(path: str, settings: Mapping[str, Value], names: list[str]) -> dict[str, Value]:
     """The settings that are the application's parameters, by their dotted path or its last parts."""
-    settings, found = parameter_file.read(path), {}
+    found = {}
     for name in names:
         exact = {key: value for key, value in settings.items() if key.lower() == name.lower()}
         matches = exact or {key: value for key, value in settings.items() if key.lower().endswith("." + name.lower())}
@@ -39,12 +41,15 @@ def _from_file(path: str, names: list[str]) -> dict[str, Value]:
     return found
 
 
-def resolved(manifest: Manifest, application: str, given: Mapping[str, Value], path: str | None) -> dict[str, Value]:
+def resolved(
+    manifest: Manifest, application: str, given: Mapping[str, Value], source: Settings | None
+) -> dict[str, Value]:
     """By column. Those given win over the file's."""
     values = {checked_name(manifest, application, name): value for name, value in given.items()}
-    if path:
+    if source:
         names = known(manifest, application)
-        read = _from_file(path, [name for name in names if name not in values])
+        path, settings = (source, parameter_file.read(source)) if isinstance(source, str) else ("The file", source)
+        read = _from_file(path, settings, [name for name in names if name not in values])
         if not read and not values:
             raise HapsError(f"{path} has none of the parameters of {application}: {', '.join(names) or 'it has none'}.")
         values = read | values

@@ -18,7 +18,7 @@ def placed(snapshot: Snapshot, row: Row, request: Request, partitions: Collectio
     dialect, warnings = Dialect.of(snapshot.definitions.graph, site, partition), list(row["warnings"])
     if not dialect.takes_memory and row["advised_memory_limit_bytes"]:
         cores = dialect.cores_bringing(row["advised_memory_limit_bytes"])
-        enough = f"{cores} a node in {partition}" if cores else "enough of those"
+        enough = f"at least {cores} a node in {partition}" if cores else "enough of those"
         warnings.append(f"{site} takes no --mem: memory comes with cores, so ask for {enough}")
     if (request.array_tasks or 0) > (dialect.most_tasks or math.inf):
         warnings.append(

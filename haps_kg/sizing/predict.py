@@ -6,6 +6,7 @@ from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.learning import registry
 from haps_kg.results import Row, Table
+from haps_kg.sites.dialects import Dialect
 from haps_kg.sizing import history, parameters
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
 from haps_kg.sizing.placing import placed
@@ -58,7 +59,9 @@ def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: boo
     request = replace(request, site=registry.choose_site(snapshot, request.site or min(ran_at)))
     if not prefers_campaign(snapshot, chosen, request.site or "", specific):
         return None
-    sizer, row = CampaignSizer(snapshot, chosen), request.row() | values
+    sizer, row = CampaignSizer.of(snapshot, chosen), request.row() | values
+    if request.counts_cores and request.cpus:
+        row["cpus"] *= Dialect.of(snapshot.definitions.graph, row["site"], request.partition).threads
     sizer.require_numbers(row)
     forecasts = sizer.forecast(sizer.framed([row]), risk)
     question = forecasts.questions.to_dict("records")[0]
@@ -70,7 +73,9 @@ def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: boo
     row["evidence"] = "\n".join(map(campaign_wording.evidence, sizer.published.values()))
     if explain:
         models = (one.model for one in sizer.published.values())
-        row["explanation"] = "\n\n".join(campaign_wording.explanation(model, forecasts.questions) for model in models)
+        row["explanation"] = "\n\n".join(
+            campaign_wording.explanation(model, forecasts.questions, request.private) for model in models
+        )
     table = sizer.main.model.table
     ran = table[table.site == row["site"]].reindex(columns=["partition", "qos"])
     return placed(snapshot, row, request, ran.partition.dropna().tolist(), ran.qos.dropna().tolist())

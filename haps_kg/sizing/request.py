@@ -10,7 +10,7 @@ from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, parse_gpus, parse_size
 from haps_kg.results import Row
 from haps_kg.slurm import sbatch
-from haps_kg.sources.parameter_file import Value
+from haps_kg.sources.parameter_file import Settings, Value
 from haps_kg.sources.source import open_source
 
 ASKED = [
@@ -41,10 +41,12 @@ class Request:
     # many of those a node has.
     memory_option: tuple[str, int] = ("--mem", 1)
     tasks_per_node: int = 1
+    counts_cores: bool = False  # its CPUs are whole cores, even where SLURM counts threads
     version: str | None = None
     runtime_environment: str | None = None
     params: Mapping[str, Value] = field(default_factory=dict)
-    params_from: str | None = None
+    params_from: Settings | None = None
+    private: bool = False  # no job but the user's own may show in the answer
 
     def row(self) -> Row:
         return {name: getattr(self, name) for name in ASKED}
@@ -123,5 +125,6 @@ def from_options(options: Mapping[str, sbatch.Option], name: str | None, given: 
     return replace(
         replace(scripted, **overrides),
         memory_option=("--" + key.replace("_", "-"), shares[key]),
+        counts_cores=not given.cpus and (text("threads_per_core") == "1" or text("hint") == "nomultithread"),
         tasks_per_node=math.ceil(tasks / (nodes or 1)),
     )

@@ -32,8 +32,14 @@ def _alike(target: Target, description: Description, level: int) -> str:
     return f"{who} with {' and '.join(traits)}" if traits else who
 
 
-def _closest(description: Description) -> int | None:
-    return next((index for index, likes in enumerate(description.levels) if likes.count[0]), None)
+def _may_show(one: Answered, level: int) -> bool:
+    return not one.private or "user" in one.predictor.target.levels[level]
+
+
+def _closest(one: Answered, description: Description) -> int | None:
+    return next(
+        (index for index, likes in enumerate(description.levels) if likes.count[0] and _may_show(one, index)), None
+    )
 
 
 def _span(target: Target, description: Description, level: int) -> str:
@@ -49,7 +55,7 @@ def _span(target: Target, description: Description, level: int) -> str:
 
 
 def evidence(one: Answered, description: Description) -> str | None:
-    target, level = one.predictor.target, _closest(description)
+    target, level = one.predictor.target, _closest(one, description)
     if level is None:
         return None
     text = f"{target.name}: of {_alike(target, description, level)}, {_span(target, description, level)}"
@@ -85,7 +91,8 @@ def doubts(found: dict[str, Answered], index: int, risk: float) -> list[str]:
             )
             said.append(f"{name}: like jobs keep dying at this limit, or need more; {way_out}")
         elif not one.answers.own_jobs[index]:
-            said.append(f"{name}: no finished job of this user is known, so the estimate is from others' and {outcome}")
+            estimate = "there is no estimate" if one.private else "the estimate is from others'"
+            said.append(f"{name}: no finished job of this user is known, so {estimate} and {outcome}")
         elif calibration.rung is None and calibration.jobs < fewest_jobs(risk):
             least = f", and the lowest that they can is {1 / (calibration.jobs + 1):.0%}" if calibration.jobs else ""
             said.append(
@@ -104,7 +111,7 @@ def doubts(found: dict[str, Answered], index: int, risk: float) -> list[str]:
 
 def explanation(one: Answered, description: Description) -> str | None:
     """The like jobs themselves, and what moves the chance of passing the limit."""
-    target, level = one.predictor.target, _closest(description)
+    target, level = one.predictor.target, _closest(one, description)
     if level is None:
         return None
     show, jobs, seen = SHOW[target.name], one.predictor.recall.jobs, one.predictor.recall.outcomes
@@ -141,7 +148,7 @@ def _factors(one: Answered, description: Description) -> list[str]:
     for what, (pull, level) in sorted(pulls.items(), key=lambda item: -abs(item[1][0]))[:3]:
         detail = (
             ""
-            if level < 0
+            if level < 0 or not _may_show(one, level)
             else f": {_span(target, description, level) if description.levels[level].count[0] else 'none has finished'}"
         )
         lines.append(f"  {'Raised' if pull > 0 else 'Lowered'}{' much' if abs(pull) > 1 else ''} by {what}{detail}.")

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from typing import IO
 
-from haps_kg.errors import HapsError, SlurmFailed
+from haps_kg.errors import HapsError, Unreachable
 from haps_kg.quantities import show_instant
 
 # Epoch times have no zone to get wrong, and whole array ranges can be read.
@@ -44,11 +44,11 @@ def run(command: Sequence[str], out: IO[bytes] | None = None) -> str:
             f"{command[0]} is not on the PATH. Run this on a login node, or bring its output as a file."
         ) from None
     except subprocess.TimeoutExpired:
-        raise SlurmFailed(f"{command[0]} gave no answer in {TIMEOUT_S // 60} minutes. Try again later.") from None
+        raise Unreachable(f"{command[0]} gave no answer in {TIMEOUT_S // 60} minutes. Try again later.") from None
     complaint = done.stderr.decode(errors="replace").strip()
     # Before 23.11.4, some of sacct's errors left the exit code at 0.
     if done.returncode or ": error:" in complaint:
-        raise SlurmFailed(
+        raise Unreachable(
             f"{command[0]} failed: {complaint[-500:] or f'exit code {done.returncode}'}. Try again once it works."
         )
     return (done.stdout or b"").decode(errors="replace")

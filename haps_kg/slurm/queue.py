@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, sbatch_time
-from haps_kg.slurm import client
+from haps_kg.slurm import client, sbatch
 
 MOST_IDS = 200  # in one call
 _FIELD, _END = "\x1f", "\x1e"
@@ -67,13 +67,13 @@ def cluster_name() -> str:
     return found[1]
 
 
-def time_limits(partition: str | None, cluster: str | None) -> tuple[int | None, int | None]:
-    """The limit of a job that gives none, and the longest, in a partition or else the default one."""
+def defaults(partition: str | None, cluster: str | None) -> tuple[str | None, int | None]:
+    """The partition, or else the default one, and the time limit of a job there that gives none."""
     for line in client.run(["sinfo", *client.on(cluster), "-h", "-a", "-o", "%P %L %l"]).splitlines():
         name, *limits = line.split()
         if len(limits) == 2 and (name.removesuffix("*") == partition if partition else name.endswith("*")):
-            return _seconds(limits[0]) or _seconds(limits[1]), _seconds(limits[1])
-    return None, None
+            return name.removesuffix("*"), _seconds(limits[0]) or _seconds(limits[1])
+    return partition, None
 
 
 def own_jobs(cluster: str | None = None) -> list[Queued]:
@@ -90,10 +90,10 @@ def _queued(row: list[str]) -> Queued:
     job_id, array_id, state, submitted, started, used, limit, *rest = ("" if c == "(null)" else c for c in row)
     account, partition, nodes, cpus, excluded, comment, name = rest
     counts = (int(found[0]) if (found := re.match(r"\d+", count)) else 1 for count in (nodes, cpus))
+    instants = _instant(submitted) or 0, None if state == "PENDING" else _instant(started)
     return Queued(
-        job_id.split()[-1], array_id, state, _instant(submitted) or 0, None if state == "PENDING" else _instant(started),
-        _seconds(used) or 0, _seconds(limit), account, partition, next(counts), next(counts),
-        excluded, comment, name,
+        job_id.split()[-1], array_id, state, *instants, _seconds(used) or 0, _seconds(limit), account, partition,
+        next(counts), next(counts), excluded, comment, name,
     )  # fmt: skip
 
 
@@ -116,6 +116,15 @@ def least_time(job: Queued) -> int:
     """Its --time-min, which squeue does not show."""
     found = re.search(r"\sTimeLimit=\S+ TimeMin=(\S+)", client.run(["scontrol", "show", "job", job.job_id]))
     return _seconds(found[1] if found else "") or 0
+
+
+def signal_lead_s(job: Queued) -> int:
+    """The controller does not show --signal, so it is looked for in the script and the submit line."""
+    text = client.run(["scontrol", "write", "batch_script", job.array_id, "-"])
+    if "SubmitLine" in client.sacct_fields():
+        text += client.run(["sacct", "-X", "-n", "-P", "-j", job.array_id, "-o", "SubmitLine"])
+    spellings = re.findall(r"(?m)^(?:#SBATCH|\S*sbatch) .*?--signal[= ](\S+)", text)
+    return max(map(sbatch.signal_lead_s, spellings), default=0)
 
 
 def can_guard(job: Queued) -> bool:

@@ -38,9 +38,10 @@ _ENVIRONMENT = {
     "ARRAY_INX": "array", "CLUSTERS": "clusters", "CPUS_PER_GPU": "cpus-per-gpu", "GPUS": "gpus",
     "GPUS_PER_NODE": "gpus-per-node", "GPUS_PER_TASK": "gpus-per-task", "GRES": "gres", "JOB_NAME": "job-name",
     "MEM_PER_CPU": "mem-per-cpu", "MEM_PER_GPU": "mem-per-gpu", "MEM_PER_NODE": "mem", "PARTITION": "partition",
-    "QOS": "qos", "TIMELIMIT": "time",
+    "QOS": "qos", "SIGNAL": "signal", "CONSTRAINT": "constraint", "TIMELIMIT": "time",
 }  # fmt: skip
 _MSUB = {"-r": "job-name", "-q": "partition", "-Q": "qos", "-N": "nodes", "-n": "ntasks", "-c": "cpus-per-task"}
+_IN_TRANSIT = re.compile(r"(?i)timed out|zero bytes|socket|send/recv|message|connection reset|broken pipe")
 _SUBMITTED = re.compile(rb"(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*")
 
 
@@ -140,6 +141,11 @@ def in_force(script: Sequence[Option], environment: Mapping[str, str], call: Cal
     return {option.name: option for option in (*script, *exported, *(call.options if call else ()))}
 
 
+def signal_lead_s(spelling: str) -> int:
+    """How long before its limit a job with this --signal is stopped. SLURM may send it a minute early."""
+    return int(found[1] if (found := re.search(r"@(\d{1,9})", spelling)) else 60) + 60
+
+
 def run(call: Call, script: bytes | None, submitted: Callable[[str, str | None], None]) -> int:
     """Its output and exit code pass through. `submitted` gets the id and cluster as soon as they are printed."""
     # --quiet would hide the id, so the line is dropped here instead.
@@ -161,17 +167,19 @@ def run(call: Call, script: bytes | None, submitted: Callable[[str, str | None],
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def run_again(words: Sequence[str], folder: str, environment: Mapping[str, str]) -> str:
-    """The id of a job submitted as it once was. Raises HapsError only if it surely was not submitted."""
+def run_again(words: Sequence[str], folder: str, environment: Mapping[str, str]) -> str | None:
+    """The id of a job submitted as it once was. HapsError if it was refused, and None if there is no telling."""
     try:
         done = subprocess.run(
-            ["sbatch", *words], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
+            ["sbatch", *words], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=300
         )
+    except subprocess.TimeoutExpired:
+        return None
     except OSError as error:
         raise HapsError(f"sbatch cannot be run: {error}.") from None
     if found := next(filter(None, map(_SUBMITTED.fullmatch, done.stdout.splitlines())), None):
         return found[1].decode()
     complaint = done.stderr.decode(errors="replace").strip()[-300:]
-    if "timed out" in complaint.lower():
-        raise TimeoutError(complaint)
-    raise HapsError(complaint or "sbatch gave no job id.")
+    if done.returncode <= 0 or not complaint or _IN_TRANSIT.search(complaint):
+        return None
+    raise HapsError(complaint)

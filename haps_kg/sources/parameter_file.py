@@ -5,13 +5,14 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from haps_kg.errors import HapsError
 from haps_kg.sources.source import open_source
 
 Value = str | int | float | bool
+Settings = str | Mapping[str, Value]  # a file, or what was read from one
 MOST_CHARACTERS = 1_000_000
 MOST_SETTINGS = 5000
 _NUMBER = re.compile(r"[+-]?(?!0\d)(\d{1,18}\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from cluster import AWKWARD_NAME, HAPS_KG, Alice, queued, wait_for, wait_until_recorded
 from helpers import GIB, pick
+from serving import served
 
 from haps_kg.slurm import client, queue
 
@@ -137,6 +138,25 @@ def test_each_task_tracks_itself_and_a_wrong_call_does_not_fail_it(alice):
     }
 
 
+def test_labels_added_later_keep_a_tasks_own_and_cancelled_tasks_leave_the_spool(alice):
+    script = alice.script("haps-kg track --param size=7")
+    array = alice.submit(
+        "--array=1-4", "--hold", "--site", "mine", "--application", "solver", "--param", "size=400", script
+    )
+    alice.run("scontrol", "release", f"{array}_1")
+    wait_for(lambda: alice.rows("collect"), "the first task")
+    alice.haps("track", "--job", array, "--campaign", "late")
+    alice.haps("track", "--job", f"{array}_3", "--param", "size=9")
+    alice.run("scancel", array)
+    alice.collect_all()
+    assert [pick(job, "site", "param.size", "campaign") for job in alice.rows("jobs", "--job", f"{array}_1")] == [
+        ("mine", 7, "late")
+    ]
+    alice.haps("track", "--job", f"{array}_1", "--metric", "late=1")
+    alice.collect_all()
+    assert {job["site"] for job in alice.rows("jobs")} == {"mine"}
+
+
 def test_a_requeued_job_is_stored_once_for_each_try(alice):
     script = alice.script(
         "haps-kg track --metric try=${SLURM_RESTART_COUNT:-0}\n[ -e again ] || { touch again; sleep 99; }"
@@ -187,6 +207,19 @@ def test_collect_outlives_its_own_death_and_stores_each_job_once(alice):
     assert [pick(one, "job_id", "application") for one in alice.rows("jobs")] == [
         (f"{job}_{task}", "solver") for task in (1, 2, 3, 4)
     ]
+
+
+def test_collect_keeps_its_spool_until_a_server_has_confirmed(alice, kg):
+    job = alice.submit("--array=1-5", "--application", "solver", "--param", "size=3", "--wrap=sleep 1")
+    wait_until_recorded(job)
+    reader, writer = (kg.create_token(scope)[0]["token"] for scope in ("query", "ingest"))
+    with served(kg) as server:
+        alice.environment |= {"HAPS_KG_SERVER": server.url, "HAPS_KG_TOKEN": reader}
+        assert "scope ingest" in alice.haps("collect", check=False).stderr and alice.waiting()
+        alice.environment["HAPS_KG_TOKEN"] = writer
+        assert len(alice.collect_all()) == 5 and not alice.jobs()
+        wait_for(lambda: kg.models().rows, "the server to train")
+    assert [pick(one, "user", "application", "param.size") for one in kg.jobs()] == [("alice", "solver", 3)] * 5
 
 
 def test_haps_records_are_joined_once(alice):
@@ -250,4 +283,21 @@ def test_tighten_all_takes_only_jobs_that_opted_in(trained):
     ]
     assert queued(other)[0][2:] == ["3:00:00", "JobHeldUser"] and queued(by_track)[0][3] == "JobHeldUser"
     assert trained.rows("tighten", "--all", "--apply") == []
+    warned = trained.run(*plain, "--signal=USR1@1800", "job.sh").stdout.strip()
+    trained.haps(
+        "track",
+        "--job",
+        by_labels := trained.run(*plain, "job.sh").stdout.strip(),
+        "--application",
+        "a",
+        "--param",
+        "n=9",
+    )
+    assert (
+        wait_for(lambda: queue.attempts([warned]) and trained.rows("tighten", warned), "sacct")[0][
+            "advised_time_limit_s"
+        ]
+        > 1860
+    )
+    assert trained.rows("tighten", by_labels) == []
     assert trained.haps("tighten", "99999", check=False).returncode == 2

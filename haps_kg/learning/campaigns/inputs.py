@@ -36,6 +36,12 @@ def _numbers(cells: "pd.Series[Any]") -> Floats:
     return pd.to_numeric(cells, errors="coerce").to_numpy(float)
 
 
+def _doubt(column: str, runs: pd.DataFrame) -> float:
+    """Of a choice that is new or not said. It may cost as much as the dearest that has run."""
+    levels = runs.level.groupby(_texts(runs[column])).mean()
+    return _OTHER_BUILD if column in BUILD else max(_OTHER_CHOICE, float(levels.max() - levels.min()) / 1.4)
+
+
 @dataclass(frozen=True)
 class Scale:
     """Logarithms, shifted if there are zeros. Values that can be negative are only brought to a like size."""
@@ -68,6 +74,11 @@ class Axis:
 
     def at(self, values: Floats) -> Floats:
         return np.clip(self.scale.forward(values) - self.centre, -50, 50)
+
+    def past(self, values: Floats) -> Floats:
+        """How far outside the range that ran."""
+        low, high = self.at(np.array([self.low, self.high]))
+        return np.asarray(np.nan_to_num(np.maximum(low - self.at(values), self.at(values) - high).clip(0)))
 
 
 @dataclass(frozen=True)
@@ -123,7 +134,8 @@ class Inputs:
                 choices[column] = levels
                 fitted = pd.Series(result, runs.index).groupby(_texts(cells)).transform("mean").to_numpy()
             else:
-                scale, values = Scale.of(_numbers(known)), _numbers(known)
+                values = _numbers(known)
+                scale = Scale(0.5, None) if column == "gpus" else Scale.of(values)
                 moved = scale.forward(values)
                 bounds = map(float, (values.min(), values.max(), moved.mean(), moved.std()))
                 axes.append(Axis(column, scale, *bounds, len(known) < len(cells)))  # type: ignore[call-arg, arg-type]
@@ -180,6 +192,14 @@ class Inputs:
     def place(self, questions: pd.DataFrame, runs: pd.DataFrame, between_machines: float) -> Placed:
         """What a question leaves out, or says and no run tried, is taken from the closest run, and costs certainty."""
         asked = questions.reindex(columns=self.columns).reset_index(drop=True)
+        for column in self.choices.keys() - set(PLACE):
+            spellings = {level.lower(): level for level in self.choices[column] if level}
+            texts = _texts(asked[column])
+            asked[column] = (
+                texts.where(texts.isin(self.choices[column]), texts.str.lower().map(spellings))
+                .fillna(texts)
+                .replace("", None)
+            )
         # Of equally close runs, the newest.
         nearest = len(runs) - 1 - self.distances(asked, runs)[:, ::-1].argmin(axis=1)
         closest, zeros = runs.iloc[nearest].reset_index(drop=True), np.zeros(len(asked))
@@ -192,13 +212,22 @@ class Inputs:
                 column not in BUILD or asked[column].notna()
             )
             varies = len(self.choices[column]) > 1 or asked[column].notna()
-            placed.variance += np.asarray(changed & varies) * (_OTHER_BUILD if column in BUILD else _OTHER_CHOICE) ** 2
+            placed.variance += np.asarray(changed & varies) * _doubt(column, runs) ** 2
         numbers = {axis.column: self._measure(placed, axis, asked, closest) for axis in self.axes}
         placed.points = self.points(pd.DataFrame(filled | numbers, asked.index))
-        for column in questions.columns:
-            if column.startswith("param.") and column not in self.columns and column not in self.ignored:
-                given = questions[column].notna().to_numpy()
-                placed.remarks.append((given, f"none of these runs has {label(column)}, so it is left out", zeros))
+        for column in (name for name in questions.columns if name not in (*self.columns, *self.ignored)):
+            values = questions[column].to_numpy()
+            given = questions[column].notna().to_numpy()
+            if column in BUILD:
+                placed.variance += given * _OTHER_BUILD**2
+                placed.borrowed |= given
+                words = f"no run has {label(column)} {{}}, so the answer is borrowed from runs with none, with a wider limit"
+                placed.remarks.append((given, words, values))
+            elif column.startswith("param.") or column in ("nodes", "cores"):
+                given = given if column.startswith("param.") else values > 1
+                placed.remarks.append(
+                    (given, f"none of these runs records {label(column)}, so that is left out", values)
+                )
         return placed
 
     def _choose(self, placed: Placed, column: str, asked: "pd.Series[Any]", closest: "pd.Series[Any]") -> Any:
@@ -220,8 +249,7 @@ class Inputs:
         values, name = _numbers(asked[axis.column]), label(axis.column)
         unsaid = np.isnan(values) & (not axis.gaps)
         values = np.where(unsaid, _numbers(closest[axis.column]), values)
-        ends = axis.at(np.array([axis.low, axis.high]))
-        past = np.nan_to_num(np.maximum(ends[0] - axis.at(values), axis.at(values) - ends[1]).clip(0))
+        past = axis.past(values)
         placed.outside += past
         placed.variance += unsaid * axis.spread**2
         # With one value seen, nothing is known of its effect. Nodes and cores go together, so they share the doubt.

@@ -130,7 +130,10 @@ class CampaignModel:
         apart = inputs.distances(table, table) + np.diag(np.full(len(table), np.inf))
         nearest = table.level.to_numpy()[apart.argmin(axis=1)][rows]
         said = {"estimate": scale.back(mean), "limit": scale.back(limit), "nearest_value": scale.back(nearest)}
-        return Fitted(cls(quantity, inputs, scale, table.reset_index(drop=True), blend, margins), runs.assign(**said))
+        return Fitted(
+            cls(quantity, inputs, scale, table.assign(held_out=held.each[0]).reset_index(drop=True), blend, margins),
+            runs.assign(**said),
+        )
 
     def guess(self, questions: pd.DataFrame) -> tuple[Guess, Placed]:
         placed = self.inputs.place(questions, self.table, self.quantity.between_machines)

@@ -143,7 +143,7 @@ def _contest(snapshot: Snapshot, task: _Task, if_needed: bool, notes: list[str])
     current = next((model for model in attempts if model.status == "published"), None)
     title = " ".join(filter(None, scope))
     rival = _loaded(snapshot, current, task.quantity) if current else None
-    if if_needed and current and rival and attempts[-1].runs_digest == task.digest:
+    if if_needed and current and rival and (current.imported or attempts[-1].runs_digest == task.digest):
         notes.append(f"{title}: model {current.number} is up to date.")
         return []
     fitted = CampaignModel.fit(task.runs, task.quantity, training.TEST_RISK)
@@ -185,6 +185,7 @@ def _made(snapshot: Snapshot, task: _Task, fitted: Fitted, verdict: str, passed:
         runtime_environment=task.build[1],
         campaign=task.campaign,
         run_sites=sorted(set(runs.site)),
+        parameters=[label(column) for column in runs.columns if column.startswith("param.")],
         runs_digest=task.digest,
     )
     return Made(entry, fitted.model.save)

@@ -23,7 +23,7 @@ def load(snapshot: Snapshot) -> dict[str, pd.DataFrame]:
         return {}
     jobs = pd.concat([_of_site(snapshot, site) for site in sorted(snapshot.manifest.sites_with_jobs)])
     jobs = jobs.sort_values(["submitted", "execution"], na_position="first", ignore_index=True)
-    jobs = jobs.assign(cores=_cores(jobs, SiteFacts(snapshot.definitions)), gpus=jobs.gpus.fillna(0), whole=True)
+    jobs = _with_allocation(jobs, SiteFacts(snapshot.definitions)).assign(whole=True)
     found = {}
     for application, runs in _folded(jobs).groupby("application"):
         # Simulated runs stand in only where nothing was measured.
@@ -35,9 +35,11 @@ def load(snapshot: Snapshot) -> dict[str, pd.DataFrame]:
     return found
 
 
-def _cores(jobs: pd.DataFrame, facts: SiteFacts) -> "pd.Series[float]":
-    """Sites are compared by physical cores, whatever each counts as a CPU."""
-    return -(-jobs.cpus // facts.of(jobs.assign(node_list="")).threads.fillna(1))
+def _with_allocation(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
+    """Sites are compared by physical cores, whatever each counts as a CPU. With no node count, the fewest are taken."""
+    facts = site_facts.of(jobs.assign(node_list=""))
+    cores = np.ceil(jobs.cpus / facts.threads.fillna(1))
+    return jobs.assign(cores=cores, nodes=jobs.nodes.fillna(np.ceil(cores / facts.cores)), gpus=jobs.gpus.fillna(0))
 
 
 def _of_site(snapshot: Snapshot, site: str) -> pd.DataFrame:

@@ -39,9 +39,9 @@ class Recommender:
         chosen = serving.entries(snapshot, wish.application, wish.version, wish.runtime_environment)
         if "time" not in chosen:
             raise no_campaign_model(snapshot, wish.application)
-        self.snapshot, self.wish, self.sizer = snapshot, wish, CampaignSizer(snapshot, chosen)
+        self.snapshot, self.wish, self.sizer = snapshot, wish, CampaignSizer.of(snapshot, chosen)
         self.places = feasibility.places_of(snapshot.definitions.graph, None, None, None)
-        self.every_site = sorted({*snapshot.definitions.sites, *snapshot.manifest.sites_with_jobs})
+        self.every_site = sorted({*snapshot.definitions.sites, *snapshot.manifest.known_sites})
         for site in (*wish.sites, *wish.accounts, *wish.grants):
             if site not in self.every_site:
                 raise unknown("site", site, self.every_site)
@@ -57,6 +57,8 @@ class Recommender:
         tuned: dict[str, list[object]] = {name: [] for name in marked if name in table and name not in fixed}
         for name, values in wish.tune.items():
             column = f"param.{parameters.checked_name(manifest, wish.application, name)}"
+            if column in fixed:
+                raise HapsError(f"{name} is given with both --param and --tune. Drop one.")
             if column not in table:
                 raise HapsError(f"The model of {wish.application} does not use {name}, so it cannot be tuned.")
             tuned[column] = [*values]
@@ -68,6 +70,10 @@ class Recommender:
         wish, sizer = self.wish, self.sizer
         found = candidates.partitions(sizer, self.places, sites, wish.partition)
         if not found:
+            if not wish.partition:
+                raise NoAnswer(
+                    f"{', '.join(sites)} has no partition of the kind that it has run in. Name one with --partition."
+                )
             names = {place["partition"] for place in self.places if place["site"] in sites} - {None}
             raise unknown(f"partition at {', '.join(sites)} named", wish.partition or "", names)
         base = {"version": wish.version, "runtime_environment": wish.runtime_environment, **self.given}
@@ -81,8 +87,10 @@ class Recommender:
         own = sorted({*self.sizer.main.entry.run_sites, *wish.accounts, *wish.grants})
         search, questions = self._search(list(dict.fromkeys(wish.sites)) or own)
         best = search.front()
-        if not best and not wish.sites and not wish.partition and own != self.every_site:
-            wider, more = self._search(self.every_site)
+        described = sorted({*own, *self.snapshot.definitions.sites})
+        # A grant says where the user can run.
+        if not best and not (wish.sites or wish.partition or wish.grants) and own != described:
+            wider, more = self._search(described)
             if best := wider.front():
                 notes.append(f"Nothing fits at {', '.join(own)}, so the other sites were searched.")
                 search, questions = wider, more
@@ -130,7 +138,7 @@ class Recommender:
                 f"{found.held / nodes:.0f} cores a node are asked for to get the memory, and {cores} are used"
             )
         if not found.rule_known:
-            warnings.append("no billing rule is known here, so the cost is that of the cores asked for")
+            warnings.append("no billing rule is known here, so the cost is that of the share of the nodes asked for")
         if found.scope == "rated":
             warnings.append("energy was not measured here, and is derived from the nodes' rated power")
         if wish.deadline_s and not judged.get("wait_high_s"):
@@ -161,7 +169,7 @@ class Recommender:
         wish, first = self.wish, rows[0]
         tuned = f", tuning {', '.join(map(label, self.tuned))}" if self.tuned else ""
         notes = [
-            f"{len(rows):,} of {counted(searched, 'candidate')} are on the front{tuned}; least {wish.minimise} first."
+            f"On the front: {len(rows):,} of {counted(searched, 'candidate')}{tuned}; least {wish.minimise} first."
         ]
         metered = best[best.energy.notna()]
         if front.meters(metered).nunique() > 1:

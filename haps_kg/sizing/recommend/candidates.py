@@ -46,7 +46,7 @@ def partitions(sizer: CampaignSizer, places: list[Row], sites: list[str], only: 
             ):
                 described.setdefault(place["partition"], []).append(place)
         others = [name for key, name in used.items() if key not in {(one or "").lower() for one in described}]
-        for name in [*described, *others] or [None]:
+        for name in [*described, *others] or [None] * (site not in sizer.snapshot.definitions.sites):
             if not only or (name or "").lower() == only.lower():
                 dialect = Dialect.of(sizer.snapshot.definitions.graph, site, name)
                 found.append(Partition(site, name, described.get(name, []), dialect))
@@ -60,24 +60,29 @@ def _spread(seen: "pd.Series[float]", highest: float) -> list[float]:
     return sorted(values | steps)
 
 
-def _shapes(ran: pd.DataFrame, partition: Partition, wish: Wish) -> list[Row]:
-    """Nodes, cores and GPUs. A count that no run records is NaN."""
-    here = ran[ran.site == partition.site]
+def _node_shapes(ran: pd.DataFrame, partition: Partition) -> list[tuple[float, float]]:
+    """The cores and GPUs of one node. Cores are NaN where neither the runs nor the site tell."""
+    here, dialect = ran[ran.site == partition.site], partition.dialect
     exact = here[here.partition.astype("str").str.lower() == (partition.name or "").lower()]
-    here, dialect = exact if len(exact) or here.partition.notna().any() else here, partition.dialect
-    most = dialect.cores or math.inf
-    each = np.ceil((here if len(here) else ran).cores / ran.nodes.fillna(1)).dropna()
-    cores = [count for count in _spread(each, each.max()) if count <= most] if len(here) else [*set(each[each <= most])]
-    cores = (
-        [dialect.cores or math.nan] if not cores else cores if len(here) else [max(cores), dialect.cores or max(cores)]
-    )
-    on_gpus = not partition.places or partition.places[0]["kind"] == "gpu" or (len(here) and (here.gpus > 0).any())
-    gpus = np.ceil((here if len(here) else ran).gpus / ran.nodes.fillna(1)).dropna()
-    per_node = sorted({min(count, dialect.gpus or math.inf) for count in gpus}) if on_gpus else [0]
-    nodes = list(wish.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
+    here = exact if here.partition.notna().any() else here
+    like = here if len(here) else ran
+    each = np.ceil(like[["cores", "gpus"]].div(like.nodes.fillna(1), axis=0)).drop_duplicates()
+    whole, fitting = dialect.cores or math.nan, each.cores[each.cores <= (dialect.cores or math.inf)]
+    if (each.gpus > 0).any() and (len(here) or not partition.places or partition.places[0]["kind"] == "gpu"):
+        # Cores and GPUs go together, so only the pairs that ran are tried.
+        pairs = zip(np.fmin(each.cores, whole), np.fmin(each.gpus, dialect.gpus or math.inf), strict=True)
+        return sorted(set(pairs))
+    if fitting.empty:
+        return [(whole, 0)]
+    counts = _spread(fitting, fitting.max()) if len(here) else {fitting.max(), dialect.cores or fitting.max()}
+    return [(cores, 0) for cores in sorted(counts)]
+
+
+def _shapes(ran: pd.DataFrame, partition: Partition, wish: Wish) -> list[Row]:
+    counts = list(wish.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
     return [
-        {"nodes": n, "cpus": n * c * dialect.threads, "gpus": n * g}
-        for n, c, g in itertools.product(nodes, sorted(set(cores)), per_node)
+        {"nodes": nodes, "cpus": nodes * cores * partition.dialect.threads, "gpus": nodes * gpus}
+        for nodes, (cores, gpus) in itertools.product(counts, _node_shapes(ran, partition))
     ]
 
 
@@ -128,13 +133,15 @@ def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], wish
         dialect.cores_bringing(None if dialect.takes_memory or memory != memory else memory, gpus)
         for dialect, memory, gpus in zip(dialects, frame.memory, (frame.gpus / frame.nodes).fillna(0), strict=True)
     ]
-    frame["held"] = np.maximum(frame.cores.fillna(frame.nodes), frame.nodes * bought)
+    tasks = np.fmin(wish.tasks_per_node, np.ceil(frame.cores / frame.nodes))
+    frame["held"] = np.maximum(frame.cores.fillna(frame.nodes), frame.nodes * np.ceil(np.array(bought) / tasks) * tasks)
     facts = sizer.node_facts(frame)
     billed = billed_cores(facts, frame.nodes, frame.held, frame.memory)
-    frame["billed"], frame["rule_known"] = billed.fillna(frame.held), billed.notna()
+    # A GPU costs its share of the node, however few cores go with it.
+    share = np.fmax(frame.held / facts.cores, frame.gpus / np.array([dialect.gpus for dialect in dialects], float))
+    frame["billed"] = np.fmax(billed.fillna(frame.held), (share * facts.cores).where((frame.gpus > 0) & (billed != 0)))
+    frame["rule_known"] = billed.notna()
     frame["cost"] = frame.billed * frame.time / 3600
-    power = np.array([dialect.rated_power for dialect in dialects], float) * (frame.held / facts.cores).fillna(
-        frame.nodes
-    )
+    power = np.array([dialect.rated_power for dialect in dialects], float) * share.fillna(frame.nodes)
     rated = frame.energy.isna() & power.notna()
     return frame.assign(energy=frame.energy.mask(rated, power * frame.time), scope=frame.scope.mask(rated, "rated"))

@@ -113,8 +113,9 @@ class Search:
         def rank(case: Case) -> tuple[object, ...]:
             broken = sum(finding["verdict"] == "no" for finding in case.findings)
             usual = case.place["isDefault"], case.place["qos"] in self.used_qos
-            # A QoS with a short time limit is meant for tests, so it comes last.
-            return VERDICTS.index(case.verdict), broken, -sum(map(bool, usual)), -(case.place["qosTime"] or math.inf)
+            # The shortest that will do has the most room, unless it is so short as to be meant for tests.
+            longest = case.place["qosTime"] or math.inf
+            return VERDICTS.index(case.verdict), broken, -sum(map(bool, usual)), longest <= 4 * 3600, longest
 
         best = min(cases, key=rank)
         row = {"verdict": best.verdict, "reasons": feasibility.reasons_of(best), "qos": best.place["qos"]}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from haps_kg import quantities
 from haps_kg.errors import HapsError, unknown
-from haps_kg.sources.parameter_file import Value
+from haps_kg.sources.parameter_file import Settings, Value
 
 AIMS = ("time", "energy", "cost", "edp")
 MOST_CANDIDATES = 200_000
@@ -19,7 +19,7 @@ class Wish:
     version: str | None
     runtime_environment: str | None
     params: Mapping[str, Value]
-    params_from: str | None
+    params_from: Settings | None
     tune: Mapping[str, Sequence[Value]]  # with no values, those that have run
     sites: Sequence[str]
     partition: str | None

@@ -1,0 +1,94 @@
+"""Where the loop gets its advice and puts its jobs: the store itself, or a central service."""
+
+import io
+import json
+import tempfile
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.store import Store
+from haps_kg.quantities import counted
+from haps_kg.remote import Remote
+from haps_kg.results import Row
+from haps_kg.sites.dialects import Dialect
+from haps_kg.sizing.request import Request
+
+Labelled = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Here:
+    store: Store
+
+    def dialect(self, site: str, partition: str | None) -> Dialect:
+        with self.store.read() as snapshot:
+            return Dialect.of(snapshot.definitions.graph, site, partition)
+
+    def predict(self, request: Request, risk: float) -> Row:
+        from haps_kg.sizing import predict
+
+        with self.store.read() as snapshot:
+            known = snapshot.manifest.sites_with_jobs
+            if request.site not in known and not request.application:
+                other = f" If this is {' or '.join(sorted(known))}, give --site." if known else ""
+                raise HapsError(f"The store holds no jobs of {request.site} yet.{other}")
+            return predict.one(snapshot, request, risk, False)[0]
+
+    def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
+        from haps_kg.loop.storing import store_jobs
+
+        return store_jobs(self.store, site, cluster, labels, notes)
+
+    def retrain(self, site: str, notes: list[str]) -> None:
+        from haps_kg.learning import publishing
+
+        with self.store.read() as snapshot:
+            made = publishing.train(self.store, snapshot, site, None, None, if_needed=True)
+        if published := sum(model["status"] == "published" for model in made):
+            notes.append(f"{site}: {counted(published, 'new model')}; see `haps-kg models`.")
+
+
+@dataclass(frozen=True)
+class Central:
+    server: Remote
+
+    def dialect(self, site: str, partition: str | None) -> Dialect:
+        [row] = self.server.call("dialect", {"site": site, "partition": partition})
+        return Dialect(**{field.name: row[field.name] for field in fields(Dialect) if field.name in row})
+
+    def predict(self, request: Request, risk: float) -> Row:
+        same = ("site", "partition", "qos", "user", "name", "application", "version", "runtime_environment", "array")
+        if request.counts_cores and request.application and request.cpus:
+            request = replace(request, cpus=request.cpus * self.dialect(request.site or "", request.partition).threads)
+        return self.server.predict(
+            **{name: getattr(request, name) for name in (*same, "nodes", "cpus", "params", "params_from")},
+            gpus=f"{request.gpu_type}:{request.gpus}" if request.gpu_type else request.gpus,
+            time=request.time_limit_s,
+            memory=request.memory_limit_bytes,
+            risk=risk,
+        )[0]
+
+    def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
+        """Joined in a store that lasts only for this, and sent as JoPInS. Returns once the server has confirmed."""
+        from haps_kg.ingest import export
+
+        with tempfile.TemporaryDirectory() as folder:
+            jobs = Here(store := Store(Path(folder))).keep(site, cluster, labels, False, notes)
+            with store.read() as snapshot:
+                export.write_jopins(snapshot, joined := io.BytesIO(), as_lines=True)
+        records = [json.loads(line) for line in joined.getvalue().splitlines()]
+        for outputs in (record["outputs"] for record in records):
+            if outputs.get("energy_scope", {}).get("value") == "unknown":  # the server may know the site better
+                del outputs["energy_scope"]
+        body = io.BytesIO("\n".join(map(json.dumps, records)).encode())
+        reply = self.server.call("ingest", {"name": "collect", "train": train}, body)
+        notes += reply.notes if reply[0]["set_aside"] else []
+        return jobs
+
+    def retrain(self, site: str, notes: list[str]) -> None:
+        """The server does, when it is sent jobs."""
+
+
+Keeper = Here | Central

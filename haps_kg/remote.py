@@ -1,0 +1,108 @@
+"""A central service, asked over HTTP. Its methods take what those of `KnowledgeGraph` take."""
+
+import http.client
+import ipaddress
+import json
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, BinaryIO
+from urllib.parse import quote, urlencode, urlsplit
+
+from haps_kg.errors import HapsError, NoAnswer, Unreachable
+from haps_kg.results import Table
+from haps_kg.sources import parameter_file
+from haps_kg.sources.source import open_source
+
+TIMEOUT_S = 600
+_MOST_SCRIPT_CHARACTERS = 900_000
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+class Remote:
+    """It goes through no proxy and follows no redirect, so the token reaches only the server that was named."""
+
+    def __init__(self, url: str, token: str | None) -> None:
+        self.url, self._token = url.rstrip("/"), (token or os.environ.get("HAPS_KG_TOKEN") or "").strip()
+
+    def _connection(self) -> http.client.HTTPConnection:
+        try:
+            parts = urlsplit(self.url)
+            if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+                raise ValueError
+            kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+            connection = kind(parts.hostname, parts.port, timeout=TIMEOUT_S)
+        except (ValueError, http.client.InvalidURL):
+            raise HapsError(f'--server is "{self.url}"; expected a URL such as https://haps.example:8000.') from None
+        if self._token and parts.scheme == "http" and not is_loopback(parts.hostname):
+            raise HapsError(f"{self.url} would get your token unencrypted. Use https, or an SSH tunnel.")
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise HapsError("HAPS_KG_TOKEN is not a token. Copy it again.")
+        return connection
+
+    def call(
+        self, route: str, query: Mapping[str, Any] | None = None, body: Mapping[str, Any] | BinaryIO | None = None
+    ) -> Table:
+        given = urlencode({name: value for name, value in (query or {}).items() if value is not None})
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        headers["Content-Type"] = "application/json" if isinstance(body, Mapping) else "application/octet-stream"
+        data = (
+            json.dumps({k: v for k, v in body.items() if v is not None}).encode() if isinstance(body, Mapping) else body
+        )
+        connection = self._connection()
+        try:
+            path = f"{quote(urlsplit(self.url).path, safe='/%')}/api/v1/{route}?{given}"
+            with suppress(BrokenPipeError, ConnectionResetError):  # a refusal can come before the body is all sent
+                connection.request("GET" if body is None else "POST", path, data, headers)
+            reply = connection.getresponse()
+            content = json.loads(reply.read())
+            if reply.status == 200:
+                return Table(content["columns"], content["rows"], content["notes"])
+            kind = (
+                NoAnswer if content["type"].endswith("no-answer") else Unreachable if reply.status >= 500 else HapsError
+            )
+            raise kind(f"{self.url}: {content['detail']}")
+        except (OSError, http.client.HTTPException) as error:
+            raise Unreachable(f"{self.url} gave no answer ({error}). Check the address, or try again later.") from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise Unreachable(f"{self.url} does not answer as haps-kg does. Check the address.") from None
+        finally:
+            connection.close()
+
+    def _with_settings(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Files are read here, since the server cannot see them."""
+        source = options.pop("params_from", None)
+        settings = source if source is None or isinstance(source, Mapping) else parameter_file.read(os.fspath(source))
+        return options | {"settings": settings}
+
+    def predict(self, script: Any = None, **options: Any) -> Table:
+        if script:
+            with open_source(os.fspath(script)) as source:
+                lines = source.whole(4 * _MOST_SCRIPT_CHARACTERS).split("\n")
+            # Only its head: the commands are none of the server's business.
+            head = takewhile(lambda line: not line.strip() or line.lstrip().startswith("#"), lines)
+            kept = (line if line.startswith(("#SBATCH", "#MSUB")) else "" for line in head)
+            options |= {"script": "\n".join(kept) + "\n#", "script_name": source.name}
+        return self.call("predict", body=self._with_settings(options))
+
+    def predict_batch(self, file: Any, **options: Any) -> Table:
+        with nullcontext(sys.stdin.buffer) if os.fspath(file) == "-" else Path(file).open("rb") as body:
+            return self.call("predict/batch", options | {"name": Path(file).name}, body)
+
+    def fit(self, **options: Any) -> Table:
+        units = {"memory": "B", "disk": "B", "time": "s"}
+        return self.call("fit", {k: f"{v}{units.get(k, '')}" if isinstance(v, int) else v for k, v in options.items()})
+
+    def recommend(self, application: str, **options: Any) -> Table:
+        sites = options.get("sites") or []
+        listed = {"application": application, "sites": sites.split(",") if isinstance(sites, str) else list(sites)}
+        return self.call("recommend", body=self._with_settings(options | listed))

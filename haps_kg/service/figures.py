@@ -1,0 +1,93 @@
+"""The pages' plots, as plotly's JSON."""
+
+import html
+from typing import Any
+
+from haps_kg.results import Row, Table
+
+Figure = dict[str, Any]
+_UNITS = {"time": (3600, "hours"), "wait": (3600, "hours"), "memory": (2**30, "GiB"), "energy": (3.6e6, "kWh")}
+
+
+def _figure(traces: list[Row], across: str, up: str, **layout: Any) -> Figure:
+    axes: Row = {"xaxis": {"title": {"text": across}}, "yaxis": {"title": {"text": up}}}
+    for name, axis in axes.items():
+        axis |= {"automargin": True, **layout.pop(name, {"rangemode": "tozero"})}
+    return {"data": traces, "layout": axes | layout}
+
+
+def front(table: Table, column: str) -> Figure | None:
+    """Time against energy or cost. plotly reads tags in text, so names are escaped."""
+    per, title = (3.6e6, "energy, kWh") if column == "predicted_energy_j" else (1, "billed core-hours")
+    places: dict[str, list[Row]] = {}
+    for row in (row for row in table if row[column]):
+        scope = f" ({row['energy_scope']})" if per > 1 else ""
+        places.setdefault(html.escape(f"{row['site']} {row['partition'] or ''}{scope}"), []).append(row)
+    traces = [
+        {
+            "name": name,
+            "mode": "markers",
+            "x": [row["predicted_runtime_s"] / 3600 for row in rows],
+            "y": [row[column] / per for row in rows],
+            "text": [f"{row['nodes']} nodes, {row['cpus']} CPUs, {row['evidence_kind']}" for row in rows],
+            "marker": {
+                "size": 10,
+                "symbol": ["circle" if row["evidence_kind"] == "within the runs" else "circle-open" for row in rows],
+            },
+        }
+        for name, rows in places.items()
+    ]
+    return _figure(traces, "run time, hours", title, showlegend=True) if traces else None
+
+
+def among_past_jobs(answer: Row, jobs: Table) -> Figure | None:
+    """Time against energy, or against memory where no energy is metered."""
+    name, column = ("energy", "energy_j") if answer["predicted_energy_j"] else ("memory", "memory_bytes")
+    past, per = [job for job in jobs if job["runtime_s"] and job[column]], _UNITS[name][0]
+    if not past or not answer[f"predicted_{column}"] or not answer["predicted_runtime_s"]:
+        return None
+    points = {
+        "past jobs": [(job["runtime_s"], job[column]) for job in past],
+        "this job, expected": [(answer["predicted_runtime_s"], answer[f"predicted_{column}"])],
+    }
+    marks = [{"size": 6, "opacity": 0.5}, {"size": 15, "symbol": "diamond"}]
+    traces = [
+        {
+            "name": title,
+            "mode": "markers",
+            "marker": mark,
+            "x": [x / 3600 for x, _ in pairs],
+            "y": [y / per for _, y in pairs],
+        }
+        for (title, pairs), mark in zip(points.items(), marks, strict=True)
+    ]
+    return _figure(traces, "run time, hours", f"{name}, {_UNITS[name][1]}")
+
+
+def waste(groups: list[Row]) -> Figure | None:
+    names = [html.escape(group["name"][:40]) + "\u200b" * index for index, group in enumerate(groups)]
+    bars = [
+        {"type": "bar", "orientation": "h", "name": title, "y": names, "x": [group[key] for group in groups]}
+        for key, title in (("used", "used"), ("unused", "reserved and not used"))
+    ]
+    return (
+        _figure(bars, "core-hours", "", barmode="stack", yaxis={"autorange": "reversed", "type": "category"})
+        if groups
+        else None
+    )
+
+
+def agreement(target: str, measured: list[float], predicted: list[float]) -> Figure | None:
+    if not measured:
+        return None
+    per, unit = _UNITS.get(
+        target, (2**30, "GiB") if target.endswith("_bytes") else (1, html.escape(target.removeprefix("metric.")))
+    )
+    x, y = [value / per for value in measured], [value / per for value in predicted]
+    ends = [min(x + y), max(x + y)]
+    traces: list[Row] = [
+        {"name": "jobs", "mode": "markers", "x": x, "y": y, "marker": {"size": 6, "opacity": 0.55}},
+        {"name": "exact", "mode": "lines", "x": ends, "y": ends, "line": {"width": 1, "color": "#888"}},
+    ]
+    scale = {"type": "log", "dtick": 1 if ends[1] > 100 * ends[0] else "D2"} if ends[0] > 0 else {}
+    return _figure(traces, f"measured, {unit}", f"predicted, {unit}", xaxis=scale, yaxis=scale, showlegend=False)

@@ -1,0 +1,66 @@
+"""What every request passes first: the host check, the limits on size and number, and the security headers."""
+
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from haps_kg.remote import is_loopback
+from haps_kg.service.problems import problem
+from haps_kg.service.settings import MOST_BATCH_BYTES, MOST_BODY_BYTES, MOST_REQUESTS, Settings
+
+_HEADERS = [
+    # plotly sets styles inline, and saves a picture through a blob.
+    (b"content-security-policy", b"default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+     b"frame-ancestors 'none'; form-action 'self'; base-uri 'none'"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+]  # fmt: skip
+
+
+def _names_loopback(host: str) -> bool:
+    try:
+        return is_loopback(urlsplit("//" + host.replace("@", "")).hostname)
+    except ValueError:
+        return False
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app, self._active = app, 0
+        self._local = is_loopback(settings.host) and not settings.behind_proxy
+        self._most = {"/api/v1/ingest": settings.upload_bytes, "/api/v1/predict/batch": MOST_BATCH_BYTES}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers, most, received = Headers(scope=scope), self._most.get(scope["path"], MOST_BODY_BYTES), 0
+        too_large = f"The request is over {most:,} bytes, the most here. Split or compress it."
+
+        async def counted() -> Message:
+            nonlocal received
+            message = await receive()
+            if (received := received + len(message.get("body", b""))) > most:
+                raise HTTPException(413, too_large)
+            return message
+
+        async def marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                private = [] if scope["path"].startswith("/static/") else [(b"cache-control", b"no-store")]
+                message["headers"] = [*message["headers"], *_HEADERS, *private]
+            await send(message)
+
+        app = self._app
+        # A web page can point its own name at 127.0.0.1, but cannot forge this header.
+        if self._local and not _names_loopback(headers.get("host", "")):
+            app = problem(421, "Address this server as localhost or 127.0.0.1, or start it with --behind-proxy.")
+        elif int(headers.get("content-length", 0)) > most:
+            app = problem(413, too_large)
+        elif self._active >= MOST_REQUESTS and scope["path"] != "/health":
+            app = problem(503, f"{MOST_REQUESTS} requests are being served. Try again.", headers={"Retry-After": "5"})
+        self._active += 1
+        try:
+            return await app(scope, counted, marked)
+        finally:
+            self._active -= 1

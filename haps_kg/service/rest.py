@@ -1,0 +1,143 @@
+"""/api/v1. Routes only check the caller, call the Python interface and wrap its table."""
+
+import json
+import re
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.security import HTTPBearer
+
+from haps_kg.results import Table
+from haps_kg.service import problems, schemas
+from haps_kg.service.access import Caller
+from haps_kg.service.context import Service
+from haps_kg.sites.dialects import Dialect
+
+_PROBLEM = {
+    "description": "An RFC 9457 problem.",
+    "content": {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}},
+}
+_RESPONSES: dict[int | str, dict[str, Any]] = {200: {"model": schemas.Answer}, "4XX": _PROBLEM, "5XX": _PROBLEM}
+_A_FILE = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+
+
+def _reply(table: Table, root: Path) -> Response:
+    rows = [{column: row.get(column) for column in table.columns} for row in table]
+    notes = [note.replace(str(root), "The store") for note in table.notes]
+    return Response(json.dumps({"columns": table.columns, "rows": rows, "notes": notes}), media_type="application/json")
+
+
+def _file_name(name: str | None) -> str:
+    return re.sub(r"^[.-]+$|[/\x00\ud800-\udfff]", "_", name or "")[:60] or "upload"
+
+
+@asynccontextmanager
+async def _received(request: Request, name: str) -> AsyncIterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        with (path := Path(folder) / _file_name(name)).open("wb") as out:
+            async for piece in request.stream():
+                out.write(piece)
+        yield path
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/api/v1", responses=_RESPONSES, dependencies=[Depends(HTTPBearer(auto_error=False))])
+
+    def needs(scope: str) -> Callable[[Request], Awaitable[Caller]]:
+        async def caller(request: Request) -> Caller:
+            return service.access.require(request, scope)
+
+        return caller
+
+    reader, writer = Depends(needs("predict")), Depends(needs("ingest"))
+
+    def reply(table: Table) -> Response:
+        return _reply(table, service.root)
+
+    @router.post("/predict")
+    async def predict(question: schemas.Question, caller: Annotated[Caller, reader]) -> Response:
+        """What one job will use, and what to ask for. With no evidence, a problem of the type `no-answer`."""
+        options = question.model_dump(exclude={"script", "script_name", "settings"}) | {
+            "params_from": question.settings
+        }
+        if not question.script:
+            return reply(await service.remembered(caller, "predict", **options))
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder) / _file_name(question.script_name or "sbatch")).write_text(
+                question.script, "utf-8", "replace"
+            )
+            return reply(await service.call(caller, "predict", path, **options))
+
+    @router.post("/predict/batch", openapi_extra=_A_FILE)
+    async def predict_batch(
+        request: Request, batch: Annotated[schemas.Batch, Query()], caller: Annotated[Caller, reader]
+    ) -> Response:
+        """The rows of a run table (CSV, TSV, Parquet or a JSON list), in order, each with its answer."""
+        async with _received(request, batch.name) as path:
+            return reply(await service.call(caller, "predict_batch", path, site=batch.site, risk=batch.risk))
+
+    @router.get("/fit")
+    async def fit(need: Annotated[schemas.Need, Query()], caller: Annotated[Caller, reader]) -> Response:
+        """Where a job fits, and why not elsewhere."""
+        return reply(await service.remembered(caller, "fit", **need.model_dump()))
+
+    @router.post("/recommend")
+    async def recommend(wish: schemas.Wish, caller: Annotated[Caller, reader]) -> Response:
+        """The allocations on the front of time, cost and energy; or where nothing fits, the nearest."""
+        return reply(
+            await service.call(caller, "recommend", **wish.model_dump(exclude={"settings"}), params_from=wish.settings)
+        )
+
+    @router.get("/models")
+    async def models(caller: Annotated[Caller, reader], site: str | None = None, all: bool = False) -> Response:
+        """The published models with their measured figures."""
+        return reply(await service.call(caller, "models", site=site, all=all))
+
+    @router.get("/jobs")
+    async def jobs(filters: Annotated[schemas.JobFilters, Query()], caller: Annotated[Caller, reader]) -> Response:
+        """Executions with their efficiency. Without the scope `query`, only those of the token's user."""
+        return reply(await service.call(caller, "jobs", **filters.model_dump()))
+
+    @router.get("/sites")
+    async def sites(caller: Annotated[Caller, reader]) -> Response:
+        """The sites that are described, or have jobs."""
+        return reply(await service.remembered(caller, "sites"))
+
+    @router.get("/sites/{name}")
+    async def site(name: str, caller: Annotated[Caller, reader]) -> Response:
+        """Every fact about a site, with its source."""
+        return reply(await service.call(caller, "site", name))
+
+    @router.get("/dialect", dependencies=[reader])
+    async def dialect(site: schemas.Text, partition: schemas.Text | None = None) -> Response:
+        """How jobs are submitted to a site."""
+        row = asdict(await service.look(lambda snapshot: Dialect.of(snapshot.definitions.graph, site, partition)))
+        return reply(Table(list(row), [row]))
+
+    @router.post("/ingest", openapi_extra=_A_FILE)
+    async def ingest(
+        request: Request, dump: Annotated[schemas.Dump, Query()], caller: Annotated[Caller, writer]
+    ) -> Response:
+        """Read a file of jobs in any supported format. The reply comes once they are safely stored."""
+        options = dump.model_dump(exclude={"name", "train"}, exclude_none=True)
+        async with _received(request, dump.name) as path:
+            who: dict[str, object] = {
+                "token": caller.token and caller.token.id,
+                "client": request.client and request.client.host,
+            }
+            table = await service.writer.ingest(path, options, who)
+        if dump.train:
+            service.writer.train_soon()
+        return reply(table)
+
+    return router

@@ -1,0 +1,27 @@
+"""How a service is set up, and the limits that it keeps."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MOST_BODY_BYTES = 1_000_000  # of a query, or of JSON
+MOST_BATCH_BYTES = 20_000_000
+MOST_REQUESTS = 128
+MOST_QUERIES = 4
+MOST_PREDICTIONS = 2  # they hold Python's one lock, so more at once would only be slower
+MOST_JOBS = 20_000
+MOST_WAITING_WRITES = 8
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str
+    port: int
+    is_open: bool
+    origins: list[str]
+    certificate: Path | None
+    key: Path | None
+    behind_proxy: bool
+    query_seconds: float
+    query_memory_bytes: int
+    result_bytes: int
+    upload_bytes: int

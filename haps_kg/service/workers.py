@@ -1,0 +1,61 @@
+"""The processes that run queries. One that overruns is killed, and the others go on."""
+
+import asyncio
+import json
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from haps_kg.graph import worker
+from haps_kg.quantities import show_size
+from haps_kg.service.settings import MOST_QUERIES, Settings
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int  # as in HTTP
+    media_type: str
+    body: bytes
+
+
+def _stopped(why: str) -> Reply:
+    return Reply(503, "text/plain", f"The query was stopped {why}. Narrow it, or run it with `haps-kg query`.".encode())
+
+
+class Workers:
+    def __init__(self, root: Path, settings: Settings) -> None:
+        self._settings, self._idle, self._turn = settings, list[Process](), asyncio.Semaphore(MOST_QUERIES)
+        limits = [str(root), settings.query_seconds, settings.query_memory_bytes, settings.result_bytes]
+        self._command = [sys.executable, "-P", "-m", worker.__name__, json.dumps(limits)]
+
+    async def ask(self, query: str, accepted: list[str], graphs: Sequence[str] = ()) -> Reply:
+        """The answer in the first of the accepted media types that suits it."""
+        async with self._turn:
+            self._idle = [process for process in self._idle if process.returncode is None]
+            process = self._idle.pop() if self._idle else await self._started()
+            try:
+                async with asyncio.timeout(self._settings.query_seconds):
+                    reply = await _exchange(process, json.dumps([query, accepted, list(graphs)]))
+            except BaseException as error:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                if isinstance(error, TimeoutError):
+                    return _stopped(f"after {self._settings.query_seconds:g} s")
+                if isinstance(error, ValueError | EOFError | OSError):
+                    return _stopped(f"for needing over {show_size(self._settings.query_memory_bytes)} of memory")
+                raise
+            self._idle.append(process)
+            return reply
+
+    async def _started(self) -> Process:
+        return await asyncio.create_subprocess_exec(*self._command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+
+
+async def _exchange(process: Process, request: str) -> Reply:
+    assert process.stdin and process.stdout
+    process.stdin.write(request.encode() + b"\n")
+    status, media_type, length = (await process.stdout.readline()).decode().split()
+    return Reply(int(status), media_type, await process.stdout.readexactly(int(length)))

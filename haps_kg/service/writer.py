@@ -1,0 +1,86 @@
+"""Writes run in a process of their own, so that answers do not wait for them. Each is logged."""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from asyncio.subprocess import PIPE
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fastapi import HTTPException
+
+from haps_kg.api import KnowledgeGraph
+from haps_kg.errors import HapsError, NoAnswer
+from haps_kg.quantities import show_instant
+from haps_kg.results import Table
+from haps_kg.service.settings import MOST_WAITING_WRITES
+
+_FAULTS = {"NoAnswer": NoAnswer, "HapsError": HapsError}
+
+
+class Writer:
+    def __init__(self, root: Path) -> None:
+        self._root, self._turn, self._waiting = root, asyncio.Lock(), 0
+        self._training: asyncio.Task[None] | None = None
+        self._train_again = False
+
+    def log(self, **facts: object) -> None:
+        line = json.dumps({"at": show_instant(time.time()), **facts}) + "\n"
+        descriptor = os.open(self._root / "writes.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        with os.fdopen(descriptor, "w") as out:
+            out.write(line)
+
+    async def _run(self, method: str, files: list[str], options: dict[str, Any]) -> Table:
+        process = await asyncio.create_subprocess_exec(sys.executable, "-P", "-m", __name__, stdin=PIPE, stdout=PIPE)
+        printed, _ = await process.communicate(json.dumps([str(self._root), method, files, options]).encode())
+        if process.returncode:
+            raise HTTPException(
+                503, "The write failed, and the store is as it was. Try again, or tell whoever runs it."
+            )
+        outcome = json.loads(printed)
+        if "fault" in outcome:
+            raise _FAULTS[outcome["fault"]](outcome["message"])
+        return Table(**outcome)
+
+    async def ingest(self, file: Path, options: dict[str, Any], who: dict[str, object]) -> Table:
+        if self._waiting >= MOST_WAITING_WRITES:
+            raise HTTPException(503, "Too many ingests are waiting. Try again later.", {"Retry-After": "60"})
+        self._waiting += 1
+        try:
+            async with self._turn:
+                table = await self._run("ingest", [str(file)], options)
+        except (HapsError, HTTPException) as error:
+            self.log(action="ingest", source=file.name, **who, refused=str(error)[:500])
+            raise
+        finally:
+            self._waiting -= 1
+        self.log(action="ingest", **who, **table[0])
+        return table
+
+    def train_soon(self) -> None:
+        self._train_again = True
+        if self._training is None or self._training.done():
+            self._training = asyncio.create_task(self._train())
+
+    async def _train(self) -> None:
+        while self._train_again:
+            self._train_again = False
+            try:
+                if made := await self._run("train", [], {"if_needed": True}):
+                    self.log(action="train", models=[model["model"] for model in made])
+            except (HapsError, HTTPException) as error:
+                self.log(action="train", refused=str(error)[:500])
+
+
+def _write(root: str, method: str, files: list[str], options: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return asdict(getattr(KnowledgeGraph(root), method)(*files, **options))
+    except HapsError as error:
+        return {"fault": "NoAnswer" if isinstance(error, NoAnswer) else "HapsError", "message": str(error)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(_write(*json.load(sys.stdin))))
