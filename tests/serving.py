@@ -33,7 +33,8 @@ def served(kg, *options):
     with subprocess.Popen(command(kg, "serve", "--port", "0", *options), stderr=subprocess.PIPE, text=True) as server:
         try:
             first = server.stderr.readline()
-            assert (found := re.search(r"https?://127\.0\.0\.1:\d+", first)), first
+            found = re.search(r"https?://127\.0\.0\.1:\d+", first)
+            assert found, first
             yield Client(found[0])
         finally:
             server.terminate()

@@ -12,7 +12,7 @@ from haps_kg import KnowledgeGraph
 pytestmark = pytest.mark.browser
 HOSTILE = "<img src=x onerror=alert(1)>'\"</script>"
 PAGES = ["Size a job", "Jobs and waste", "Models", "SPARQL", "Ontology"]
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def visit(browser):
     """Every test also checks that nothing was asked of another server, and that no script failed or was blocked."""
     context, origins, asked, faults = browser.new_context(permissions=["clipboard-read", "clipboard-write"]), [], [], []
     page = context.new_page()
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(60_000)
     page.on("request", lambda request: asked.append(request.url))
     page.on("pageerror", faults.append)
     page.on("dialog", faults.append)

@@ -1,5 +1,6 @@
 """/api/v1, tokens and --server, on the real server."""
 
+import gzip
 import io
 import json
 import shutil
@@ -186,7 +187,7 @@ def test_a_predict_only_token_sees_no_one_elses_jobs(central, nobody, staff, ann
 
 
 def test_new_jobs_and_models_are_served_at_once_and_writes_take_a_token_and_are_logged(kg, file):
-    with served(kg, "--open", "--max-upload", "100K") as anyone:
+    with served(kg, "--open", "--max-upload", "200K") as anyone:
         assert anyone("/api/v1/ingest", data=made_up_history(5)).status_code == 401 and anyone.rows("jobs") == []
         writer = anyone.holding(kg, "ingest")
         assert (
@@ -195,7 +196,7 @@ def test_new_jobs_and_models_are_served_at_once_and_writes_take_a_token_and_are_
             ]["new"]
             == 40
         )
-        assert writer("/api/v1/ingest", data=made_up_history(900)).status_code == 413
+        assert writer("/api/v1/ingest", data=made_up_history(1500)).status_code == 413
         assert anyone("/api/v1/predict", json=ALIGN).status_code == 422
         kg.train()
         before = anyone.rows("predict", json=ALIGN)
@@ -204,7 +205,7 @@ def test_new_jobs_and_models_are_served_at_once_and_writes_take_a_token_and_are_
         )
         assert anyone.rows("predict", json=ALIGN) != before
         kg.export(exported := io.BytesIO(), format="jopins")
-        assert writer.rows("ingest", data=exported.getvalue())[0]["unchanged"] == 41
+        assert writer.rows("ingest", data=gzip.compress(exported.getvalue()))[0]["unchanged"] == 41
         assert anyone("/sparql", data={"query": 'ASK { [] haps:user "ann" }'}).json()["boolean"]
         kg.forget(user="ann")  # waits for the server and its workers to let go of the old snapshot
         assert not anyone("/sparql", data={"query": 'ASK { [] haps:user "ann" }'}).json()["boolean"]

@@ -24,7 +24,7 @@ Param = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A paramet
 ParamsFrom = Annotated[
     Path | None, Option(metavar="FILE", help="Read parameters from an INI, TOML, YAML or JSON file. --param wins.")
 ]
-Version = Annotated[str | None, Option(help="The application's version. Default: the one that ran last.")]
+Version = Annotated[str | None, Option(help="The application's version. Default: that of the run submitted last.")]
 Environment = Annotated[str | None, Option(help="The container or set of modules that the application runs in.")]
 Server = Annotated[
     str | None,

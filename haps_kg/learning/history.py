@@ -2,12 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from haps_kg import resources
 from haps_kg.graph import cache
+from haps_kg.graph.definitions import digest
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.terms import mint
-from haps_kg.graph.triples import by_value
+from haps_kg.learning import features
 from haps_kg.states import UNFINISHED
 
 # What may be said of a job before it is submitted. Nothing else of it reaches a prediction.
@@ -16,8 +18,19 @@ NUMBERS = ("nodes", "cpus", "gpus", "array_task_id", "time_limit_s", "memory_lim
 
 
 def load(snapshot: Snapshot, site: str) -> pd.DataFrame:
-    """In order of submission."""
-    jobs = cache.executions(snapshot, resources.query_text("features/history"), site)
+    """In order of submission. It is worked out once after each ingest, since every prediction needs it."""
+    query = resources.query_text("features/history")
+    stem = f"history-{digest([query, site, str(features.VERSION)])}"
+    table = cache.cached(
+        snapshot,
+        f"{stem}.{snapshot.manifest.last_ingest}",
+        lambda: pa.Table.from_pandas(_prepared(cache.executions(snapshot, query, site))).replace_schema_metadata(),
+        f"{stem}.*",
+    )
+    return with_context(table.to_pandas(), limits(snapshot, site))
+
+
+def _prepared(jobs: pd.DataFrame) -> pd.DataFrame:
     # Simulated runs stand in only where nothing was measured.
     real = jobs.simulated != 1
     jobs = jobs[jobs.submitted.notna() & (real if real.any() else True) & ~jobs.job_id.str.contains("[", regex=False)]
@@ -33,8 +46,7 @@ def load(snapshot: Snapshot, site: str) -> pd.DataFrame:
         time_limit_s=jobs.original_time_limit_s.fillna(jobs.time_limit_s),
         memory_limit_bytes=jobs.original_memory_limit_bytes.fillna(jobs.memory_limit_bytes),
     )
-    jobs = jobs.sort_values(["submitted", "execution"], ignore_index=True)
-    return with_context(jobs, limits(snapshot, site))
+    return jobs.sort_values(["submitted", "execution"], ignore_index=True).drop(columns="execution")
 
 
 def limits(snapshot: Snapshot, site: str) -> pd.DataFrame:
@@ -50,6 +62,8 @@ def limits(snapshot: Snapshot, site: str) -> pd.DataFrame:
         table.set_index(table.partition.astype("str").str.lower())[["memory_cap", "time_cap"]]
         .astype(float)
         .replace(0, np.nan)
+        .groupby(level=0)
+        .max()
     )
 
 
@@ -61,8 +75,9 @@ def family(names: "pd.Series[str]") -> "pd.Series[str]":
 def with_context(jobs: pd.DataFrame, caps: pd.DataFrame) -> pd.DataFrame:
     """Adds what follows from a request: its name's family and its partition's limits."""
     name = jobs.name.fillna(jobs.application)
-    partition = by_value(jobs.partition, str.lower)
-    found = {column: partition.map(caps[column].groupby(level=0).max()).astype(float) for column in caps.columns}
+    codes, partitions = pd.factorize(jobs.partition)
+    most = caps.reindex([*map(str.lower, partitions), ""]).to_numpy()[codes]
+    found = dict(zip(caps.columns, most.T, strict=True))
     return jobs.assign(name=name, family=family(name), gpus=jobs.gpus.fillna(0), **found)
 
 

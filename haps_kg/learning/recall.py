@@ -90,6 +90,8 @@ class _Level:
         self._busy_until = np.maximum.accumulate(groups[begun] * _SPAN + ends)
 
     def _groups(self, keys: Keys) -> Ints:
+        if len(self._distinct) == 1:
+            return (keys == self._distinct[0]) - np.int64(1)
         return self._distinct.get_indexer(pd.Index(keys))
 
     def likes(self, keys: Keys, now: Floats, depth: int) -> Likes:
@@ -146,8 +148,16 @@ class Keyring:
         for name in fields:
             if name not in self._hashes:
                 self._hashes[name] = _hashed(self._jobs[name])
-            keys = keys * np.uint64(1_000_003) + self._hashes[name]
+            keys *= np.uint64(1_000_003)
+            keys += self._hashes[name]
         return keys
+
+    def last_with(self, fields: Collection[str], wanted: Keys) -> Ints:
+        """For each key, the last row that has it, or -1."""
+        keys = self(fields)
+        rows = np.flatnonzero(np.isin(keys, wanted))[::-1]
+        distinct, firsts = np.unique(keys[rows], return_index=True)
+        return np.append(rows[firsts], -1)[pd.Index(distinct).get_indexer(pd.Index(wanted))]
 
 
 class Recall:
@@ -155,14 +165,17 @@ class Recall:
         self.jobs, self.target, self.keys = jobs, target, keyring or Keyring(jobs)
         self.outcomes, self.submitted = outcomes(jobs, target), jobs.submitted.to_numpy(float)
         self._levels: dict[tuple[str, ...], _Level] = {}
+        self._described = 0
 
     def describe(self, questions: pd.DataFrame, hidden: frozenset[str] = frozenset()) -> Description:
         """`hidden` names what the questions do not say: jobs are then alike whatever it was."""
         questions = questions.assign(**{name: questions[name].where(np.zeros(len(questions), bool)) for name in hidden})
         keys, now, levels = Keyring(questions), questions.submitted.to_numpy(float), list[Likes]()
+        self._described += 1
         for fields in self.target.levels:
             fields = tuple(name for name in fields if name not in hidden)
-            if len(questions) < 20 and fields not in self._levels:  # sorting the few rows that matter is much faster
+            # For one question, sorting the few rows that matter is much faster; for a service, sorting all of them once.
+            if len(questions) < 20 and fields not in self._levels and self._described < 4:
                 level = _Level(self, self.keys(fields), keys(fields))
             else:
                 level = self._levels.get(fields) or self._levels.setdefault(

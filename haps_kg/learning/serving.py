@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,8 @@ from haps_kg.learning.targets import TARGETS, Floats, Target
 class SiteModels:
     def __init__(self, snapshot: Snapshot, site: str) -> None:
         self.snapshot, self.site = snapshot, site
-        self.jobs = history.load(snapshot, site)
+        self.caps = history.limits(snapshot, site)
+        self.jobs, self._distinct = history.load(snapshot, site), dict[str, list[Any]]()
         self.keys, self.warnings = Keyring(self.jobs), list[str]()
         self.newest = history.newest(self.jobs) if len(self.jobs) else 0.0
         # A history that has not been brought up to date is read as of its last day, not as one long silence.
@@ -30,6 +32,11 @@ class SiteModels:
     @classmethod
     def of(cls, snapshot: Snapshot, site: str) -> "SiteModels":
         return snapshot.remembered(("history", site), lambda: cls(snapshot, site))
+
+    def distinct(self, column: str) -> list[Any]:
+        if column not in self._distinct:
+            self._distinct[column] = [value for value in self.jobs[column].unique().tolist() if value == value]
+        return self._distinct[column]
 
     def recall(self, target: Target) -> Recall:
         return Recall(self.jobs, target, self.keys)

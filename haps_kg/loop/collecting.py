@@ -167,9 +167,7 @@ class _Pass:
         """False if it is to be tried again."""
         say, died = self.table.notes.append, f"Job {record.job} died at a limit that haps-kg set"
         if "_" in progress.died[0] and re.search("SLURM_ARRAY_TASK_(COUNT|MIN|MAX)", f"{job.script}{job.words}"):
-            say(
-                f"{died}, but its tasks depend on the array's size, so resubmit these yourself: {', '.join(progress.died)}."
-            )
+            say(f"{died}, but its tasks depend on the array's size, so resubmit by hand: {', '.join(progress.died)}.")
             return True
         new = None
         if not progress.resubmitting:

@@ -74,6 +74,7 @@ def sizing(graph: KnowledgeGraph, form: Form) -> Row:
             nodes=answer.get("nodes") or counts["nodes"],
             cpus=counts["cpus"],
             gpus=job["gpus"],
+            disk=answer.get("advised_disk_bytes"),
         )
         best: dict[str, Row] = {}
         shown["places"] = [best.setdefault(row["site"], row) for row in places if row["site"] not in best]

@@ -6,6 +6,7 @@ from typing import Any
 from haps_kg.results import Row, Table
 
 Figure = dict[str, Any]
+_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
 _UNITS = {"time": (3600, "hours"), "wait": (3600, "hours"), "memory": (2**30, "GiB"), "energy": (3.6e6, "kWh")}
 
 
@@ -13,7 +14,7 @@ def _figure(traces: list[Row], across: str, up: str, **layout: Any) -> Figure:
     axes: Row = {"xaxis": {"title": {"text": across}}, "yaxis": {"title": {"text": up}}}
     for name, axis in axes.items():
         axis |= {"automargin": True, **layout.pop(name, {"rangemode": "tozero"})}
-    return {"data": traces, "layout": axes | layout}
+    return {"data": traces, "layout": {"colorway": _COLOURS} | axes | layout}
 
 
 def front(table: Table, column: str) -> Figure | None:
@@ -23,6 +24,7 @@ def front(table: Table, column: str) -> Figure | None:
     for row in (row for row in table if row[column]):
         scope = f" ({row['energy_scope']})" if per > 1 else ""
         places.setdefault(html.escape(f"{row['site']} {row['partition'] or ''}{scope}"), []).append(row)
+    order = list(dict.fromkeys((row["site"], row["partition"]) for row in table))
     traces = [
         {
             "name": name,
@@ -32,6 +34,7 @@ def front(table: Table, column: str) -> Figure | None:
             "text": [f"{row['nodes']} nodes, {row['cpus']} CPUs, {row['evidence_kind']}" for row in rows],
             "marker": {
                 "size": 10,
+                "color": _COLOURS[order.index((rows[0]["site"], rows[0]["partition"])) % len(_COLOURS)],
                 "symbol": ["circle" if row["evidence_kind"] == "within the runs" else "circle-open" for row in rows],
             },
         }
@@ -89,5 +92,5 @@ def agreement(target: str, measured: list[float], predicted: list[float]) -> Fig
         {"name": "jobs", "mode": "markers", "x": x, "y": y, "marker": {"size": 6, "opacity": 0.55}},
         {"name": "exact", "mode": "lines", "x": ends, "y": ends, "line": {"width": 1, "color": "#888"}},
     ]
-    scale = {"type": "log", "dtick": 1 if ends[1] > 100 * ends[0] else "D2"} if ends[0] > 0 else {}
+    scale = {"type": "log", "dtick": 1 if ends[1] > 100 * ends[0] else "D2", "tickformat": "~g"} if ends[0] > 0 else {}
     return _figure(traces, f"measured, {unit}", f"predicted, {unit}", xaxis=scale, yaxis=scale, showlegend=False)

@@ -73,7 +73,7 @@ def routes(service: Service) -> APIRouter:
             await fill(caller, form, shown)
         except HapsError as error:
             shown["error"] = str(error).replace(str(service.root), "The store")
-        return _render(name, 400 if "error" in shown else 200, caller=caller, form=form, **shown)
+        return _render(name, 400 if "error" in shown else 200, viewer=caller, form=form, **shown)
 
     @router.get("/")
     async def size(request: Request) -> Response:

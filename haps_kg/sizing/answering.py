@@ -68,7 +68,7 @@ class Sizer:
 
     def default_user(self) -> str | None:
         """Whoever is asking; but a history of one person's jobs is theirs under whatever name."""
-        users = self.models.jobs.user.dropna().unique().tolist()
+        users = self.models.distinct("user")
         try:
             return users[0] if len(users) == 1 else getpass.getuser()
         except (KeyError, OSError):
@@ -83,19 +83,19 @@ class Sizer:
             frame[column] = by_value(frame[column], partial(as_stored, snapshot.manifest, self.models.site, column))
         frame["nodes"] = frame.nodes.mask(frame.nodes.isna() & (frame.cpus == 1), 1)
         # An application stands for the name under which the user last ran it.
-        named = jobs.dropna(subset="application").drop_duplicates(["user", "application"], keep="last")
-        if frame.application.notna().any() and len(named):
+        if frame.application.notna().any():
+            named = jobs.dropna(subset="application").drop_duplicates(["user", "application"], keep="last")
             found = frame[["user", "application"]].merge(named[["user", "application", "name"]], how="left")
             frame["name"] = frame.name.fillna(found.name).fillna(frame.application)
         frame["name"] = frame.name.fillna(frame.application)
-        spellings = {name.lower(): name for name in jobs.partition.dropna().unique().tolist()}
+        spellings = {name.lower(): name for name in self.models.distinct("partition")}
         frame["partition"] = by_value(frame.partition, lambda name: spellings.get(name.lower(), name))
         return frame.assign(submitted=self.models.now)
 
     def completed(self, given: pd.DataFrame) -> pd.DataFrame:
         """What a question leaves out is taken from the latest past job that agrees with most of what it says."""
         jobs = self.models.jobs
-        unrecorded = [name for name in ("user", "name", *_ASSUMABLE) if jobs[name].isna().all()]
+        unrecorded = [name for name in ("user", "name", *_ASSUMABLE) if not self.models.distinct(name)]
         given = given.assign(**{name: given[name].where(given.submitted.isna()) for name in unrecorded})
         given["family"] = history.family(given.name)
         filled = given.copy()
@@ -105,9 +105,7 @@ class Sizer:
             sources = np.full(len(group), -1)
             for fields in ([*own, *said], ["user", *said], own, said, ["user"], []):
                 if (sources < 0).any() and ("user" in fields or not self.private):
-                    latest = pd.Series(np.arange(len(jobs)), self.models.keys(fields))
-                    found = latest[~latest.index.duplicated(keep="last")].reindex(Keyring(group)(fields), fill_value=-1)
-                    sources = np.where(sources < 0, found.to_numpy(), sources)
+                    sources = np.where(sources < 0, self.models.keys.last_with(fields, Keyring(group)(fields)), sources)
             for name in set(_ASSUMABLE) - set(said):
                 filled[name] = filled[name].fillna(jobs[name].take(sources).set_axis(group.index)[sources >= 0])
         filled["gpu_type"] = filled.gpu_type.where(filled.gpus > 0)
@@ -116,7 +114,7 @@ class Sizer:
     def answer(
         self, given: pd.DataFrame, filled: pd.DataFrame, risk: float, targets: Iterable[Target] = TARGETS.values()
     ) -> dict[str, Answered]:
-        caps, found = history.limits(self.models.snapshot, self.models.site), {}
+        caps, found = self.models.caps, {}
         for target in targets:
             if published := self.models.predictor(target):
                 # The target's own request is never assumed: a limit must not lean on one that nobody made.

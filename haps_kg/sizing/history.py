@@ -27,7 +27,7 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Row
     filled = sizer.completed(given)
     found = sizer.answer(given, filled, risk)
     row |= answer_rows(given, found)[0]
-    descriptions = {name: one.predictor.describe(one.questions) for name, one in found.items()}
+    descriptions = {name: one.predictor.describe(one.questions) for name, one in found.items() if name != "wait"}
     if all(row[TARGETS[name].estimate] is None for name in ("time", "memory", "energy")):
         raise NoAnswer(
             f'No past job at {site} is like this one: none is of the user "{row["user"]}"'
@@ -53,8 +53,7 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Row
         "warnings": warnings,
         "explanation": "\n\n".join(filter(None, reasons)) or None,
     }
-    jobs = sizer.models.jobs
-    return placed(snapshot, row, request, *(jobs[name].dropna().unique().tolist() for name in ("partition", "qos")))
+    return placed(snapshot, row, request, sizer.models.distinct("partition"), sizer.models.distinct("qos"))
 
 
 def _energy_scope(sizer: Sizer, description: Description | None) -> str | None:

@@ -221,7 +221,7 @@ class Inputs:
             if column in BUILD:
                 placed.variance += given * _OTHER_BUILD**2
                 placed.borrowed |= given
-                words = f"no run has {label(column)} {{}}, so the answer is borrowed from runs with none, with a wider limit"
+                words = f"no run has {label(column)} {{}}, so the answer is borrowed from runs with none"
                 placed.remarks.append((given, words, values))
             elif column.startswith("param.") or column in ("nodes", "cores"):
                 given = given if column.startswith("param.") else values > 1

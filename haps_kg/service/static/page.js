@@ -6,7 +6,6 @@ for (const plot of document.querySelectorAll("[data-figure]")) {
     axis.gridcolor = axis.zerolinecolor = colours.getPropertyValue("--line");
   }
   Plotly.newPlot(plot, data, {
-    colorway: ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"],
     font: { family: "system-ui, sans-serif", color: colours.getPropertyValue("--ink") },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
