@@ -145,6 +145,7 @@ class KnowledgeGraph:
         """Read files in any supported format, all or none; or with `from_sacct`, this machine's accounting."""
         from haps_kg.ingest import live, pipeline, pseudonyms
         from haps_kg.ingest.reading import Dialect
+        from haps_kg.sources.clustercockpit import Archive
         from haps_kg.sources.source import open_source
 
         if bool(files) == from_sacct:
@@ -163,7 +164,12 @@ class KnowledgeGraph:
             )
         with ExitStack() as stack:
             return pipeline.ingest_all(
-                self._store, [stack.enter_context(open_source(os.fspath(f))) for f in files], options
+                self._store,
+                [
+                    Archive(Path(f)) if Path(f).is_dir() else stack.enter_context(open_source(os.fspath(f)))
+                    for f in files
+                ],
+                options,
             )
 
     def jobs(
@@ -460,11 +466,39 @@ class KnowledgeGraph:
             )  # fmt: skip
             with self._read() as snapshot:
                 from haps_kg.sizing.recommend.answer import Recommender
+                from haps_kg.workloads import regimes
 
                 table = Recommender(snapshot, wanted).table()
+                regimes.expected(snapshot, application, table.rows)
         if plot:
             front_plot.write(table, Path(plot))
         return table
+
+    def train_workloads(self, *, rules: File | None = None) -> Table:
+        """Fit the classifier that names an application from telemetry, test it, and publish it if it passes."""
+        from haps_kg.workloads import naming
+
+        with self._read() as snapshot:
+            return naming.train(self._store, snapshot, Path(rules) if rules else None)
+
+    def workloads(
+        self, *, site: str | None = None, job: str | None = None, rules: File | None = None, plot: File | None = None
+    ) -> Table:
+        """The jobs that have telemetry, with their place on the Roofline and their predicted application."""
+        from haps_kg.workloads import naming, picture
+
+        with self._read() as snapshot:
+            table = naming.listing(snapshot, site, job, Path(rules) if rules else None)
+        if plot:
+            picture.write(table, Path(plot))
+        return table
+
+    def regimes(self, *, application: str | None = None, rules: File | None = None) -> Table:
+        """Each application's dominant and minority regimes, and what sets a minority apart."""
+        from haps_kg.workloads import regimes
+
+        with self._read() as snapshot:
+            return regimes.table(snapshot, application, Path(rules) if rules else None)
 
     def track(
         self,

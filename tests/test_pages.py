@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from helpers import EPOCH, HEADER, ROOT, sacct_job
+from helpers import EPOCH, HEADER, ROOT, run_table, sacct_job, solver_runs
 from playwright.sync_api import expect, sync_playwright
 from serving import served
 
@@ -11,7 +11,7 @@ from haps_kg import KnowledgeGraph
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<img src=x onerror=alert(1)>'\"</script>"
-PAGES = ["Size a job", "Jobs and waste", "Models", "SPARQL", "Ontology"]
+PAGES = ["Size a job", "Jobs and waste", "Models", "Roofline", "SPARQL", "Ontology"]
 expect.set_options(timeout=30_000)
 
 
@@ -29,6 +29,9 @@ def full(trained_kg, tmp_path_factory):
     (folder / "odd.txt").write_text(f"{HEADER}\n{sacct_job(1, EPOCH + 3000 * 901, 60, user='eve', name=HOSTILE)}")
     kg.ingest(folder / "odd.txt", ROOT / "examples" / "ddf" / "simulated-runs.csv", site="lab", timezone="UTC")
     kg.train(application="ddf-pipeline")
+    rates = {"application": "stencil", "flops_per_s": 2e11, "memory_bandwidth_bytes_per_s": 3e11}
+    (folder / "rates.csv").write_text(run_table(solver_runs(site="fritz", partition="multinode", **rates)))
+    kg.ingest(folder / "rates.csv")
     with served(kg, "--open") as client:
         yield client.url
 
@@ -100,6 +103,12 @@ def test_each_model_is_plotted(visit, full):
         expect(page.locator(".plot .point").nth(20)).to_be_attached()
 
 
+def test_the_roofline_shows_jobs_and_regimes(visit, full):
+    page = visit(full, "/roofline")
+    expect(page.locator(".plot .point")).to_have_count(12)
+    expect(page.get_by_role("region", name="Regimes")).to_contain_text("dominant")
+
+
 def test_a_research_question_is_run_edited_and_downloaded(visit, full):
     page = visit(full, "/query")
     page.get_by_role("link", name="How do jobs end?").click()
@@ -122,7 +131,9 @@ def test_signing_in_to_an_empty_store_leads_to_pages_that_say_what_to_do(visit, 
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
         for title, words in zip(
-            PAGES, ("no model yet", "no jobs yet", "no model yet", "Research questions", "haps:Execution"), strict=True
+            PAGES,
+            ("no model yet", "no jobs yet", "no model yet", "no job to place", "Research questions", "haps:Execution"),
+            strict=True,
         ):
             page.get_by_role("link", name=title, exact=True).click()
             expect(page.get_by_role("main")).to_contain_text(words)

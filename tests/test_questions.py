@@ -24,7 +24,8 @@ ANSWERS = {
     "how-long-do-jobs-wait": [("GENOA", 3, 2, 3), ("MI250", 4, 0, 0)],
     "how-many-jobs-are-of-each-kind": [
         ("under-requested job", 3), ("GPU job", 2), ("array task", 2), ("idle-core job", 1), ("large-memory job", 1),
-        ("multi-node job", 1), ("long job", 0), ("over-requested job", 0),
+        ("multi-node job", 1), ("compute-bound job", 0), ("job far below its roofs", 0), ("long job", 0),
+        ("memory-bound job", 0), ("over-requested job", 0),
     ],
     "how-well-are-requests-sized": [("GENOA", 2, 0.38, 0.63), ("MI250", 2, 0.75, None)],
     "what-is-lost-to-killed-jobs": [("time", 2, 4), ("memory", 1, 1)],
@@ -100,6 +101,7 @@ def test_no_question_goes_untested(graph):
         *AMONG,
         "how-good-are-the-published-models",
         "which-limits-were-tightened",
+        "which-applications-are-memory-bound",  # in test_workloads
     }
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from haps_kg.cli import demo, graph, loop, options, recommending, records, service, sites, sizing
+from haps_kg.cli import demo, graph, loop, options, recommending, records, service, sites, sizing, workloads
 from haps_kg.cli.console import BAR, tell
 from haps_kg.errors import HapsError, NoAnswer
 
@@ -38,6 +38,11 @@ model_commands = typer.Typer(invoke_without_command=True, callback=sizing.models
 model_commands.command("export")(sizing.export_models)
 model_commands.command("import")(sizing.import_models)
 app.add_typer(model_commands, name="models", rich_help_panel="Learn from them")
+workload_commands = typer.Typer(no_args_is_help=True, help="Characterise jobs from their Roofline telemetry.")
+workload_commands.command("train")(workloads.train)
+workload_commands.command("list")(workloads.listing)
+workload_commands.command("regimes")(workloads.regimes)
+app.add_typer(workload_commands, name="workloads", rich_help_panel="Learn from them")
 token_commands = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens for the service.")
 token_commands.command("create")(service.create_token)
 token_commands.command("list")(service.list_tokens)

@@ -15,7 +15,7 @@ _SHOWN_JOBS = 50
 def ingest(
     files: Annotated[
         list[str] | None,
-        Argument(metavar="FILE...", help="sacct output, run tables, JoPInS or Turtle; - is standard input."),
+        Argument(metavar="FILE...", help="sacct output, run tables, JoPInS, Turtle or telemetry; - is standard input."),
     ] = None,
     site: Annotated[str | None, Option(help="The site that the jobs ran at. Default: the dump's Cluster.")] = None,
     timezone: Annotated[str | None, Option(help="The zone that times are written in. Default: this machine's.")] = None,

@@ -162,6 +162,8 @@ def _model_quads(model: ModelEntry) -> list[ox.Quad]:
         "evidenceUntil": None if model.evidence_until is None else instant(model.evidence_until),
         "accuracy": model.figures.get("accuracy"),
         "baselineAccuracy": model.figures.get("baseline_accuracy"),
+        "microF1": model.figures.get("micro_f1"),
+        "macroF1": model.figures.get("macro_f1"),
         "killedShare": model.figures.get("killed"),
         "savedShare": model.figures.get("saved"),
     }

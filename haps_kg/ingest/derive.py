@@ -7,7 +7,9 @@ import pandas as pd
 
 from haps_kg import hosts, resources
 from haps_kg.graph.definitions import Definitions
+from haps_kg.ingest import roofline
 from haps_kg.results import Row
+from haps_kg.sites.roofs import Roofs
 
 _FACTS = ("cores", "threads", "usable", "whole_nodes", "whole_if_several", "bills_memory", "billing_step", "charged")
 
@@ -20,6 +22,7 @@ class SiteFacts:
         self._hosts = {
             row["hosts"]: set(hosts.few(row["hosts"], hosts.MOST_HOSTS)) for row in self._rows if row["hosts"]
         }
+        self.roofs = Roofs(definitions.graph)
         self._sites = {row["site"] for row in self._rows}
 
     def _of(self, site: str, partition: str, node_list: str) -> Row:
@@ -73,4 +76,8 @@ def derive(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
         "node_power_w": (jobs.energy_j / runtime / jobs.nodes).round(3),
     }
     finite = {name: values.where(np.isfinite(values)) for name, values in derived.items()}
-    return jobs.assign(**finite, energy_scope=scope.where(jobs.energy_j.notna()))
+    return jobs.assign(
+        **finite,
+        **dict(roofline.placed(jobs, site_facts.roofs).items()),
+        energy_scope=scope.where(jobs.energy_j.notna()),
+    )

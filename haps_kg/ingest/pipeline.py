@@ -13,6 +13,7 @@ from haps_kg.graph.definitions import digest
 from haps_kg.graph.manifest import IngestEntry
 from haps_kg.graph.snapshot import Draft
 from haps_kg.graph.store import Store
+from haps_kg.graph.terms import mint
 from haps_kg.graph.triples import segments
 from haps_kg.ingest import live_command, pseudonyms, rules
 from haps_kg.ingest.batch import Batch
@@ -28,6 +29,8 @@ from haps_kg.sources.source import Source
 
 COLUMNS = ["ingest", "source", "format", "site", "records", "new", "updated", "unchanged", "set_aside"]
 DEFAULT_SITE = "local"
+_TASKS = """SELECT * { VALUES (?site ?raw) { }
+  ?task haps:rawJobId ?raw ; haps:jobId ?id . FILTER EXISTS { ?task haps:site ?site } }"""
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,12 @@ class NoJobs(HapsError):
 class Ingest:
     def __init__(self, draft: Draft, source: Source, options: Options) -> None:
         self._draft, self._source, self._options = draft, source, options
-        self._reading = Reading(source, draft.definitions, options.dialect)
+        self._reading = Reading(source, draft.definitions, options.dialect, site=options.site)
         files = [*filter(None, [options.rules]), *draft.root.glob("extensions/mappings/rules.toml")]
         self._rules = [rule for path in files for rule in rules.load(path)]
         name = options.key.disguise("path", source.name) if options.key else source.name
         self._entry = IngestEntry(draft.manifest.last_ingest + 1, name, self._reading.format, time.time())
-        unit = {"parquet": "row", "turtle": "execution"}.get(self._reading.format, "line")
+        unit = {"parquet": "row", "turtle": "execution", "clustercockpit": "job"}.get(self._reading.format, "line")
         self._rejected = Rejected(source.name, unit, private=options.key is not None)
         self._warnings, self._filled, self._tally = Counter[str](), Counter[str](), Counter[str]()
         self.repeat = None if options.join else self._earlier_twin()
@@ -118,6 +121,8 @@ class Ingest:
             self._warnings[f'no site was given, so they were filed under "{usual}"; use --site'] = self._tally[
                 "unsited"
             ]
+        if self._reading.is_telemetry:
+            _name_tasks(self._draft, frame)
         if options.simulated:
             frame["simulated"] = 1.0
         self._filled["matched by rules"] += rules.apply(self._rules, frame)
@@ -197,6 +202,15 @@ def ingest_all(store: Store, sources: list[Source], options: Options) -> Table:
     outcomes = [ingest.conclude() for ingest in ingests]
     notes = [note for _, notes in outcomes for note in notes]
     return Table(COLUMNS, [row for row, _ in outcomes], list(dict.fromkeys(reversed(notes)))[::-1])
+
+
+def _name_tasks(draft: Draft, frame: pd.DataFrame) -> None:
+    """Monitoring knows an array's task by its own number, and accounting as 17_3."""
+    wanted = [{"site": mint("site", site), "raw": raw} for site, raw in zip(frame.site, frame.job_id, strict=True)]
+    names = {(row["site"], row["raw"]): row["id"] for row in draft.graph.select(_TASKS, wanted)}
+    frame["job_id"] = pd.Series(
+        [names.get((one["site"], one["raw"]), one["raw"]) for one in wanted], frame.index, "str"
+    )
 
 
 def _mark_tunable(draft: Draft, names: tuple[str, ...]) -> None:

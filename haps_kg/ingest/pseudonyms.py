@@ -43,7 +43,7 @@ class Key:
 
         for column, kind in (("user", "user"), ("account", "account"), ("name", "name"), ("work_dir", "path")):
             frame[column] = by_value(frame[column], partial(self.disguise, kind))
-        for column in ("job_comment", "submit_line", "text"):
+        for column in ("job_comment", "submit_line", "job_commands", "text"):
             frame[column] = by_value(frame[column], lambda _: None)
         for column in frame.columns:
             if column.startswith("param."):

@@ -1,21 +1,32 @@
 """From a source in any format to batches of records."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.graph import reading as rdf
 from haps_kg.graph.definitions import Definitions
 from haps_kg.graph.vocabulary import Parameter
-from haps_kg.ingest import jopins, mapping, sacct
-from haps_kg.ingest.batch import Batch, completed
+from haps_kg.ingest import jopins, mapping, sacct, samples
+from haps_kg.ingest.archive import ArchiveReading
+from haps_kg.ingest.batch import ASSUMED, DOUBT, Batch, completed
 from haps_kg.ingest.instants import Clock, zone_named
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.ingest.numbers import Numbers
 from haps_kg.ingest.tables import TableMapping
+from haps_kg.results import Row
 from haps_kg.sources import run_table, sacct_json, sacct_text
+from haps_kg.sources.clustercockpit import Archive
 from haps_kg.sources.detect import detect
 from haps_kg.sources.source import Rows, Source
+
+_FROM_ACCOUNTING = (
+    "name", "user", "account", "partition", "state", "nodes", "cpus", "node_list", "submitted", "started", "ended",
+    "runtime_s", "time_limit_s",
+)  # fmt: skip
+_SUBMITTED_WITHIN_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,8 @@ class Reading:
     definitions: Definitions
     dialect: Dialect
     is_table: bool = False  # so that a header such as "user,cpus" is not taken for sacct's
+    site: str | None = None
+    is_telemetry: bool = False  # known once the first batch is read
     notes: list[str] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # descriptions, which Turtle may carry
 
@@ -47,6 +60,9 @@ class Reading:
         self.sacct = SacctMapping(self.definitions)
         self.table = TableMapping(self.definitions, self.dialect.metrics)
         self.clock = Clock(self.source.name, zone_named(self.dialect.timezone), self.dialect.time_format)
+        if isinstance(self.source, Archive):
+            self.format = "clustercockpit"
+            return
         self.format = detect(self.source, self.sacct.catalogue, self.table.is_column, bool(self.dialect.fields))
         if self.is_table and self.format == "sacct" and run_table.find_header(self.source, self.table.is_column):
             self.format = "run-table"
@@ -94,18 +110,42 @@ class Reading:
         return read(self.source), Numbers(self.source.name, ".")
 
     def _table_batches(self) -> Iterator[Batch]:
+        if isinstance(self.source, Archive):
+            reading = ArchiveReading(self.source, self.definitions, self.site, self.notes)
+            self.sites = reading.sites
+            yield from self._telemetry_batches(reading.objects(), reading.dropped)
+            return
         described: set[Parameter] = set()
         is_table = self.format not in ("jopins", "turtle")
         batches, numbers = (
             self.table_rows() if is_table else (self._record_rows(described), Numbers(self.source.name, "."))
         )
-        for index, rows in enumerate(batches):
+        for index, rows in enumerate(batches := iter(batches)):
+            if index == 0 and is_table and samples.is_samples(rows.fields):
+                dropped = Counter[str]()
+                yield from self._telemetry_batches(
+                    samples.objects(chain([rows], batches), self.source, numbers, dropped), dropped
+                )
+                return
             if index == 0 and is_table:
                 self._check_headings(rows.fields)
             if rows.cells:
                 batch = self.table.normalise(rows, self.clock, numbers, assume=is_table)
                 batch.parameters = sorted(described, key=str)
                 yield batch
+
+    def _telemetry_batches(self, objects: Iterable[tuple[int, Row | str]], dropped: Counter[str]) -> Iterator[Batch]:
+        """Of all but the telemetry itself, accounting knows better."""
+        self.is_telemetry = True
+        for rows in run_table.from_objects(objects, self.source.name):
+            batch = self.table.normalise(rows, self.clock, Numbers(self.source.name, "."), assume=False)
+            for column in _FROM_ACCOUNTING:
+                batch.frame[DOUBT + column] = (
+                    _SUBMITTED_WITHIN_S if column == "submitted" else ASSUMED if column == "state" else 1.0
+                )
+            batch.warnings += dropped
+            dropped.clear()
+            yield batch
 
     def _check_headings(self, headings: list[str]) -> None:
         for metric in self.dialect.metrics:

@@ -31,7 +31,8 @@ _FILES = ("model.json", "exceedance.cbm", "residuals.cbm")
 def export(snapshot: Snapshot, out: BinaryIO, site: str | None) -> Table:
     """With a site: its history models, and every campaign model, since those can answer anywhere."""
     site = site and registry.choose_site(snapshot, site)
-    entries = [m for m in snapshot.manifest.models if m.status == "published" and (not site or m.site in (None, site))]
+    published = (model for model in snapshot.manifest.models if model.status == "published")
+    entries = [model for model in published if model.application or (model.site and site in (None, model.site))]
     if not entries:
         raise HapsError("There is no model to export. Make some with `haps-kg train`.")
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -174,7 +174,7 @@ class Recall:
         self._described += 1
         for fields in self.target.levels:
             fields = tuple(name for name in fields if name not in hidden)
-            # For one question, sorting the few rows that matter is much faster; for a service, sorting all of them once.
+            # For one question, sorting the few rows that matter is much faster; for many, sorting all of them once.
             if len(questions) < 20 and fields not in self._levels and self._described < 4:
                 level = _Level(self, self.keys(fields), keys(fields))
             else:

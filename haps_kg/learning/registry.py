@@ -13,7 +13,7 @@ from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.quantities import show_instant
 from haps_kg.results import Row, Table
 
-_FIGURES = ("accuracy", "baseline_accuracy", "killed", "killed_work", "saved")
+_FIGURES = ("accuracy", "baseline_accuracy", "killed", "killed_work", "saved", "micro_f1", "macro_f1")
 COLUMNS = [
     "model", "site", "application", "version", "runtime_environment", "campaign", "target", "method", "status",
     "trained_at", "trained_jobs", "tested_jobs", "trained_until", "evidence_until", *_FIGURES, "simulated", "reason",
@@ -79,7 +79,7 @@ def _row(model: ModelEntry) -> Row:
 
 
 def table(entries: list[ModelEntry], notes: list[str]) -> Table:
-    made_up = sorted({entry.application or entry.site or "" for entry in entries if entry.simulated})
+    made_up = sorted({entry.application or entry.site or "the classifier" for entry in entries if entry.simulated})
     caveat = (
         [f"The figures for {', '.join(made_up)} are of simulated jobs, and say nothing of real ones."]
         if made_up

@@ -10,12 +10,13 @@ from typing import Any
 
 from haps_kg import resources
 from haps_kg.api import KnowledgeGraph
-from haps_kg.errors import HapsError
+from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.terms import HAPS, short
 from haps_kg.learning.comparison import measured_and_predicted
 from haps_kg.results import Row, Table, write_csv
 from haps_kg.service import figures
+from haps_kg.workloads import picture
 
 SHOWN_ROWS = 1000
 _SHOWN_JOBS, _SUMMED_JOBS = 100, 5000
@@ -106,12 +107,28 @@ def waste(graph: KnowledgeGraph, form: Form) -> Row:
 
 
 def agreement(snapshot: Snapshot, number: str | None) -> Row:
-    published = [entry for entry in snapshot.manifest.models if entry.status == "published"]
+    published = [
+        entry for entry in snapshot.manifest.models if entry.status == "published" and (entry.site or entry.application)
+    ]
     entry = next((entry for entry in published if str(entry.number) == number), next(iter(published), None))
     if entry is None:
         return {}
     pairs = snapshot.remembered(("agreement", entry.number), lambda: measured_and_predicted(snapshot, entry))
     return {"chosen": entry, "plot": figures.agreement(entry.target, *pairs)}
+
+
+def roofline(graph: KnowledgeGraph) -> Row:
+    try:
+        jobs = graph.workloads()
+    except NoAnswer:
+        return {"notes": []}
+    drawn = picture.of(jobs)
+    return {
+        "plot": drawn and figures.roofline(drawn),
+        "simulated": drawn and drawn.simulated,
+        "notes": jobs.notes,
+        "regimes": graph.regimes(),
+    }
 
 
 def results(body: bytes) -> Row:

@@ -4,6 +4,7 @@ import html
 from typing import Any
 
 from haps_kg.results import Row, Table
+from haps_kg.workloads import picture
 
 Figure = dict[str, Any]
 _COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"]
@@ -78,6 +79,27 @@ def waste(groups: list[Row]) -> Figure | None:
         if groups
         else None
     )
+
+
+def roofline(drawn: picture.Picture) -> Figure:
+    traces: list[Row] = [
+        {"name": "the roofs", "mode": "lines", "x": drawn.roof[0], "y": drawn.roof[1], "line": {"color": "#888"}}
+    ]
+    for index, (name, points) in enumerate(drawn.series.items()):
+        x, y, jobs = zip(*points, strict=True)
+        mark = {"size": 7, "opacity": 0.65, "symbol": index // len(_COLOURS), "color": _COLOURS[index % len(_COLOURS)]}
+        traces.append(
+            {
+                "name": html.escape(name),
+                "mode": "markers",
+                "marker": mark,
+                "x": x,
+                "y": y,
+                "text": [*map(html.escape, jobs)],
+            }
+        )
+    scale = {"type": "log", "dtick": 1, "tickformat": "~g"}
+    return _figure(traces, picture.ACROSS, picture.UP, xaxis=scale, yaxis=scale)
 
 
 def agreement(target: str, measured: list[float], predicted: list[float]) -> Figure | None:

@@ -103,6 +103,15 @@ def routes(service: Service) -> APIRouter:
 
         return await page(request, "models", "predict", fill)
 
+    @router.get("/roofline")
+    async def roofline(request: Request) -> Response:
+        async def fill(caller: Caller, _: Form, shown: Row) -> None:
+            shown |= await service.look(
+                lambda snapshot: snapshot.remembered("roofline", lambda: contents.roofline(service.graph(caller)))
+            )
+
+        return await page(request, "roofline", "query", fill)
+
     @router.api_route("/query", methods=["GET", "POST"])
     async def query(request: Request) -> Response:
         async def fill(_: Caller, form: Form, shown: Row) -> None:

@@ -66,6 +66,7 @@ class CampaignSizer:
         self.snapshot, self.published = snapshot, serving.load(snapshot, chosen)
         self.main = next(iter(self.published.values()))
         self.facts = SiteFacts(snapshot.definitions)
+        self._runs_at = self.main.model.table.groupby("site").runs.sum().to_dict()
         kin = (m for m in snapshot.manifest.models if m.application == self.main.entry.application)
         self._several_versions = len({model.version for model in kin if model.status == "published"}) > 1
         self.simulated = any(one.entry.simulated for one in self.published.values())
@@ -177,9 +178,8 @@ class CampaignSizer:
         return row | {"warnings": said}
 
     def _thin(self, site: str) -> list[str]:
-        table = self.main.model.table
-        here = int(table.runs[table.site == site].sum())
-        few = 0 < here < _FEW_AT_A_SITE and here < table.runs.sum()
+        here = self._runs_at.get(site, 0)
+        few = 0 < here < _FEW_AT_A_SITE and len(self._runs_at) > 1
         borrowed = self.main.entry.reason.partition("; borrows ")[2].partition(";")[0]
         return [
             *([f"only {counted(here, 'run')} at {site}, so the answer borrows from other sites"] if few else []),

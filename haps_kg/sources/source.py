@@ -65,11 +65,15 @@ class Source:
             digest.update(block)
         return digest.hexdigest()
 
+    @cached_property
+    def is_zipped(self) -> bool:
+        self._file.seek(0)
+        return self._file.read(2) == b"\x1f\x8b"
+
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
         """The content from its start, unzipped."""
-        self._file.seek(0)
-        zipped = self._file.read(2) == b"\x1f\x8b"
+        zipped = self.is_zipped
         self._file.seek(0)
         try:
             yield gzip.GzipFile(fileobj=self._file, mode="rb") if zipped else self._file  # type: ignore[misc]

@@ -26,7 +26,8 @@ from haps_kg.sizing.waits import Waits
 COLUMNS = [
     "site", "partition", "qos", "account", "application", "version", "nodes", "cpus", "gpus", *ANSWER_COLUMNS,
     "advised_disk_bytes", "energy_scope", "predicted_core_hours", "spent_core_hours", "remaining_core_hours",
-    "evidence_kind", "verdict", "reasons", "sbatch", "haps_resources", "simulated", "risk", "model", "warnings",
+    "evidence_kind", "regime", "verdict", "reasons", "sbatch", "haps_resources", "simulated", "risk", "model",
+    "warnings",
 ]  # fmt: skip
 _SCOPES = {"node": "whole nodes", "cpu": "CPUs only", "rated": "rated power, not measured"}
 _CAMPAIGNS = "SELECT ?name { [] a haps:Campaign ; haps:name ?name }"

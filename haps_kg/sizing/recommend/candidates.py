@@ -46,7 +46,9 @@ def partitions(sizer: CampaignSizer, places: list[Row], sites: list[str], only: 
             ):
                 described.setdefault(place["partition"], []).append(place)
         others = [name for key, name in used.items() if key not in {(one or "").lower() for one in described}]
-        for name in [*described, *others] or [None] * (site not in sizer.snapshot.definitions.sites):
+        for name in [*described, *others] or [None] * (
+            not any(place["type"] and place["site"] == site for place in places)
+        ):
             if not only or (name or "").lower() == only.lower():
                 dialect = Dialect.of(sizer.snapshot.definitions.graph, site, name)
                 found.append(Partition(site, name, described.get(name, []), dialect))

@@ -5,6 +5,7 @@ import pandas as pd
 
 # Closer than this is within any model's error, so such candidates are not listed apart.
 _SAME, _SAME_IF_BORROWED = 1.03, 1.25
+MOST_ROWS = 30  # a longer front is listed in wider steps
 
 
 def aim(candidates: pd.DataFrame, minimise: str) -> "pd.Series[float]":
@@ -21,11 +22,15 @@ def front(candidates: pd.DataFrame, minimise: str) -> list[int]:
     keys = candidates.assign(borrowed=candidates.doubt >= 2, aim=aim(candidates, minimise))
     ordered = keys.sort_values(["borrowed", "aim", "doubt", "cost", "time", "energy"])
     time, cost, energy, doubt = ordered[["time", "cost", "energy", "doubt"]].to_numpy(float).T
-    meter, left, kept = pd.factorize(meters(ordered))[0], np.ones(len(ordered), bool), []
-    while left.any():
-        kept.append(best := int(left.argmax()))
-        slack = np.where((doubt >= 2) & (doubt[best] < 2), _SAME_IF_BORROWED, _SAME)
-        on_energy = np.isnan(energy) | ((meter == meter[best]) & (energy[best] <= slack * energy))
-        left &= ~((time[best] <= slack * time) & (cost[best] <= slack * cost) & on_energy & (doubt[best] <= doubt))
-        left[best] = False
-    return [int(index) for index in ordered.index[kept]]
+    meter, same = pd.factorize(meters(ordered))[0], _SAME
+    while True:
+        left, kept = np.ones(len(ordered), bool), list[int]()
+        while left.any() and len(kept) < MOST_ROWS:
+            kept.append(best := int(left.argmax()))
+            slack = np.where((doubt >= 2) & (doubt[best] < 2), max(same, _SAME_IF_BORROWED), same)
+            on_energy = np.isnan(energy) | ((meter == meter[best]) & (energy[best] <= slack * energy))
+            left &= ~((time[best] <= slack * time) & (cost[best] <= slack * cost) & on_energy & (doubt[best] <= doubt))
+            left[best] = False
+        if not left.any() or same > 10:
+            return [int(index) for index in ordered.index[kept]]
+        same **= 1.5

@@ -45,6 +45,7 @@ class Search:
         # All the runs at their estimates, but the last at its limit: SLURM reserves that much to start it.
         frame["charge"] = frame.cost * (self.wish.runs - 1) + frame.billed * frame.time_limit / 3600
         frame["grant"] = frame.site.map(dict(self.wish.grants)).astype(float)
+        self._values = {name: frame[name].to_numpy(float) for name in ("group", *_SHAPE, *_COLUMN_OF.values())}
         # For each candidate and each place of its partition, how far past its limits it is known to be.
         self._excess = np.zeros((len(frame), max(1, *(len(one.places) for one in self.partitions))))
         for group, one in enumerate(self.partitions):
@@ -65,7 +66,8 @@ class Search:
             best = front(frame[(self._over() == 0) & (verdicts != 2)], self.wish.minimise)
             if not (new := [index for index in best if index not in self.judged]):
                 return best
-            self._judge(new)
+            # At first only a few, since what they break may rule out most of the rest.
+            self._judge(new if self.judged else new[::4])
 
     def nearest(self) -> list[int]:
         """Where nothing fits: in each partition the candidate that comes closest, the closest first."""
@@ -85,14 +87,20 @@ class Search:
         memory, time, nodes, cpus, gpus = map(_whole, amounts)
         return Need(memory, time, nodes, cpus, gpus, None, _whole(row.disk))
 
+    def _open_places(self, index: int) -> dict[int, Row]:
+        """Those not yet ruled out for it, or all if none is left."""
+        every = dict(enumerate(self.partitions[self.frame.group[index]].places))
+        return {column: place for column, place in every.items() if not self._excess[index, column]} or every
+
     def _judge(self, indices: list[int]) -> None:
         needs = {index: self._need(index) for index in indices}
-        places = {index: self.partitions[self.frame.group[index]].places for index in indices}
-        cases = iter(feasibility.judge(self.graph, [(place, needs[i]) for i in indices for place in places[i]]))
+        places = {index: self._open_places(index) for index in indices}
+        pairs = [(place, needs[index]) for index in indices for place in places[index].values()]
+        cases = iter(feasibility.judge(self.graph, pairs))
         for index in indices:
             own = [next(cases) for _ in places[index]]
             self.judged[index] = self._best(own)
-            for column, case in enumerate(own):
+            for column, case in zip(places[index], own, strict=True):
                 self._learn(index, column, case)
         for site, group in self.frame.loc[indices].groupby("site"):
             possible = [index for index in group.index if self.judged[index]["verdict"] != "no"]
@@ -124,20 +132,19 @@ class Search:
         return row
 
     def _learn(self, index: int, column: int, case: Case) -> None:
-        frame, excess = self.frame, np.zeros(len(self.frame))
+        values, excess = self._values, np.zeros(len(self.frame))
         for finding in (finding for finding in case.findings if finding["verdict"] == "no"):
             name, nearest = _COLUMN_OF.get(finding.get("option") or ""), finding.get("nearest")
-            if name and nearest and frame[name][index] > nearest:
+            if name and nearest and values[name][index] > nearest:
                 # A cap on memory may be one on the whole job's, which fewer nodes could meet.
-                bound = (frame.nodes >= frame.nodes[index]) | (name != "memory")
-                excess += np.log((frame[name] / nearest).where(bound).fillna(1).clip(lower=1))
+                bound = (values["nodes"] >= values["nodes"][index]) | (name != "memory")
+                excess += np.log(np.fmax(values[name] / nearest, 1)) * bound
             elif finding.get("need") is None:  # whatever the size
                 excess += 100
-            else:
-                same = frame[_SHAPE].eq(frame[_SHAPE].iloc[index]).all(axis=1)
-                excess += same & (finding["unit"] == "count")
-        own = (frame.group == frame.group[index]).to_numpy()
-        self._excess[own, column] = np.maximum(self._excess[own, column], np.asarray(excess)[own])
+            elif finding["unit"] == "count":
+                excess += np.all([values[name] == values[name][index] for name in _SHAPE], axis=0)
+        own = values["group"] == values["group"][index]
+        self._excess[:, column] = np.maximum(self._excess[:, column], excess * own)
 
     def _hold_to_wish(self, index: int) -> None:
         row, judged, faults = self.candidate(index), self.judged[index], []

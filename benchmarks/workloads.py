@@ -1,0 +1,59 @@
+"""The classifier on applications that it never met, and the cost of turning samples into vectors: workloads.py RUNS
+
+RUNS is a run table with an application for every row. The samples are simulated.
+"""
+
+import random
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+from measuring import haps_kg
+
+from haps_kg import KnowledgeGraph
+from haps_kg.graph.store import Store
+from haps_kg.workloads import vectors
+from haps_kg.workloads.classifier import UNKNOWN, Classifier
+
+NODES, SAMPLES = 10, 20
+
+
+def strangers(table: str, store: Path) -> None:
+    KnowledgeGraph(store).ingest(table)
+    with Store(store).read() as snapshot:
+        jobs = vectors.load(snapshot)
+    rows, said = vectors.inputs(jobs), []
+    for name in jobs.application.unique():
+        others = jobs.application != name
+        classifier = Classifier.fit(rows[others], jobs.application[others])
+        said.append(classifier.classify(rows[~others]).predicted_application)
+    began = time.perf_counter()
+    classifier.classify(vectors.inputs(jobs.iloc[:1]))
+    print(f"one classification {1000 * (time.perf_counter() - began):.0f} ms")
+    print(
+        f"jobs of an application left out of training that were called unknown: {pd.concat(said).eq(UNKNOWN).mean():.0%}"
+    )
+
+
+def samples(records: int, scratch: Path) -> None:
+    rate = partial(random.Random(0).randint, 10**10, 2 * 10**10)
+    with (path := scratch / "samples.csv").open("w") as out:
+        out.write("job_id,node,time,flops_per_s,memory_bandwidth_bytes_per_s\n")
+        for minute in range(SAMPLES):
+            out.writelines(
+                f"{record // NODES},n{record % NODES},{60 * minute},{rate()},{rate()}\n" for record in range(records)
+            )
+    cost = haps_kg(scratch / str(records), "ingest", path, "--site", "lab", "--simulated")
+    print(
+        f"{records:,} simulated node records of {SAMPLES} samples: {cost.seconds:.1f} s, {cost.peak_bytes / 1e9:.2f} GB"
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (25_000, 100_000):  # first, since a child's peak counts this process's
+            samples(count, Path(folder))
+        strangers(sys.argv[1], Path(folder) / "runs")

@@ -1,0 +1,131 @@
+"""A ClusterCockpit job archive: a folder of clusters, each with cluster.json and a folder for each job."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from haps_kg.errors import HapsError
+from haps_kg.sources.source import Source, open_source, repaired
+
+MOST_CHARACTERS = 300_000_000  # of one job's data
+_PREFIXES = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
+_SCOPES = ("node", "socket", "memoryDomain", "core", "hwthread")
+# flops_any counts a double-precision operation as two single ones.
+_FLOPS = {"flops_any": "single", "flops_dp": "double", "flops_sp": "single"}
+FAULTS = (HapsError, ValueError, KeyError, TypeError, AttributeError, IndexError, OverflowError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Subcluster:
+    name: str
+    hosts: str | None
+    cores: int
+    flops: float
+    scalar_flops: float
+    bandwidth: float
+    precision: str
+
+
+@dataclass(frozen=True)
+class Series:
+    """Of each node, in operations and bytes a second. A gap is NaN."""
+
+    step_s: float
+    precision: str
+    flops: dict[str, np.ndarray]
+    bandwidth: dict[str, np.ndarray]
+
+
+class Archive(Source):
+    """The whole archive, one cluster of it, or any folder below."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(repaired(folder.resolve().name), io.BytesIO())
+        self.folder, self._read = folder.resolve(), 0
+        self.jobs, self.clusters = (
+            list[Path](),
+            [path for up in self.folder.parents[:3] if (path := up / "cluster.json").is_file()],
+        )
+        for place, below, files in os.walk(self.folder):
+            below[:] = sorted(below) if len(Path(place).relative_to(self.folder).parts) < 4 else []
+            self.clusters += [Path(place, "cluster.json")] * ("cluster.json" in files)
+            self.jobs += [Path(place)] * bool({"meta.json", "data.json", "data.json.gz"} & set(files))
+        if not self.jobs:
+            raise HapsError(
+                f"{folder} is a folder, and holds no job of a ClusterCockpit archive. Give its files one by one."
+            )
+        self.size = len(self.jobs)
+
+    @property
+    def position(self) -> int:
+        return self._read
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for path in (*self.clusters, *(file for job in self.jobs for file in sorted(job.iterdir()) if file.exists())):
+            digest.update(repr((path, path.stat().st_size, path.stat().st_mtime_ns)).encode())
+        return digest.hexdigest()
+
+    def __iter__(self) -> Iterator[Path]:
+        for self._read, job in enumerate(self.jobs):  # noqa: B020
+            yield job
+
+
+def document(path: Path) -> Any:
+    with open_source(path) as source:
+        return json.loads(source.whole(MOST_CHARACTERS))
+
+
+def _factor(unit: Any) -> float:
+    """Newer archives give a base and a prefix, and older ones text such as GB/s."""
+    prefix = unit.get("prefix", "") if isinstance(unit, dict) else unit[0] if unit[0] in _PREFIXES else ""
+    return _PREFIXES[prefix]
+
+
+def _amount(entry: Any) -> float:
+    amount = float(entry["value"] * _factor(entry["unit"]) if isinstance(entry, dict) else entry * 1e9)
+    if not 0 < amount < 1e20:
+        raise ValueError(f"{amount:g} is no roof")
+    return amount
+
+
+def subclusters(path: Path) -> tuple[str, list[Subcluster]]:
+    cluster = document(path)
+    doubles = (one for one in cluster.get("metricConfig", ()) if one["name"] == "flops_dp" and one.get("peak"))
+    double_peak = next((one["peak"] * _factor(one["unit"]) for one in doubles), np.inf)
+    # The file does not say; but a roof far above its own peak in double precision is not of that precision.
+    return str(cluster["name"]), [
+        Subcluster(
+            str(one["name"]), one.get("nodes") if one.get("nodes") != "*" else None,
+            int(one["socketsPerNode"] * one["coresPerSocket"]), flops := _amount(one["flopRateSimd"]),
+            _amount(one["flopRateScalar"]), _amount(one["memoryBandwidth"]),
+            "single" if flops > 1.5 * double_peak else "unknown",
+        )
+        for one in cluster["subClusters"]
+    ]  # fmt: skip
+
+
+def _by_node(metric: Any) -> tuple[float, dict[str, np.ndarray]]:
+    """Finer scopes are summed."""
+    found, nodes = metric[next((scope for scope in _SCOPES if scope in metric), "node")], dict[str, np.ndarray]()
+    for series in found["series"]:
+        values = np.array(series["data"], float).reshape(-1) * _factor(found["unit"])
+        earlier = nodes.get(series["hostname"], np.zeros(len(values)))
+        nodes[series["hostname"]] = earlier[: len(values)] + values[: len(earlier)]
+    return float(found["timestep"]), nodes
+
+
+def series(job: Path) -> Series | None:
+    """None if it did not measure both."""
+    data = document(job / "data.json" if (job / "data.json").exists() else job / "data.json.gz")
+    if not (name := next((name for name in _FLOPS if data.get(name)), None)) or not data.get("mem_bw"):
+        return None
+    step, flops = _by_node(data[name])
+    return Series(step, _FLOPS[name], flops, _by_node(data["mem_bw"])[1])

@@ -1,0 +1,1 @@
+"""Characterising workloads from Roofline telemetry."""
