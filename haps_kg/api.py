@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 Arguments = ParamSpec("Arguments")
 File = str | os.PathLike[str]
-EXPORT_FORMATS = ("turtle", "ntriples", "jopins", "jopins-lines", "parquet")
+EXPORT_FORMATS = ("turtle", "ntriples", "jopins", "jopins-lines", "parquet", "influx")
 DEFAULT_RISK = 0.05
 
 
@@ -131,6 +131,9 @@ class KnowledgeGraph:
         fields: Sequence[str] = (),
         metrics: Sequence[str] = (),
         tunable: Sequence[str] = (),
+        higher: Sequence[str] = (),
+        lower: Sequence[str] = (),
+        application: str | None = None,
         strict: bool = False,
         rules: File | None = None,
         pseudonymise: bool = False,
@@ -152,11 +155,23 @@ class KnowledgeGraph:
             raise HapsError("Give files to read (- for standard input), or --from-sacct, but not both.")
         if (since or all_users) and not from_sacct:
             raise HapsError("--since and --all-users go with --from-sacct. Add it, or drop them.")
-        names = [tuple(given.split(",") if isinstance(given, str) else given) for given in (fields, metrics, tunable)]
+        names = [
+            tuple(given.split(",") if isinstance(given, str) else given)
+            for given in (fields, metrics, tunable, higher, lower)
+        ]
+        directions = dict.fromkeys(names[3], "higher") | dict.fromkeys(names[4], "lower")
         dialect = Dialect(timezone, time_format, names[0], delimiter, decimal, names[1])
         key = pseudonyms.held_key(create=True) if pseudonymise else None
         options = pipeline.Options(
-            _site(site), dialect, Path(rules) if rules else None, strict, key, simulated, names[2]
+            _site(site),
+            dialect,
+            Path(rules) if rules else None,
+            strict,
+            key,
+            simulated,
+            names[2],
+            application,
+            directions,
         )
         if from_sacct:
             return live.ingest_live(
@@ -222,7 +237,7 @@ class KnowledgeGraph:
         return questions.listing(self.path / "extensions")
 
     def export(self, out: File | BinaryIO, *, format: str = "turtle", since: str | None = None) -> None:
-        """Write the whole graph (turtle, ntriples) or every execution (jopins, jopins-lines, parquet).
+        """Write the whole graph (turtle, ntriples) or every execution (jopins, jopins-lines, parquet, influx).
 
         With `since`, only the executions that were ingested or changed from then on.
         """
@@ -239,6 +254,8 @@ class KnowledgeGraph:
 
             if format in ("turtle", "ntriples"):
                 return export.write_triples(snapshot, out, start or 0)
+            if format == "influx":
+                return export.write_influx(snapshot, out, start)
             if format == "parquet":
                 return export.write_parquet(snapshot, out, start)
             return export.write_jopins(snapshot, out, format == "jopins-lines", start)
@@ -499,6 +516,29 @@ class KnowledgeGraph:
 
         with self._read() as snapshot:
             return regimes.table(snapshot, application, Path(rules) if rules else None)
+
+    def run_benchmarks(self, *files: File, slurm: bool = False, site: str | None = None) -> Table:
+        """Build and run benchmarks, here or through SLURM, and store every run, failed ones too."""
+        from haps_kg.benchmarking import running, specification
+
+        benchmarks = [specification.load(Path(file)) for file in files]
+        return running.run(self._store, benchmarks, _site(tracking.chosen_site(site)), slurm)
+
+    def maturity(self, *, application: str | None = None) -> Table:
+        """Each application's level on the maturity ladder, and what it lacks for the next."""
+        from haps_kg.benchmarking import maturity
+
+        with self._read() as snapshot:
+            return maturity.status(snapshot, application)
+
+    def regressions(
+        self, *, application: str | None = None, all: bool = False, acknowledge: str | None = None
+    ) -> Table:
+        """Lasting changes for the worse that still stand; with `all`, recovered and acknowledged ones too."""
+        from haps_kg.benchmarking import regressions
+
+        with self._read() as snapshot:
+            return regressions.report(self._store, snapshot, application, all, acknowledge)
 
     def track(
         self,

@@ -29,10 +29,9 @@ def _own_folders(tmp_path, monkeypatch):
 
 def pytest_runtest_setup(item):
     # Under CI nothing is skipped, so a missing program fails its tests.
-    if item.get_closest_marker("reasoner") and not shutil.which("java") and not os.environ.get("CI"):
-        pytest.skip("HermiT needs Java")
-    if item.get_closest_marker("browser") and not shutil.which("chromium") and not os.environ.get("CI"):
-        pytest.skip("needs Chromium")
+    for marker, program in {"reasoner": "java", "browser": "chromium", "influx": "influxd"}.items():
+        if item.get_closest_marker(marker) and not shutil.which(program) and not os.environ.get("CI"):
+            pytest.skip(f"needs {program}")
 
 
 @pytest.fixture

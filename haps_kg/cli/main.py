@@ -8,7 +8,19 @@ from typing import Annotated
 
 import typer
 
-from haps_kg.cli import demo, graph, loop, options, recommending, records, service, sites, sizing, workloads
+from haps_kg.cli import (
+    benchmarking,
+    demo,
+    graph,
+    loop,
+    options,
+    recommending,
+    records,
+    service,
+    sites,
+    sizing,
+    workloads,
+)
 from haps_kg.cli.console import BAR, tell
 from haps_kg.errors import HapsError, NoAnswer
 
@@ -22,6 +34,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Bring in jobs": (records.ingest, records.jobs, records.forget),
     "Work with a live SLURM": (loop.submit, loop.track, loop.collect, loop.tighten),
     "Learn from them": (sizing.train, sizing.backtest),
+    "Watch for changes": (benchmarking.regressions,),
     "Use the graph": (graph.query, graph.export, graph.validate),
     "Share it": (service.serve,),
 }
@@ -43,6 +56,10 @@ workload_commands.command("train")(workloads.train)
 workload_commands.command("list")(workloads.listing)
 workload_commands.command("regimes")(workloads.regimes)
 app.add_typer(workload_commands, name="workloads", rich_help_panel="Learn from them")
+bench_commands = typer.Typer(no_args_is_help=True, help="Run benchmarks, and see how mature each is.")
+bench_commands.command("run")(benchmarking.run)
+bench_commands.command("status")(benchmarking.status)
+app.add_typer(bench_commands, name="bench", rich_help_panel="Watch for changes")
 token_commands = typer.Typer(no_args_is_help=True, help="Create, list and revoke tokens for the service.")
 token_commands.command("create")(service.create_token)
 token_commands.command("list")(service.list_tokens)

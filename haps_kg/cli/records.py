@@ -28,6 +28,9 @@ def ingest(
     tunable: Annotated[
         list[str] | None, Option(help="A parameter that `recommend` may choose, such as a CPU frequency. Repeatable.")
     ] = None,
+    higher: Annotated[list[str] | None, Option(help="A metric that is better when higher. Repeatable.")] = None,
+    lower: Annotated[list[str] | None, Option(help="A metric that is better when lower. Repeatable.")] = None,
+    application: Annotated[str | None, Option(help="The application of the records that name none.")] = None,
     strict: Annotated[bool, Option("--strict", help="Store nothing if any record is invalid.")] = False,
     rules: Annotated[
         Path | None, Option(metavar="FILE", help="Rules that derive application and parameters from names.")
@@ -59,6 +62,9 @@ def ingest(
         fields=fields or (),
         metrics=[name for given in metric or () for name in given.split(",")],
         tunable=[name for given in tunable or () for name in given.split(",")],
+        higher=higher or (),
+        lower=lower or (),
+        application=application,
         strict=strict,
         rules=rules,
         pseudonymise=pseudonymise,

@@ -66,7 +66,7 @@ class Definitions:
         for node in self.graph.subjects(TYPE, OWL + "DatatypeProperty"):
             if (datatype := self.graph.one(node, RDFS + "range")) is None:
                 continue
-            several = node.value == HAPS + "note"
+            several = node.value in (HAPS + "note", HAPS + "changedWith")
             facts: dict[str, object] = {
                 TYPE: Iri(SH + "PropertyShape"),
                 SH + "targetSubjectsOf": Iri(node.value),

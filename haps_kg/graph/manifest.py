@@ -87,6 +87,36 @@ class LimitChange:
 
 
 @dataclass
+class Finding:
+    """A lasting change in one series of like runs."""
+
+    id: str
+    series: str
+    application: str
+    site: str
+    indicator: str
+    since: float
+    change: float
+    worse: bool | None
+    changed_with: list[str]
+    acknowledged: bool
+
+    def quads(self) -> list[ox.Quad]:
+        facts: dict[str, object] = {
+            TYPE: Iri(HAPS + "LastingChange"),
+            "changeOf": mint("application", self.application),
+            "changeSite": mint("site", self.site),
+            "changedIndicator": self.indicator,
+            "since": instant(self.since),
+            "relativeChange": self.change,
+            "isWorse": self.worse,
+            "changedWith": self.changed_with,
+            "acknowledged": self.acknowledged,
+        }
+        return describe(mint("lasting-change", self.id), facts)
+
+
+@dataclass
 class Manifest:
     epoch: str = ""  # changes when the graph is rebuilt, which voids cached query results
     digests: dict[str, str] = field(default_factory=dict)  # of the definitions that the graph holds
@@ -95,6 +125,7 @@ class Manifest:
     ingests: list[IngestEntry] = field(default_factory=list)
     models: list[ModelEntry] = field(default_factory=list)
     changes: list[LimitChange] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     parameters: list[Parameter] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # the user's own descriptions, as Turtle
     keys: dict[str, str] = field(default_factory=dict)  # for a pseudonymised site, the key's fingerprint
@@ -116,7 +147,7 @@ class Manifest:
     def loads(cls, text: str) -> "Manifest":
         fields: dict[str, Any] = json.loads(text)
         kinds = {"ingests": IngestEntry, "models": ModelEntry, "changes": LimitChange, "parameters": Parameter}
-        for name, kind in kinds.items():
+        for name, kind in (kinds | {"findings": Finding}).items():
             fields[name] = [kind(**entry) for entry in fields.get(name, ())]
         return cls(**fields)
 
@@ -134,7 +165,7 @@ class Manifest:
             found.update(describe(ingest.iri, facts))
         for model in self.models:
             found.update(_model_quads(model))
-        return found.union(*(change.quads() for change in self.changes))
+        return found.union(*(one.quads() for one in self.changes), *(one.quads() for one in self.findings))
 
 
 def _model_quads(model: ModelEntry) -> list[ox.Quad]:

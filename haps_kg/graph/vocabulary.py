@@ -56,6 +56,7 @@ class Parameter:
     description: str | None = None
     unit: str | None = None
     tunable: bool = False
+    better: str | None = None  # for a metric: higher or lower
 
     @property
     def iri(self) -> Iri:
@@ -83,6 +84,7 @@ def declaration(parameter: Parameter) -> Graph:
         QUDT + "hasUnit": Iri(UNIT + parameter.unit) if parameter.unit else None,
         "column": parameter.column,
         "direction": "input" if prefix == "param" else "output",
+        "better": parameter.better,
         "tunable": parameter.tunable or None,
         "parameterOf": mint("application", parameter.application) if parameter.application else None,
     }

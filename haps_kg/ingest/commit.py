@@ -84,7 +84,7 @@ class Committer:
         known = {parameter.iri: parameter for parameter in self.draft.manifest.parameters}
         wanted = {parameter.iri: parameter for parameter in sorted(used, key=str)} | known
         wanted |= {
-            parameter.iri: replace(parameter, tunable=wanted[parameter.iri].tunable)
+            parameter.iri: replace(wanted[parameter.iri], description=parameter.description, unit=parameter.unit)
             for parameter in described
             if parameter.iri in wanted
             and (parameter.unit or parameter.meaning != Parameter(parameter.application, parameter.column).meaning)

@@ -15,7 +15,7 @@ from haps_kg.graph.sparql import Graph
 from haps_kg.graph.terms import BASE
 from haps_kg.graph.triples import instants
 from haps_kg.graph.vocabulary import OPEN_PREFIXES, Indicator, declaration
-from haps_kg.ingest import jopins, records
+from haps_kg.ingest import influx, jopins, records
 from haps_kg.ingest.executions import Executions
 from haps_kg.results import Row
 
@@ -102,6 +102,14 @@ def write_triples(snapshot: Snapshot, out: BinaryIO, since: float) -> None:
     executions = Executions(snapshot)
     for jobs in _slices(snapshot, since):
         out.write(executions.ntriples(jobs))
+
+
+def write_influx(snapshot: Snapshot, out: BinaryIO, since: float | None) -> None:
+    """Those that have a time."""
+    for jobs in _slices(snapshot, since):
+        ends = jobs.ended.fillna(jobs.started).fillna(jobs.submitted).dropna()
+        rows = rows_of(jobs.loc[ends.index], snapshot.definitions.indicators)
+        out.write("".join(map(influx.line, rows, ends)).encode())
 
 
 def write_jopins(snapshot: Snapshot, out: BinaryIO, as_lines: bool, since: float | None = None) -> None:

@@ -30,6 +30,7 @@ def forget(store: Store, user: str | None, ingest: int | None, site: str | None)
         manifest.models = [model for model in manifest.models if model not in models]
         if user is not None:  # the log has job ids, and does not say whose
             manifest.changes = [change for change in manifest.changes if change.site not in sites]
+        manifest.findings = [finding for finding in manifest.findings if finding.site not in sites]
         manifest.keys = {name: key for name, key in manifest.keys.items() if name in manifest.sites_with_jobs}
         if ingest is not None:
             manifest.cursors = {}

@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -42,6 +43,8 @@ class Options:
     key: pseudonyms.Key | None = None
     simulated: bool = False
     tunable: tuple[str, ...] = ()
+    application: str | None = None
+    directions: Mapping[str, str] = field(default_factory=dict)  # for metrics by name: higher or lower
     join: Callable[[Batch], None] | None = None  # adds what is known of the jobs from elsewhere
 
 
@@ -57,7 +60,9 @@ class Ingest:
         self._rules = [rule for path in files for rule in rules.load(path)]
         name = options.key.disguise("path", source.name) if options.key else source.name
         self._entry = IngestEntry(draft.manifest.last_ingest + 1, name, self._reading.format, time.time())
-        unit = {"parquet": "row", "turtle": "execution", "clustercockpit": "job"}.get(self._reading.format, "line")
+        unit = {"parquet": "row", "turtle": "execution", "clustercockpit": "job", "exacb": "entry"}.get(
+            self._reading.format, "line"
+        )
         self._rejected = Rejected(source.name, unit, private=options.key is not None)
         self._warnings, self._filled, self._tally = Counter[str](), Counter[str](), Counter[str]()
         self.repeat = None if options.join else self._earlier_twin()
@@ -71,6 +76,7 @@ class Ingest:
             options.dialect,
             self._reading.clock.zone,
             options.simulated,
+            options.application,
             options.key and options.key.secret,
         )
         patterns = [({c: p.pattern for c, p in rule.patterns.items()}, rule.values) for rule in self._rules]
@@ -126,6 +132,8 @@ class Ingest:
         if options.simulated:
             frame["simulated"] = 1.0
         self._filled["matched by rules"] += rules.apply(self._rules, frame)
+        if application := options.application or (self._reading.is_exacb and Path(self._source.name).stem):
+            frame["application"] = frame.application.fillna(application)
         named = frame.user.notna() & ~frame.user.str.fullmatch(r"user-[a-s]{14}")
         for site in frame.site.unique().tolist():
             pseudonyms.require_one_kind(manifest, site, options.key, bool(named[frame.site == site].any()))
@@ -198,7 +206,23 @@ def ingest_all(store: Store, sources: list[Source], options: Options) -> Table:
             ingests.append(Ingest(draft, source, options))
             ingests[-1].run(store.progress)
         _mark_tunable(draft, options.tunable)
-        draft.abandoned = all(ingest.repeat for ingest in ingests) and not options.tunable
+        metrics = {
+            one.column.removeprefix("metric."): one
+            for one in draft.manifest.parameters
+            if one.column.startswith("metric.")
+        }
+        if odd := sorted(options.directions.keys() - metrics.keys()):
+            raise unknown("metric", odd[0], metrics)
+        known = draft.manifest.parameters
+        marked = mark_directions(
+            draft,
+            {
+                (one.application, one.column): way
+                for one in known
+                if (way := options.directions.get(one.column.removeprefix("metric.")))
+            },
+        )
+        draft.abandoned = all(ingest.repeat for ingest in ingests) and not options.tunable and not marked
     outcomes = [ingest.conclude() for ingest in ingests]
     notes = [note for _, notes in outcomes for note in notes]
     return Table(COLUMNS, [row for row, _ in outcomes], list(dict.fromkeys(reversed(notes)))[::-1])
@@ -211,6 +235,15 @@ def _name_tasks(draft: Draft, frame: pd.DataFrame) -> None:
     frame["job_id"] = pd.Series(
         [names.get((one["site"], one["raw"]), one["raw"]) for one in wanted], frame.index, "str"
     )
+
+
+def mark_directions(draft: Draft, directions: Mapping[tuple[Any, str], str]) -> bool:
+    """By application and column. Returns whether any was news."""
+    known = draft.manifest.parameters
+    draft.manifest.parameters = [
+        replace(one, better=directions.get((one.application, one.column), one.better)) for one in known
+    ]
+    return draft.manifest.parameters != known
 
 
 def _mark_tunable(draft: Draft, names: tuple[str, ...]) -> None:

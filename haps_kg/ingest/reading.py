@@ -1,5 +1,6 @@
 """From a source in any format to batches of records."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from haps_kg.errors import HapsError, unknown
 from haps_kg.graph import reading as rdf
 from haps_kg.graph.definitions import Definitions
 from haps_kg.graph.vocabulary import Parameter
-from haps_kg.ingest import jopins, mapping, sacct, samples
+from haps_kg.ingest import exacb, jopins, mapping, sacct, samples
 from haps_kg.ingest.archive import ArchiveReading
 from haps_kg.ingest.batch import ASSUMED, DOUBT, Batch, completed
 from haps_kg.ingest.instants import Clock, zone_named
@@ -51,6 +52,7 @@ class Reading:
     is_table: bool = False  # so that a header such as "user,cpus" is not taken for sacct's
     site: str | None = None
     is_telemetry: bool = False  # known once the first batch is read
+    is_exacb: bool = False
     notes: list[str] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # descriptions, which Turtle may carry
 
@@ -64,7 +66,13 @@ class Reading:
             self.format = "clustercockpit"
             return
         self.format = detect(self.source, self.sacct.catalogue, self.table.is_column, bool(self.dialect.fields))
-        if self.is_table and self.format == "sacct" and run_table.find_header(self.source, self.table.is_column):
+        # exaCB's table has a jobid and nodes, as sacct's has.
+        is_table = (
+            self.is_table or exacb.is_table(re.split(r'[",;\t ]+', self.source.head.partition("\n")[0]))
+            if self.format == "sacct"
+            else False
+        )
+        if is_table and run_table.find_header(self.source, self.table.is_column):
             self.format = "run-table"
         if self.is_table and self.format not in ("run-table", "run-table-json", "parquet"):
             raise HapsError(f"{self.source.name} is {self.format}, and a run table is needed: CSV, TSV or Parquet.")
@@ -115,6 +123,9 @@ class Reading:
             self.sites = reading.sites
             yield from self._telemetry_batches(reading.objects(), reading.dropped)
             return
+        if self.format == "exacb":
+            yield from self._exacb_batches(exacb.from_report(self.source))
+            return
         described: set[Parameter] = set()
         is_table = self.format not in ("jopins", "turtle")
         batches, numbers = (
@@ -127,12 +138,20 @@ class Reading:
                     samples.objects(chain([rows], batches), self.source, numbers, dropped), dropped
                 )
                 return
+            if index == 0 and is_table and exacb.is_table(rows.fields):
+                yield from self._exacb_batches(exacb.from_table(chain([rows], batches), not numbers.point_is_likely))
+                return
             if index == 0 and is_table:
                 self._check_headings(rows.fields)
             if rows.cells:
                 batch = self.table.normalise(rows, self.clock, numbers, assume=is_table)
                 batch.parameters = sorted(described, key=str)
                 yield batch
+
+    def _exacb_batches(self, objects: Iterable[tuple[int, Row | str]]) -> Iterator[Batch]:
+        self.is_exacb = True
+        for rows in run_table.from_objects(objects, self.source.name):
+            yield self.table.normalise(rows, self.clock, Numbers(self.source.name, "."), assume=True)
 
     def _telemetry_batches(self, objects: Iterable[tuple[int, Row | str]], dropped: Counter[str]) -> Iterator[Batch]:
         """Of all but the telemetry itself, accounting knows better."""

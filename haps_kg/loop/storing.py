@@ -38,8 +38,10 @@ class Joiner:
             given = pd.Series([self.labels[key].get(column) for key in keys], frame.index, object)
             if column.startswith("original_"):
                 frame[column] = given.astype(float).where(given != frame[column.removeprefix("original_")])
+            elif "." in column:
+                frame[column] = given.map(json.dumps, na_action="ignore").astype("str")
             else:
-                frame[column] = (given.map(json.dumps, na_action="ignore") if "." in column else given).astype("str")
+                frame[column] = given.astype(frame[column].dtype).fillna(frame[column])
         for key, job in zip(keys, frame.to_dict("records"), strict=True):
             limit = _LIMITS.get(job["cut_cause"])
             died = bool(limit and job[limit] < job[f"original_{limit}"])

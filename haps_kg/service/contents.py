@@ -10,6 +10,7 @@ from typing import Any
 
 from haps_kg import resources
 from haps_kg.api import KnowledgeGraph
+from haps_kg.benchmarking.regressions import Survey
 from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.terms import HAPS, short
@@ -129,6 +130,15 @@ def roofline(graph: KnowledgeGraph) -> Row:
         "notes": jobs.notes,
         "regimes": graph.regimes(),
     }
+
+
+def trends(snapshot: Snapshot, name: str | None) -> Row:
+    survey = snapshot.remembered("trends", lambda: Survey(snapshot))
+    changes = sorted(survey.rows, key=lambda row: row["since"], reverse=True)
+    name = name or next((row["id"].partition("-")[0] for row in changes if row["status"] == "stands"), None)
+    chosen = next((one for one in survey.series if one.name == name), next(iter(survey.series), None))
+    drawn = {"plot": figures.trend(chosen), "comparison": figures.drift(survey.series)} if chosen else {}
+    return {"series": survey.series, "chosen": chosen, "changes": changes, **drawn}
 
 
 def results(body: bytes) -> Row:

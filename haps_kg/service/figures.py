@@ -1,8 +1,12 @@
 """The pages' plots, as plotly's JSON."""
 
 import html
+from itertools import pairwise
+from statistics import median
 from typing import Any
 
+from haps_kg.benchmarking.series import Series
+from haps_kg.quantities import show_instant
 from haps_kg.results import Row, Table
 from haps_kg.workloads import picture
 
@@ -100,6 +104,37 @@ def roofline(drawn: picture.Picture) -> Figure:
         )
     scale = {"type": "log", "dtick": 1, "tickformat": "~g"}
     return _figure(traces, picture.ACROSS, picture.UP, xaxis=scale, yaxis=scale)
+
+
+def trend(series: Series) -> Figure:
+    at = [show_instant(instant) for instant in series.runs["at"].to_numpy()[series.rows]]
+    edges, x, y = [0, *(shift.first for shift in series.shifts), len(at)], list[str](), list[float]()
+    for start, end in pairwise(edges):
+        x, y = [*x, at[start], at[min(end, len(at) - 1)]], y + [median(series.values[start:end].tolist())] * 2
+    traces: list[Row] = [
+        {
+            "name": "runs",
+            "mode": "markers",
+            "x": at,
+            "y": series.values.tolist(),
+            "marker": {"size": 6, "opacity": 0.6},
+        },
+        {"name": "level", "mode": "lines", "x": x, "y": y},
+    ]
+    return _figure(traces, "", html.escape(series.indicator), xaxis={}, yaxis={})
+
+
+def drift(every: list[Series]) -> Figure | None:
+    """For each application, the median over its series of run time."""
+    ratios: dict[str, list[float]] = {}
+    for one in (one for one in every if one.indicator == "runtime_s"):
+        first, last = (one.levels(one.shifts[0])[0], one.levels(one.shifts[-1])[1]) if one.shifts else (1, 1)
+        ratios.setdefault(html.escape(str(one.key["application"])), []).append(100 * (last / (first or 1) - 1))
+    names = sorted(
+        sorted(ratios, key=lambda name: -abs(median(ratios[name])))[:25], key=lambda name: -median(ratios[name])
+    )
+    bars: list[Row] = [{"type": "bar", "x": names, "y": [median(ratios[name]) for name in names]}]
+    return _figure(bars, "", "change in run time, %", xaxis={"type": "category"}) if names else None
 
 
 def agreement(target: str, measured: list[float], predicted: list[float]) -> Figure | None:

@@ -112,6 +112,13 @@ def routes(service: Service) -> APIRouter:
 
         return await page(request, "roofline", "query", fill)
 
+    @router.get("/trends")
+    async def trends(request: Request) -> Response:
+        async def fill(_: Caller, form: Form, shown: Row) -> None:
+            shown |= await service.look(lambda snapshot: contents.trends(snapshot, form.get("series")))
+
+        return await page(request, "trends", "query", fill)
+
     @router.api_route("/query", methods=["GET", "POST"])
     async def query(request: Request) -> Response:
         async def fill(_: Caller, form: Form, shown: Row) -> None:

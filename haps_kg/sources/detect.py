@@ -57,6 +57,8 @@ def _json_kind(source: Source, is_column: Callable[[str], bool]) -> str:
     keys = set(first) if isinstance(first, dict) else set()
     if keys & {"jopins", "inputs", "outputs"}:
         return "jopins"
+    if {"reporter", "data"} <= keys:
+        return "exacb"
     if "job_state" in keys:
         raise HapsError(f"{source.name} is the output of squeue or scontrol, {_NOT_ACCOUNTING}")
     if {"job_id", "time"} <= keys:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from haps_kg.errors import unknown
 from haps_kg.graph.definitions import digest
-from haps_kg.graph.manifest import ModelEntry
+from haps_kg.graph.manifest import Finding, ModelEntry
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.learning import scoring, training
 from haps_kg.learning.campaigns import quantities
@@ -36,6 +36,7 @@ class _Task:
     campaign: str | None
     quantity: Quantity
     runs: pd.DataFrame  # with `own`, false for those borrowed from other builds
+    outdated: int  # how many were left out, as being from before a lasting change
 
     @property
     def digest(self) -> str:
@@ -66,7 +67,9 @@ def refit(
         only = campaign or (next(filter(None, standing), None) if if_needed else None)
         runs = runs[runs.campaign == only] if only else runs
         if application in (None, name) and sites & set(runs.site):
-            found = list(_tasks(name, only, runs))
+            found = list(
+                _tasks(name, only, runs, [one for one in snapshot.manifest.findings if one.application == name])
+            )
             tasks, few = tasks + found, few + [name] * (not found)
     if few:
         names = ", ".join(few[:5]) + (f" and {len(few) - 5} more" if len(few) > 5 else "")
@@ -78,7 +81,7 @@ def refit(
     return made if tasks else None
 
 
-def _tasks(application: str, campaign: str | None, runs: pd.DataFrame) -> Iterator[_Task]:
+def _tasks(application: str, campaign: str | None, runs: pd.DataFrame, changes: list[Finding]) -> Iterator[_Task]:
     builds = runs[list(BUILD)].fillna("")
     for quantity in quantities.of(runs):
         seen = quantities.observed(runs, quantity)
@@ -87,7 +90,19 @@ def _tasks(application: str, campaign: str | None, runs: pd.DataFrame) -> Iterat
             own = (builds.loc[seen.index] == build).all(axis=1)
             used = seen.assign(own=own)[own | ((own & seen.settled).sum() < ENOUGH_ALONE)]
             if used.settled.sum() >= FEWEST_RUNS:
-                yield _Task(application, [part or None for part in build], campaign, quantity, used)
+                current = _since_changes(used, quantity, changes)
+                yield _Task(
+                    application, [part or None for part in build], campaign, quantity, current, len(used) - len(current)
+                )
+
+
+def _since_changes(runs: pd.DataFrame, quantity: Quantity, changes: list[Finding]) -> pd.DataFrame:
+    """Runs at a site from before a lasting change there are left out, as long as enough are left."""
+    for change in sorted(changes, key=lambda change: change.since):
+        if f"predicted_{change.indicator}" == quantity.estimate:
+            later = runs[(runs.site != change.site) | ~(runs["at"] < change.since)]
+            runs = later if (later.settled & later.own).sum() >= FEWEST_RUNS else runs
+    return runs
 
 
 def _figures(fitted: Fitted) -> scoring.Figures:
@@ -155,7 +170,13 @@ def _contest(snapshot: Snapshot, task: _Task, if_needed: bool, notes: list[str])
         simple = CampaignModel.fit(task.runs, task.quantity, training.TEST_RISK, SIMPLE)
         why = "the scaling laws failed their test, so the simple method answers"
         return [_made(snapshot, task, fitted, fault, False), _made(snapshot, task, simple, why, True)]
-    if current and rival and current.campaign == task.campaign and (fault := _worse_than(rival, fitted)):
+    if (
+        current
+        and rival
+        and current.campaign == task.campaign
+        and not task.outdated
+        and (fault := _worse_than(rival, fitted))
+    ):
         notes.append(f"{title}: model {current.number} stays.")
     return [_made(snapshot, task, fitted, fault or "passed on held-out configurations", not fault)]
 
@@ -169,7 +190,10 @@ def _made(snapshot: Snapshot, task: _Task, fitted: Fitted, verdict: str, passed:
         target=task.quantity.name,
         method="scaling-laws" if len(fitted.model.blend.laws) > 1 else "like-runs",
         status="published" if passed else "rejected",
-        reason=verdict + borrowed + "; simulated runs" * simulated,
+        reason=verdict
+        + f"; leaves out {counted(task.outdated, 'run')} from before a change" * bool(task.outdated)
+        + borrowed
+        + "; simulated runs" * simulated,
         at=time.time(),
         ingest=snapshot.manifest.ingests[-1].number,
         folder=uuid.uuid4().hex[:12] if passed else None,

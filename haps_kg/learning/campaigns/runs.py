@@ -22,7 +22,8 @@ def load(snapshot: Snapshot) -> dict[str, pd.DataFrame]:
     if not snapshot.graph.select("ASK { [] haps:application [] }")[0]["answer"]:
         return {}
     jobs = pd.concat([_of_site(snapshot, site) for site in sorted(snapshot.manifest.sites_with_jobs)])
-    jobs = jobs.sort_values(["submitted", "execution"], na_position="first", ignore_index=True)
+    jobs = jobs.assign(at=jobs.started.fillna(jobs.ended).fillna(jobs.submitted))
+    jobs = jobs.sort_values(["at", "execution"], na_position="first", ignore_index=True)
     jobs = _with_allocation(jobs, SiteFacts(snapshot.definitions)).assign(whole=True)
     found = {}
     for application, runs in _folded(jobs).groupby("application"):

@@ -1,0 +1,1 @@
+"""Continuous benchmarking: running benchmarks, their maturity, and lasting changes."""

@@ -1,0 +1,89 @@
+"""One run of a benchmark, measured on the node where it runs: `python -m` this, with a task file and a result file."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from haps_kg.benchmarking import counters, passport
+from haps_kg.quantities import show_instant
+from haps_kg.results import Row
+from haps_kg.sources.parameter_file import typed
+
+_KEPT_BYTES = 10_000_000  # the end of the output
+
+
+def execute(command: str, environment: dict[str, str], timeout_s: float) -> tuple[Row, str]:
+    """Its measures, and its output. When it ends or hangs, everything that it started is killed."""
+    with tempfile.TemporaryFile() as output:
+        rapl, started, began, over = counters.Rapl(), time.time(), time.perf_counter(), threading.Event()
+        process = subprocess.Popen(
+            ["bash", "-c", command], env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+            start_new_session=True,
+        )  # fmt: skip
+
+        def kill() -> None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+        def watch() -> None:
+            while not over.wait(max(min(5, began + timeout_s - time.perf_counter()), 0.01)):
+                kill() if time.perf_counter() - began >= timeout_s else rapl.look()
+
+        (watcher := threading.Thread(target=watch)).start()
+        try:
+            _, status, usage = os.wait4(process.pid, 0)
+            runtime, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
+        finally:
+            over.set()
+            watcher.join()
+            kill()
+        output.seek(max(output.seek(0, os.SEEK_END) - _KEPT_BYTES, 0))
+        text, code, energy = output.read().decode(errors="replace"), process.returncode, rapl.look()
+    hung = code == -signal.SIGKILL and runtime >= timeout_s
+    return {
+        "state": "TIMEOUT" if hung else "FAILED" if code else "COMPLETED",
+        "exit_status": f"{max(code, 0)}:{max(-code, 0)}",
+        "cut_short": hung,
+        "cut_cause": "time" if hung else None,
+        "started": show_instant(started),
+        "ended": show_instant(started + runtime),
+        "runtime_s": round(runtime, 4),
+        "cpu_time_s": round(usage.ru_utime + usage.ru_stime, 4),
+        "memory_bytes": usage.ru_maxrss * 1024,
+        "disk_read_bytes": usage.ru_inblock * 512,
+        "disk_written_bytes": usage.ru_oublock * 512,
+        "energy_j": energy,
+        "energy_scope": energy and "cpu",
+    }, text
+
+
+def measure(task: dict[str, Any]) -> Row:
+    """Parameters reach the command as environment variables, so no value is ever read as shell."""
+    os.chdir(task["folder"])
+    settings = {
+        name: json.dumps(value) if isinstance(value, bool) else str(value) for name, value in task["parameters"].items()
+    }
+    environment = os.environ | settings
+    found, output = execute(task["command"], environment, task["timeout_s"])
+    for name, metric in task["metrics"].items():
+        value = typed(matches[-1]) if (matches := re.findall(metric["pattern"], output, re.MULTILINE)) else None
+        found["io_time_s" if name == "io_time_s" else f"metric.{name}"] = value if type(value) in (int, float) else None
+    return (
+        found | counters.printed(output) | passport.capture(task["passport"], environment) | {"output": output[-500:]}
+    )
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that what it started goes too
+    result = measure(json.loads(Path(sys.argv[1]).read_text()))
+    Path(sys.argv[2]).write_text(json.dumps(result))
+    sys.exit(result["state"] != "COMPLETED")

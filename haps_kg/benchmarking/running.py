@@ -1,0 +1,175 @@
+"""`bench run`: building, running every case here or through SLURM, and storing what came of each."""
+
+import io
+import json
+import math
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from haps_kg.benchmarking import measuring
+from haps_kg.benchmarking.specification import Benchmark
+from haps_kg.errors import HapsError, Unreachable
+from haps_kg.graph.store import Store
+from haps_kg.ingest import jopins, pipeline
+from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.loop.matching import key
+from haps_kg.loop.storing import store_jobs
+from haps_kg.quantities import sbatch_time
+from haps_kg.results import Row, Table
+from haps_kg.slurm import client, queue, sbatch
+from haps_kg.sources.source import Source
+from haps_kg.states import UNFINISHED
+
+_OPTIONS = {"tasks": "ntasks", "cpus_per_task": "cpus-per-task", "memory": "mem"}
+# SLURM measures these over all of a job's nodes, and the runner only on the first.
+_SLURMS_OWN = ("started", "ended", "cpu_time_s", "memory_bytes", "disk_read_bytes", "disk_written_bytes")
+_LONGEST_PAUSE_S, _PATIENCE_S = 60, 900
+
+
+def _labels(benchmark: Benchmark, case: Row) -> Row:
+    named = {"application": benchmark.application, "version": benchmark.version, "benchmark_name": benchmark.name}
+    return named | {f"param.{name}": value for name, value in case.items()}
+
+
+def _command(benchmark: Benchmark, command: str, case: Row, stem: Path) -> list[str]:
+    task = {"folder": str(benchmark.folder), "command": command, "parameters": case, "timeout_s": benchmark.timeout_s}
+    stem.with_suffix(".task").write_text(
+        json.dumps(task | {"metrics": benchmark.metrics, "passport": benchmark.passport})
+    )
+    return [sys.executable, "-P", "-m", measuring.__name__, str(stem.with_suffix(".task")), str(stem)]
+
+
+def _result(stem: Path) -> Row:
+    try:
+        return dict(json.loads(stem.read_text()))
+    except (OSError, ValueError):
+        return {}
+
+
+def _here(benchmark: Benchmark, command: str, case: Row, stem: Path) -> Row:
+    # In a small process of its own, since a child's peak memory starts at its parent's.
+    subprocess.run(_command(benchmark, command, case, stem))
+    return {"job_id": f"bench-{time.time_ns()}", "state": "FAILED"} | _labels(benchmark, case) | _result(stem)
+
+
+def _store_here(store: Store, site: str, rows: list[Row]) -> None:
+    with store.read() as snapshot:
+        indicators = snapshot.definitions.indicators
+    whole = (
+        {name: value for name, value in row.items() if name != "output"} | {"site": site, "execution": None}
+        for row in rows
+    )
+    text = "\n".join(json.dumps(jopins.write(row, indicators, {})) for row in whole)
+    for note in pipeline.ingest_all(store, [Source("bench run", io.BytesIO(text.encode()))], pipeline.Options()).notes:
+        store.progress.note(note)
+
+
+def _ended(ids: list[str], since: float) -> Iterator[queue.Attempt]:
+    """Waits for them all. SLURM may be down for a while meanwhile."""
+    pause, heard = 1.0, time.time()
+    while True:
+        time.sleep(pause := min(pause * 1.3, _LONGEST_PAUSE_S))
+        try:
+            last = {one.job_id: one for one in queue.attempts(ids) if one.submitted >= since - 120}
+            heard = time.time()
+        except Unreachable:
+            if time.time() - heard > _PATIENCE_S:
+                raise
+            continue
+        over = [
+            one
+            for one in last.values()
+            if one.ended and one.state not in UNFINISHED and (one.complete or heard - one.ended > _PATIENCE_S)
+        ]
+        if len(over) == len(ids):
+            return iter(over)
+
+
+def _through_slurm(store: Store, site: str, benchmark: Benchmark, scratch: Path, rows: list[Row]) -> None:
+    options = [f"--{_OPTIONS.get(name, name)}={value}" for name, value in benchmark.resources.items()]
+    options += [
+        f"--job-name={benchmark.name}",
+        f"--time={sbatch_time(benchmark.timeout_s + 120)}",
+        "--no-requeue",
+        "--output=/dev/null",
+    ]
+    jobs, began, labels = dict[str, int](), time.time(), {}
+    try:
+        for index, case in enumerate(benchmark.cases):
+            wrapped = "--wrap=" + shlex.join(_command(benchmark, benchmark.run, case, scratch / str(index)))
+            if not (job := sbatch.run_again([*options, wrapped], str(benchmark.folder), os.environ)):
+                raise Unreachable("sbatch gave no job id. Check with squeue, and try again.")
+            jobs[job] = index
+        store.progress.advance(f"Waiting for {len(jobs)} jobs of {benchmark.name}", 0, None)
+        ended = list(_ended(list(jobs), began))
+    except BaseException:
+        with suppress(HapsError):
+            client.run(["scancel", *jobs]) if jobs else None
+        raise
+    for attempt in ended:
+        index = jobs[attempt.job_id]
+        row = _labels(benchmark, benchmark.cases[index]) | _result(scratch / str(index))
+        # RAPL meters a whole processor, which SLURM may have shared out; its own figure covers the job.
+        skipped = (*_SLURMS_OWN, "energy_j", "energy_scope", "output")
+        labels[key(attempt)] = {name: value for name, value in row.items() if name not in skipped and value is not None}
+        rows.append({"job_id": attempt.job_id, "state": attempt.state} | row)
+    store_jobs(store, site, None, labels, [])
+
+
+def _one(store: Store, site: str, benchmark: Benchmark, slurm: bool) -> list[Row]:
+    rows, unstored = list[Row](), list[Row]()
+    # Beside the benchmark, where compute nodes can see it.
+    with tempfile.TemporaryDirectory(prefix=".haps-kg-", dir=benchmark.folder if slurm else None) as folder:
+        try:
+            built = _here(benchmark, benchmark.build, {}, Path(folder, "build")) if benchmark.build else None
+            if built and built["state"] != "COMPLETED":
+                unstored.append(built | {"name": "build"})
+            elif slurm:
+                _through_slurm(store, site, benchmark, Path(folder), rows)
+            else:
+                resources = benchmark.resources
+                cpus = {"nodes": 1, "cpus": math.prod(resources.get(name, 1) for name in ("tasks", "cpus_per_task"))}
+                for index, case in enumerate(benchmark.cases):
+                    store.progress.advance(f"Running {benchmark.name}", index, len(benchmark.cases))
+                    unstored.append(_here(benchmark, benchmark.run, case, Path(folder, str(index))) | cpus)
+        finally:  # what has run is kept, even after Ctrl-C
+            if unstored:
+                _store_here(store, site, unstored)
+    return rows + unstored
+
+
+def run(store: Store, benchmarks: list[Benchmark], site: str | None, slurm: bool) -> Table:
+    rows, notes = list[Row](), list[str]()
+    site = site or (queue.cluster_name() if slurm else pipeline.DEFAULT_SITE)
+    for benchmark in benchmarks:
+        try:
+            own = _one(store, site, benchmark, slurm)
+        except Unreachable:
+            raise
+        except HapsError as error:  # sbatch refused it
+            own = [_labels(benchmark, {}) | {"state": "FAILED", "output": f"It was not stored: {error}"}]
+        for row in own:
+            if row["state"] != "COMPLETED":
+                notes.append(
+                    f"{benchmark.name} {row.get('name', 'run')}, {row['state']}: {row.get('output', '').strip()[-300:] or 'no output'}"
+                )
+            elif unread := [name for name in benchmark.metrics if row.get(f"metric.{name}", row.get(name)) is None]:
+                notes.append(f"{benchmark.name}: the output has no number for {', '.join(unread)}. Check the pattern.")
+        rows += own
+    if directions := {
+        (one.application, f"metric.{name}"): metric["better"]
+        for one in benchmarks
+        for name, metric in one.metrics.items()
+    }:
+        with updated_draft(store) as draft:
+            draft.abandoned = not pipeline.mark_directions(draft, directions)
+    columns = ["job_id", "benchmark_name", "application", "state", "runtime_s", "memory_bytes", "energy_j"]
+    columns += sorted({name for row in rows for name in row if "." in name}, key=lambda name: (name[0] != "p", name))
+    return Table(columns, [{name: row.get(name) for name in columns} for row in rows], list(dict.fromkeys(notes)))
