@@ -14,15 +14,15 @@ class Cost:
     peak_bytes: int
 
 
-def python(*words: str | Path) -> Cost:
+def python(*words: str | Path, succeeding: tuple[int, ...] = (0,)) -> Cost:
     began = time.perf_counter()
     with subprocess.Popen([sys.executable, *words], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         complaint = process.stderr.read().decode() if process.stderr else ""
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in succeeding:
         sys.exit(f"{' '.join(map(str, words))} failed: {complaint}")
     return Cost(time.perf_counter() - began, usage.ru_maxrss * 1024)
 
 
-def haps_kg(store: Path, *words: str | Path) -> Cost:
-    return python("-m", "haps_kg", "--store", store, *words)
+def haps_kg(store: Path, *words: str | Path, succeeding: tuple[int, ...] = (0,)) -> Cost:
+    return python("-m", "haps_kg", "--store", store, *words, succeeding=succeeding)

@@ -33,9 +33,7 @@ def strangers(table: str, store: Path) -> None:
     began = time.perf_counter()
     classifier.classify(vectors.inputs(jobs.iloc[:1]))
     print(f"one classification {1000 * (time.perf_counter() - began):.0f} ms")
-    print(
-        f"jobs of an application left out of training that were called unknown: {pd.concat(said).eq(UNKNOWN).mean():.0%}"
-    )
+    print(f"jobs of an application left out of training, called unknown: {pd.concat(said).eq(UNKNOWN).mean():.0%}")
 
 
 def samples(records: int, scratch: Path) -> None:

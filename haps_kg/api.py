@@ -96,15 +96,17 @@ class KnowledgeGraph:
         _progress: Progress | None = None,
         _store: Store | None = None,
         _only_user: str | None = None,
+        _for_caller: bool = False,
     ) -> None:
         self._store = _store or Store(Path(store or resources.default_store()).expanduser().absolute(), _progress)
         self._server, self._only_user = Remote(server, token) if server else None, _only_user
+        self._for_caller = _for_caller  # a service's caller may add jobs, and change nothing else
 
     @property
     def _keeper(self) -> "Keeper":
         from haps_kg.loop.central import Central, Here
 
-        return Central(self._server) if self._server else Here(self._store)
+        return Central(self._server, self._store) if self._server else Here(self._store)
 
     @property
     def path(self) -> Path:
@@ -161,7 +163,9 @@ class KnowledgeGraph:
         ]
         directions = dict.fromkeys(names[3], "higher") | dict.fromkeys(names[4], "lower")
         dialect = Dialect(timezone, time_format, names[0], delimiter, decimal, names[1])
-        key = pseudonyms.held_key(create=True) if pseudonymise else None
+        with self._store.read() as snapshot:
+            hidden = self._for_caller and site in snapshot.manifest.keys
+        key = pseudonyms.held_key(create=not hidden) if pseudonymise or hidden else None
         options = pipeline.Options(
             _site(site),
             dialect,
@@ -172,6 +176,7 @@ class KnowledgeGraph:
             names[2],
             application,
             directions,
+            may_describe_sites=not self._for_caller,
         )
         if from_sacct:
             return live.ingest_live(

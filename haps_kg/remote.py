@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, urlencode, urlsplit
 
+from haps_kg import asker
 from haps_kg.errors import HapsError, NoAnswer, Unreachable
 from haps_kg.results import Table
 from haps_kg.sources import parameter_file
@@ -54,6 +55,7 @@ class Remote:
     ) -> Table:
         given = urlencode({name: value for name, value in (query or {}).items() if value is not None})
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        headers[asker.HEADER] = quote(asker.name() or "", errors="replace")
         headers["Content-Type"] = "application/json" if isinstance(body, Mapping) else "application/octet-stream"
         data = (
             json.dumps({k: v for k, v in body.items() if v is not None}).encode() if isinstance(body, Mapping) else body

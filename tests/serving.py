@@ -1,6 +1,7 @@
 """Running the real service on a loopback port, and asking it."""
 
 import re
+import socket
 import subprocess
 from contextlib import contextmanager
 
@@ -26,6 +27,11 @@ class Client:
 
     def holding(self, kg, scopes, user=None):
         return Client(self.url, kg.create_token(scopes, user=user)[0]["token"], self.verify)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 @contextmanager

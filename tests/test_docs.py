@@ -3,11 +3,15 @@ import runpy
 
 import pytest
 import reference_page
-from doc_blocks import PAGES, blocks, run_blocks
+from doc_blocks import NEEDS_SLURM, PAGES, blocks, run_blocks
 from helpers import ROOT
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if any(NEEDS_SLURM not in block for block in blocks(page, "sh"))],
+    ids=lambda page: page.name,
+)
 def test_the_commands_shown_work(page, tmp_path):
     assert run_blocks(page, tmp_path, with_slurm=False)
 
@@ -27,3 +31,5 @@ def test_the_example_is_what_its_generator_writes():
     generator = runpy.run_path(str(folder / "simulate.py"))
     assert (folder / "simulated.sacct").read_text() == generator["dump"]()
     assert (folder / "simulated-runs.csv").read_text() == generator["table"]()
+    folder = ROOT / "examples" / "roofline"
+    assert (folder / "simulated-runs.csv").read_text() == runpy.run_path(str(folder / "simulate.py"))["table"]()

@@ -11,7 +11,7 @@ from haps_kg import KnowledgeGraph
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<img src=x onerror=alert(1)>'\"</script>"
-PAGES = ["Size a job", "Jobs and waste", "Models", "Roofline", "SPARQL", "Ontology"]
+PAGES = ["Size a job", "Jobs and waste", "Models", "Roofline", "Trends", "SPARQL", "Ontology"]
 expect.set_options(timeout=30_000)
 
 
@@ -32,6 +32,9 @@ def full(trained_kg, tmp_path_factory):
     rates = {"application": "stencil", "flops_per_s": 2e11, "memory_bandwidth_bytes_per_s": 3e11}
     (folder / "rates.csv").write_text(run_table(solver_runs(site="fritz", partition="multinode", **rates)))
     kg.ingest(folder / "rates.csv")
+    slowed = ({"runtime_s": 100 + day % 3 + 30 * (day > 12), "ended": f"2026-01-{day:02}"} for day in range(1, 25))
+    (folder / "daily.csv").write_text(run_table(slowed, application="nightly"))
+    kg.ingest(folder / "daily.csv", timezone="UTC")
     with served(kg, "--open") as client:
         yield client.url
 
@@ -109,6 +112,12 @@ def test_the_roofline_shows_jobs_and_regimes(visit, full):
     expect(page.get_by_role("region", name="Regimes")).to_contain_text("dominant")
 
 
+def test_trends_show_a_change_among_its_runs(visit, full):
+    page = visit(full, "/trends")
+    expect(page.get_by_role("img", name="Each run").locator(".point")).to_have_count(24)
+    expect(page.get_by_role("region", name="Changes")).to_contain_text("2026-01-13")
+
+
 def test_a_research_question_is_run_edited_and_downloaded(visit, full):
     page = visit(full, "/query")
     page.get_by_role("link", name="How do jobs end?").click()
@@ -132,7 +141,15 @@ def test_signing_in_to_an_empty_store_leads_to_pages_that_say_what_to_do(visit, 
         page.keyboard.press("Enter")
         for title, words in zip(
             PAGES,
-            ("no model yet", "no jobs yet", "no model yet", "no job to place", "Research questions", "haps:Execution"),
+            (
+                "no model yet",
+                "no jobs yet",
+                "no model yet",
+                "no job to place",
+                "too few like runs",
+                "Research questions",
+                "haps:Execution",
+            ),
             strict=True,
         ):
             page.get_by_role("link", name=title, exact=True).click()

@@ -102,6 +102,8 @@ def test_no_question_goes_untested(graph):
         "how-good-are-the-published-models",
         "which-limits-were-tightened",
         "which-applications-are-memory-bound",  # in test_workloads
+        "what-changes-come-with-regressions",  # in test_regressions, as is the next
+        "which-applications-got-slower-after-a-compiler-change",
     }
 
 

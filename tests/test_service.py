@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import EPOCH, HEADER, ROOT, files_of, made_up_history, run, run_table, sacct_job, solver_runs
+from helpers import EPOCH, HEADER, ROOT, capture, files_of, made_up_history, run, run_table, sacct_job, solver_runs
 from serving import Client, served
 
 from haps_kg import HapsError, KnowledgeGraph, NoAnswer
@@ -303,3 +303,42 @@ def test_three_stores_with_no_network_exchange_jobs_and_models(new_kg, file, tmp
     assert not north.validate().rows
     with pytest.raises(HapsError, match="not a whole file"):
         north.import_models(file((tmp_path / "models.zip").read_bytes()[:-200]))
+
+
+def test_jobs_with_no_user_are_not_the_askers(kg, ingest):
+    rows = [line.split("|") for line in made_up_history(300).splitlines()]
+    ingest("\n".join("|".join(row[:2] + row[3:]) for row in rows) + "\n")
+    kg.train()
+    assert kg.predict(name="align1", cpus=4)[0]["predicted_runtime_s"]
+    token = kg.create_token("predict", user="eve")[0]["token"]
+    with served(kg) as client:
+        reply = Client(client.url, token)("/api/v1/predict", json={"name": "align1", "explain": True})
+    assert reply.json()["type"].endswith("no-answer")
+
+
+def test_a_question_with_no_user_is_the_callers_not_the_servers(central, staff, file, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "bob")
+    remote, table = KnowledgeGraph(server=staff.url, token=staff.token), file("name,cpus\nalign1,4\n")
+    assert remote.predict(site="lab", name="align1", cpus=4)[0]["user"] == "bob"
+    assert remote.predict_batch(table, site="lab").rows == central.predict_batch(table, site="lab").rows
+
+
+def test_a_sender_of_jobs_cannot_describe_a_site_or_undo_its_pseudonyms(kg, new_kg, ingest, file):
+    ingest(made_up_history(3), pseudonymise=True)
+    (other := new_kg()).ingest(file("JobID|State\n1|COMPLETED\n"), site="spike")
+    other.import_site(capture("scontrol-show-partition.txt"), capture("scontrol-show-node.txt"), site="spike")
+    other.export(turtle := io.BytesIO())
+    token = kg.create_token("ingest")[0]["token"]
+    with served(kg) as client:
+        sender = Client(client.url, token)
+        assert sender.rows("ingest", data=turtle.getvalue())[0]["new"] == 1
+        assert sender.rows("ingest?site=lab&timezone=UTC", data=f"{HEADER}\n{SECRET_JOB}")[0]["new"] == 1
+    assert "imported" not in {site["origin"] for site in kg.sites()}
+    assert "zoe" not in str(kg.jobs().rows)
+
+
+def test_a_stray_percent_sign_names_nothing(staff):
+    with socket.create_connection(("127.0.0.1", int(staff.url.rpartition(":")[2]))) as connection:
+        head = f"GET /haps-kg/100% HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {staff.token}\r\n\r\n"
+        connection.sendall(head.encode())
+        assert connection.recv(12).endswith(b"404")

@@ -154,3 +154,12 @@ def test_a_damaged_record_file_is_named(kg, ingest):
     next(kg.path.glob("records/*")).write_bytes(b"oops")
     done = run(kg, "jobs")
     assert done.returncode == 2 and "missing or damaged" in done.stderr
+
+
+def test_forget_waits_for_a_reader_without_keeping_it_from_writing(kg, ingest):
+    ingest("JobID|User\n1|ann\n2|bob\n")
+    with kg._store.read():
+        forgetting = subprocess.Popen(command(kg, "forget", "--user", "bob"), stderr=subprocess.PIPE, text=True)
+        assert "Waiting for a reader" in forgetting.stderr.readline()
+        run(kg, "ingest", "-", "--site", "lab", input="JobID|User\n3|cem\n", timeout=120)
+    assert forgetting.wait(120) == 0 and set(by_id(kg.jobs())) == {"1", "3"}

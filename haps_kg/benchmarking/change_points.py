@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import ndtri, owens_t, stdtr
 
 from haps_kg.learning.targets import Floats
 
 SHORTEST = 4  # runs on either side
-FALSE_ALARMS = 0.005  # the chance of one in a series that never changed
+FALSE_ALARMS = 0.01  # the chance of one in a series that never changed
 _LEAST_SHIFT, _LEAST_SPREAD = 0.02, 0.002  # in natural logarithms
 _OUTLIER = 2.5
 
@@ -55,7 +55,15 @@ def _chance(values: Floats, first: int) -> float:
         return 1
     inside = max((np.abs(misses) < _OUTLIER * spread).mean(), 0.5)
     error = max(held.std(ddof=2) / inside, _LEAST_SPREAD) * np.sqrt(1 / first + 1 / (count - first))
-    return min(float(2 * stdtr(count - 2, -abs(shift) / error)) * (count - 2 * SHORTEST + 1), 1)
+    return _at_any_split(float(stdtr(count - 2, -abs(shift) / error)), count)
+
+
+def _at_any_split(tail: float, count: int) -> float:
+    """Neighbouring splits mostly agree, so only the chance of a new crossing is added for each (Worsley's bound)."""
+    places = np.arange(SHORTEST, count - SHORTEST)
+    alike = np.sqrt(places * (count - places - 1) / ((places + 1) * (count - places)))
+    crossings = 2 * owens_t(-ndtri(max(tail, 1e-300)), np.sqrt((1 - alike) / (1 + alike))).sum()
+    return min(2 * float(tail + crossings), 1)
 
 
 def shifts(values: Floats) -> list[Shift]:

@@ -21,8 +21,9 @@ def status(snapshot: Snapshot, application: str | None) -> Table:
         reached, missing = ladder.climb(snapshot.graph, latest.execution)
         last = own["at"].max()
         values = [
-            name, len(reached) - 1 if reached else None, reached[-1] if reached else None, "; ".join(missing) or None, len(own),
-            int(own.state.isin(["FAILED", "TIMEOUT", "OUT_OF_MEMORY"]).sum()), show_instant(last) if last == last else None,
+            name, len(reached) - 1 if reached else None, reached[-1] if reached else None,
+            "; ".join(missing) or None, len(own), int(own.state.isin(["FAILED", "TIMEOUT", "OUT_OF_MEMORY"]).sum()),
+            show_instant(last) if last == last else None,
         ]  # fmt: skip
         rows.append(dict(zip(COLUMNS, values, strict=True)))
     return Table(COLUMNS, rows, [] if rows else ["No run has an application. Make some with `haps-kg bench run`."])

@@ -29,7 +29,8 @@ def _differences(column: str, before: str, after: str) -> str:
         [line for line in this.split("\n") if line not in other.split("\n")]
         for this, other in ((before, after), (after, before))
     )
-    return f"{column.removeprefix('passport_')}: {', '.join(old)[:200] or 'nothing'} -> {', '.join(new)[:200] or 'nothing'}"
+    step = " -> ".join(", ".join(lines)[:200] or "nothing" for lines in (old, new))
+    return f"{column.removeprefix('passport_')}: {step}"
 
 
 def _what_changed(series: Series, shift: Shift) -> dict[str, str]:
@@ -88,7 +89,8 @@ def _changes(series: Series, known: list[Finding]) -> Iterator[tuple[Row, Findin
         )  # fmt: skip
         values = [
             finding.id, finding.application, series.indicator, show_instant(finding.since), finding.change,
-            min(round(1 - shift.chance, 4), 0.9999), status if worse else "improved" if worse is False else "direction unknown",
+            min(round(1 - shift.chance, 4), 0.9999),
+            status if worse else "improved" if worse is False else "direction unknown",
             before, after, shift.first - shift.start, shift.end - shift.first, finding.site, series.like or None,
             "; ".join(changed.values()) or None, _remark(series, shift, change), bool(series.key.get("simulated")),
         ]  # fmt: skip
@@ -114,9 +116,8 @@ def _notes(survey: Survey, shown: list[Row]) -> list[str]:
     if not survey.series:
         why = f"of the series, {short}" if survey.too_short else "no completed run has both an application and a time"
         return [f"Nothing could be judged: {why}. That is not a pass."]
-    notes = [
-        f"{counted(len(shown), 'regression')} in {len(survey.series):,} series{f'; {short}' if survey.too_short else ''}."
-    ]
+    rest = f"; {short}" if survey.too_short else ""
+    notes = [f"{counted(len(shown), 'regression')} in {len(survey.series):,} series{rest}."]
     if unsure := sorted({row["indicator"] for row in survey.rows if row["status"] == "direction unknown"}):
         notes.append(
             f"{', '.join(unsure)} changed. Say which way is better with `haps-kg ingest --higher` or `--lower`."

@@ -157,9 +157,8 @@ def run(store: Store, benchmarks: list[Benchmark], site: str | None, slurm: bool
             own = [_labels(benchmark, {}) | {"state": "FAILED", "output": f"It was not stored: {error}"}]
         for row in own:
             if row["state"] != "COMPLETED":
-                notes.append(
-                    f"{benchmark.name} {row.get('name', 'run')}, {row['state']}: {row.get('output', '').strip()[-300:] or 'no output'}"
-                )
+                said = row.get("output", "").strip()[-300:] or "no output"
+                notes.append(f"{benchmark.name} {row.get('name', 'run')}, {row['state']}: {said}")
             elif unread := [name for name in benchmark.metrics if row.get(f"metric.{name}", row.get(name)) is None]:
                 notes.append(f"{benchmark.name}: the output has no number for {', '.join(unread)}. Check the pattern.")
         rows += own

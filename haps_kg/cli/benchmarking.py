@@ -35,11 +35,8 @@ def status(application: Application = None, store: StoreOption = None, form: For
 def _view(table: Table) -> None:
     for row in table:
         where = ", ".join(filter(None, (row["site"], row["like"])))
-        print(
-            paragraph(
-                f"{row['application']} ({where}): {row['indicator']} {row['change']:+.1%} since {row['since']}; {row['status']}"
-            )
-        )
+        what = f"{row['indicator']} {row['change']:+.1%} since {row['since']}"
+        print(paragraph(f"{row['application']} ({where}): {what}; {row['status']}"))
         sizes = f"{row['before']:.4g} over {row['runs_before']} runs, then {row['after']:.4g} over {row['runs_after']}"
         lines = [
             f"{sizes}; confidence {row['confidence']:.2%}; id {row['id']}",

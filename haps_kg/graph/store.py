@@ -6,6 +6,7 @@ publishes it by renaming one file. Whatever kills a writer, the last snapshot st
 
 import json
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -111,19 +112,26 @@ class Store:
             yield
 
     def drop_old_snapshots(self) -> None:
-        """Delete every snapshot but the current one, waiting for those that are being read."""
-        with self._writer():
-            self._sweep(wait=True)
+        """Delete every snapshot before the current one. Its readers may want to write, so they are awaited unlocked."""
+        current, said = self._current(), False
+        while True:
+            with self._writer():
+                self._sweep()
+                if not any(current and folder < current for folder in (self.root / "snapshots").iterdir()):
+                    return
+            if not said:
+                self.progress.note("Waiting for a reader of an old snapshot")
+            said = True
+            time.sleep(0.2)
 
-    def _sweep(self, wait: bool = False) -> None:
+    def _sweep(self) -> None:
         """Delete the snapshots that nobody reads, and the files that only they referred to."""
         current, needed = self._current(), set[str | None]()
-        on_busy = (lambda: self.progress.note("Waiting for a reader of an old snapshot")) if wait else _refuse
         for folder in (self.root / "snapshots").iterdir():
             try:
                 if folder == current:
                     raise _InUse
-                with disk.locked(folder / "lock", on_busy=on_busy):
+                with disk.locked(folder / "lock", on_busy=_refuse):
                     (folder / "lock").unlink()  # tells a reader that was waiting for the lock to look again
                 shutil.rmtree(folder, ignore_errors=True)
             except _InUse:

@@ -64,15 +64,16 @@ def _answer(
         return 406, "text/plain", f"This result can be given as: {', '.join(offered)}. Accept one of them.".encode()
 
 
-def _serve(root: str, seconds: float, memory_bytes: int, most_bytes: int) -> None:
+def _serve(root: str, seconds: float, memory_bytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     store = HeldStore(Path(root))
     for line in sys.stdin.buffer:
         signal.alarm(int(seconds) + 5)  # in case the server is gone, and cannot stop it
+        most_bytes, *asked = json.loads(line)
         try:
-            status, media_type, body = _answer(store, most_bytes, *json.loads(line))
+            status, media_type, body = _answer(store, most_bytes, *asked)
         except _TooLarge:
             words = f"The result is over {most_bytes >> 20} MiB, so none is given. Add a LIMIT, or use `haps-kg query`."
             status, media_type, body = 413, "text/plain", words.encode()

@@ -46,6 +46,7 @@ class Options:
     application: str | None = None
     directions: Mapping[str, str] = field(default_factory=dict)  # for metrics by name: higher or lower
     join: Callable[[Batch], None] | None = None  # adds what is known of the jobs from elsewhere
+    may_describe_sites: bool = True
 
 
 class NoJobs(HapsError):
@@ -108,7 +109,8 @@ class Ingest:
         )
         if committer.invalid and not self._options.key:
             self._rejected.report = _standard_report(committer)
-        for site in adopt(self._draft, self._reading.sites, self._source.name):
+        described = self._reading.sites
+        for site in adopt(self._draft, described, self._source.name) if self._options.may_describe_sites else ():
             self._reading.notes.append(f"its description of {site} now stands in this store")
             bring_up_to_date(self._draft, progress)
 

@@ -10,7 +10,7 @@ from haps_kg.learning.calibration import fewest_jobs
 from haps_kg.quantities import counted, round_time, show_duration
 
 _MARGIN = 1.3
-_HORIZON = 2  # times the span of the indices that have run
+_HORIZON = 2  # times the tasks that have run, in number and in the span of their indices
 _WORTH_IT = 0.8
 _STEP = 1.2  # between limits, so that few updates are needed
 
@@ -62,6 +62,8 @@ def advise(tasks: Sequence[Task], pending: dict[int, int], risk: float) -> Verdi
     needs = _MARGIN * longest * math.sqrt(longest / np.median(times))
     needs *= _growth(indices, times, ahead) * _growth(-indices, times, behind)
     near = ahead + behind <= _HORIZON * (np.ptp(indices) + 1)
+    # Lowering is final, so a few tasks must not decide for a great many. The lowest indices start first.
+    near &= near.cumsum() <= _HORIZON * len(fair)
     limits = {
         int(index): round_time(60 * _STEP ** math.ceil(math.log(max(need / 60, 1), _STEP)))
         for index, need in zip(waiting[near], needs[near], strict=True)

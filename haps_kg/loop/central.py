@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import tempfile
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -53,6 +54,7 @@ class Here:
 @dataclass(frozen=True)
 class Central:
     server: Remote
+    store: Store  # the user's own, for its extensions and for what is set aside
 
     def dialect(self, site: str, partition: str | None) -> Dialect:
         [row] = self.server.call("dialect", {"site": site, "partition": partition})
@@ -75,7 +77,12 @@ class Central:
         from haps_kg.ingest import export
 
         with tempfile.TemporaryDirectory() as folder:
+            if (extensions := self.store.root / "extensions").is_dir():
+                shutil.copytree(extensions, Path(folder, "extensions"))
             jobs = Here(store := Store(Path(folder))).keep(site, cluster, labels, False, notes)
+            if (rejected := store.root / "rejected").is_dir():
+                kept = shutil.copytree(rejected, self.store.root / "spool" / "rejected" / Path(folder).name)
+                notes[:] = [note.replace(str(rejected), str(kept)) for note in notes]
             with store.read() as snapshot:
                 export.write_jopins(snapshot, joined := io.BytesIO(), as_lines=True)
         records = [json.loads(line) for line in joined.getvalue().splitlines()]
@@ -83,7 +90,7 @@ class Central:
             if outputs.get("energy_scope", {}).get("value") == "unknown":  # the server may know the site better
                 del outputs["energy_scope"]
         body = io.BytesIO("\n".join(map(json.dumps, records)).encode())
-        reply = self.server.call("ingest", {"name": "collect", "train": train}, body)
+        reply = self.server.call("ingest", {"name": "collect", "site": site, "train": train}, body)
         notes += reply.notes if reply[0]["set_aside"] else []
         return jobs
 

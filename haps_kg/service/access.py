@@ -5,9 +5,11 @@ import secrets
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from fastapi import HTTPException, Request
 
+from haps_kg import asker
 from haps_kg.graph import tokens
 from haps_kg.graph.tokens import Token
 
@@ -66,6 +68,8 @@ class Access:
     def require(self, request: Request, scope: str) -> Caller:
         caller = self.caller(request)
         if scope in caller.scopes:
+            login = unquote(request.headers.get(asker.HEADER, ""))[:1000]
+            asker.caller.set((caller.token and caller.token.user) or login or None)
             return caller
         if caller.token:
             raise HTTPException(

@@ -9,51 +9,54 @@ from typing import Any, TypeVar
 from anyio import CapacityLimiter, to_thread
 from fastapi import HTTPException
 
+from haps_kg import asker
 from haps_kg.api import KnowledgeGraph
 from haps_kg.graph.held import HeldStore
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.results import Table
 from haps_kg.service.access import Access, Caller
-from haps_kg.service.settings import MOST_PREDICTIONS, Settings
+from haps_kg.service.settings import MOST_PREDICTIONS, MOST_SEARCHES, Settings
 from haps_kg.service.workers import Workers
 from haps_kg.service.writer import Writer
 
 T = TypeVar("T")
 _REMEMBERED_ANSWERS = 1000
+_QUICK = ("predict", "fit", "models", "sites", "site")
 
 
 class Service:
     def __init__(self, root: Path, settings: Settings) -> None:
         self.root, self.settings, self.store = root, settings, HeldStore(root)
         self.access, self.workers, self.writer = Access(root, settings.is_open), Workers(root, settings), Writer(root)
-        self._turns = CapacityLimiter(MOST_PREDICTIONS)
+        self._turns = {True: CapacityLimiter(MOST_PREDICTIONS), False: CapacityLimiter(MOST_SEARCHES)}
 
     def graph(self, caller: Caller) -> KnowledgeGraph:
         return KnowledgeGraph(_store=self.store, _only_user=caller.only_user)
 
-    async def compute(self, work: Callable[[], T]) -> T:
-        return await to_thread.run_sync(work, limiter=self._turns)
+    async def compute(self, work: Callable[[], T], quick: bool = False) -> T:
+        """Long work has a queue of its own, so that no prediction waits behind it."""
+        return await to_thread.run_sync(work, limiter=self._turns[quick])
 
-    async def look(self, work: Callable[[Snapshot], T]) -> T:
+    async def look(self, work: Callable[[Snapshot], T], quick: bool = False) -> T:
         def looked() -> T:
             with self.store.read() as snapshot:
                 return work(snapshot)
 
-        return await self.compute(looked)
+        return await self.compute(looked, quick)
 
     async def call(self, caller: Caller, method: str, *words: Any, **options: Any) -> Table:
         if caller.only_user and options.get("user") not in (None, caller.only_user):
             raise HTTPException(403, f'This token is for the jobs of "{caller.only_user}" alone. Leave the user out.')
         if caller.token and "user" in options and method != "jobs":
             options["user"] = options["user"] or caller.token.user
-        return await self.compute(partial(getattr(self.graph(caller), method), *words, **options))
+        return await self.compute(partial(getattr(self.graph(caller), method), *words, **options), method in _QUICK)
 
     async def remembered(self, caller: Caller, method: str, **options: Any) -> Table:
         """The tasks of a workflow ask the same thing many times. An answer stands as long as its snapshot."""
         with self.store.read() as snapshot:
             slots = snapshot.remembered("answers", lambda: lru_cache(_REMEMBERED_ANSWERS)(lambda _: list[Table]()))
             slot: list[Table] = slots(
-                json.dumps([caller.only_user, caller.token and caller.token.user, method, options])
+                json.dumps([caller.only_user, caller.token and caller.token.user, asker.name(), method, options])
             )
             if not slot:
                 slot.append(await self.call(caller, method, **options))

@@ -19,6 +19,7 @@ from haps_kg.service.access import COOKIE, SESSION_S, Caller
 from haps_kg.service.contents import Form
 from haps_kg.service.context import Service
 from haps_kg.service.negotiation import wants_page
+from haps_kg.service.settings import MOST_PAGE_RESULT_BYTES
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
@@ -127,7 +128,7 @@ def routes(service: Service) -> APIRouter:
             text = questions.text_of(form["question"], service.root / "extensions") if named else form.get("query")
             shown["text"] = text or _FIRST_QUERY
             if text:
-                reply = await service.workers.ask(text, _DOWNLOADS)
+                reply = await service.workers.ask(text, _DOWNLOADS, most_bytes=MOST_PAGE_RESULT_BYTES)
                 if reply.status != 200:
                     raise HapsError(reply.body.decode())
                 if reply.media_type == "text/turtle":
@@ -141,7 +142,8 @@ def routes(service: Service) -> APIRouter:
     @router.post("/query.csv")
     async def download(request: Request) -> Response:
         service.access.require(request, "query")
-        reply = await service.workers.ask((await _form(request)).get("query", ""), _DOWNLOADS[:1])
+        text = (await _form(request)).get("query", "")
+        reply = await service.workers.ask(text, _DOWNLOADS[:1], most_bytes=MOST_PAGE_RESULT_BYTES)
         if reply.status != 200:
             raise HTTPException(reply.status, reply.body.decode())
         text = await service.compute(lambda: contents.as_csv(reply.body))

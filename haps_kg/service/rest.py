@@ -121,7 +121,8 @@ def routes(service: Service) -> APIRouter:
     @router.get("/dialect", dependencies=[reader])
     async def dialect(site: schemas.Text, partition: schemas.Text | None = None) -> Response:
         """How jobs are submitted to a site."""
-        row = asdict(await service.look(lambda snapshot: Dialect.of(snapshot.definitions.graph, site, partition)))
+        found = await service.look(lambda snapshot: Dialect.of(snapshot.definitions.graph, site, partition), quick=True)
+        row = asdict(found)
         return reply(Table(list(row), [row]))
 
     @router.post("/ingest", openapi_extra=_A_FILE)

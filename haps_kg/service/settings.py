@@ -8,6 +8,8 @@ MOST_BATCH_BYTES = 20_000_000
 MOST_REQUESTS = 128
 MOST_QUERIES = 4
 MOST_PREDICTIONS = 2  # they hold Python's one lock, so more at once would only be slower
+MOST_SEARCHES = 2  # recommendations, batches, lists of jobs and pages
+MOST_PAGE_RESULT_BYTES = 16 << 20  # the server itself parses these
 MOST_JOBS = 20_000
 MOST_WAITING_WRITES = 8
 

@@ -1,5 +1,6 @@
 """/sparql, by the SPARQL 1.1 Protocol, and the paths of the graph's own IRIs."""
 
+import re
 from urllib.parse import parse_qs, quote
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -69,6 +70,7 @@ def routes(service: Service) -> APIRouter:
     async def thing(request: Request, name: str) -> Response:
         """A term by its name, and anything else by the rest of its IRI."""
         path = quote(request.scope["raw_path"].partition(b"/haps-kg/")[2], safe="/%")
+        path = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", path)
         is_term = "/" not in name
         if is_term and wants_page(request):
             return RedirectResponse(f"../haps-kg#{path}", 303)

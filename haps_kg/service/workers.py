@@ -28,17 +28,18 @@ def _stopped(why: str) -> Reply:
 class Workers:
     def __init__(self, root: Path, settings: Settings) -> None:
         self._settings, self._idle, self._turn = settings, list[Process](), asyncio.Semaphore(MOST_QUERIES)
-        limits = [str(root), settings.query_seconds, settings.query_memory_bytes, settings.result_bytes]
+        limits = [str(root), settings.query_seconds, settings.query_memory_bytes]
         self._command = [sys.executable, "-P", "-m", worker.__name__, json.dumps(limits)]
 
-    async def ask(self, query: str, accepted: list[str], graphs: Sequence[str] = ()) -> Reply:
+    async def ask(self, query: str, accepted: list[str], graphs: Sequence[str] = (), most_bytes: int = 2**62) -> Reply:
         """The answer in the first of the accepted media types that suits it."""
+        request = [min(most_bytes, self._settings.result_bytes), query, accepted, list(graphs)]
         async with self._turn:
             self._idle = [process for process in self._idle if process.returncode is None]
             process = self._idle.pop() if self._idle else await self._started()
             try:
                 async with asyncio.timeout(self._settings.query_seconds):
-                    reply = await _exchange(process, json.dumps([query, accepted, list(graphs)]))
+                    reply = await _exchange(process, json.dumps(request))
             except BaseException as error:
                 with suppress(ProcessLookupError):
                     process.kill()

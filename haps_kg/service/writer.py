@@ -77,7 +77,7 @@ class Writer:
 
 def _write(root: str, method: str, files: list[str], options: dict[str, Any]) -> dict[str, Any]:
     try:
-        return asdict(getattr(KnowledgeGraph(root), method)(*files, **options))
+        return asdict(getattr(KnowledgeGraph(root, _for_caller=True), method)(*files, **options))
     except HapsError as error:
         return {"fault": "NoAnswer" if isinstance(error, NoAnswer) else "HapsError", "message": str(error)}
 

@@ -1,6 +1,5 @@
 """Answers for jobs that have not been submitted, from one site's published models."""
 
-import getpass
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from haps_kg import asker
 from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.graph.manifest import ModelEntry
 from haps_kg.graph.snapshot import Snapshot
@@ -69,10 +69,7 @@ class Sizer:
     def default_user(self) -> str | None:
         """Whoever is asking; but a history of one person's jobs is theirs under whatever name."""
         users = self.models.distinct("user")
-        try:
-            return users[0] if len(users) == 1 else getpass.getuser()
-        except (KeyError, OSError):
-            return None
+        return users[0] if len(users) == 1 else asker.name()
 
     def framed(self, requests: list[Row]) -> pd.DataFrame:
         """The requests in the history's terms. What no past job says cannot make a job unlike them."""
@@ -96,7 +93,10 @@ class Sizer:
         """What a question leaves out is taken from the latest past job that agrees with most of what it says."""
         jobs = self.models.jobs
         unrecorded = [name for name in ("user", "name", *_ASSUMABLE) if not self.models.distinct(name)]
-        given = given.assign(**{name: given[name].where(given.submitted.isna()) for name in unrecorded})
+        hidden = [
+            name for name in unrecorded if name != "user" or not self.private
+        ]  # nobody's jobs are not the asker's
+        given = given.assign(**{name: given[name].where(given.submitted.isna()) for name in hidden})
         given["family"] = history.family(given.name)
         filled = given.copy()
         for _, group in given.groupby([given[name].isna() for name in ("name", *_ASSUMABLE)]):

@@ -301,3 +301,14 @@ def test_tighten_all_takes_only_jobs_that_opted_in(trained):
     )
     assert trained.rows("tighten", by_labels) == []
     assert trained.haps("tighten", "99999", check=False).returncode == 2
+
+
+def test_a_benchmark_runs_as_jobs_and_a_hung_one_is_recorded(alice):
+    (alice.home / "bench.toml").write_text(
+        """application = "tool"\nrun = "sleep $pause; echo rate 5"\nrepeats = 1\ntimeout = "4s"
+        parameters.pause = [1, 600]\nresources.memory = "200M"\nmetrics.rate = { pattern = 'rate (.*)', better = "higher" }"""
+    )
+    assert alice.haps("bench", "run", "--slurm", "bench.toml", check=False).returncode == 1
+    quick, hung = sorted(alice.jobs().values(), key=lambda job: job["param.pause"])
+    assert pick(quick, "state", "metric.rate", "user", "site") == ("COMPLETED", 5, "alice", "testbed")
+    assert "mem_per_node=200" in quick["passport_slurm"] and hung["state"] == "TIMEOUT"
