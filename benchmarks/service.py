@@ -27,7 +27,8 @@ Call = tuple[str, dict[str, object] | None]
 
 
 def ask(connection: http.client.HTTPConnection, path: str, body: dict[str, object] | None) -> int:
-    connection.request("POST" if body else "GET", path, body and json.dumps(body), {"Content-Type": "application/json"})
+    text = json.dumps(body) if body else None
+    connection.request("POST" if body else "GET", path, text, {"Content-Type": "application/json"})
     reply = connection.getresponse()
     reply.read()
     return reply.status

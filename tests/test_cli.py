@@ -14,6 +14,8 @@ from helpers import ROOT, capture, command, run
 
 from haps_kg.graph.definitions import Definitions
 from haps_kg.ingest import mapping
+from haps_kg.planning import exploring
+from haps_kg.planning.answer import COLUMNS as PLAN_COLUMNS
 from haps_kg.sizing import predict
 from haps_kg.sizing.recommend import answer
 
@@ -103,7 +105,7 @@ def test_no_public_name_is_lost_and_none_is_added_unawares():
 
 
 def test_every_column_of_an_answer_is_reserved():
-    assert {*predict.COLUMNS, *answer.COLUMNS} <= {
+    assert {*predict.COLUMNS, *answer.COLUMNS, *PLAN_COLUMNS, *exploring.COLUMNS} <= {
         *Definitions().indicators,
         *mapping.load("run-table", None)["ignored"],
     }

@@ -3,15 +3,14 @@
 import itertools
 import math
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from haps_kg.errors import HapsError, unknown
+from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration
+from haps_kg.sources import toml_tables
 from haps_kg.sources.parameter_file import Value
-from haps_kg.sources.source import open_source
 
 MOST_RUNS = 1000
 SECRET = re.compile(
@@ -50,20 +49,6 @@ class Benchmark:
     passport: dict[str, Any]
 
 
-def _checked(table: Any, kinds: dict[str, type], place: str, needed: tuple[str, ...] = ()) -> dict[str, Any]:
-    if not isinstance(table, dict):
-        raise HapsError(f"{place} is not a table. Write it as one, with {', '.join(kinds)}.")
-    for key, value in table.items():
-        if key not in kinds:
-            raise HapsError(f"{place}: {unknown('key', key, kinds)}")
-        if type(value) is not kinds[key] or (type(value) is int and not 0 < value < 10**7) or "\0" in str(value):
-            words = {str: "text in quotes", int: "a whole number above 0", dict: "a table", list: "a list"}
-            raise HapsError(f"{place}: {key} is {value!r}; expected {words[kinds[key]]}.")
-    if missing := [key for key in needed if not table.get(key)]:
-        raise HapsError(f"{place} lacks {missing[0]}. Add it.")
-    return table
-
-
 def _grid(parameters: dict[str, Any], repeats: int, place: str) -> list[dict[str, Value]]:
     lists = {name: values if isinstance(values, list) else [values] for name, values in parameters.items()}
     for name, values in lists.items():
@@ -81,14 +66,9 @@ def _grid(parameters: dict[str, Any], repeats: int, place: str) -> list[dict[str
 
 
 def load(path: Path) -> Benchmark:
-    with open_source(path) as source:
-        text, place = source.whole(1_000_000), source.name
-    try:
-        top = _checked(tomllib.loads(text), _TOP, place, ("application", "run"))
-    except tomllib.TOMLDecodeError as error:
-        raise HapsError(f"{place} is not valid TOML: {error}. Put patterns in 'single quotes'.") from None
+    top, place = toml_tables.read(path, _TOP, ("application", "run"))
     for name, metric in top.get("metrics", {}).items():
-        _checked(metric, _METRIC, f"{place}, [metrics.{name}]", ("pattern", "better"))
+        toml_tables.checked(metric, _METRIC, f"{place}, [metrics.{name}]", ("pattern", "better"))
         try:
             groups = re.compile(metric["pattern"]).groups
         except re.error:
@@ -97,13 +77,14 @@ def load(path: Path) -> Benchmark:
             raise HapsError(
                 f'{place}, [metrics.{name}] needs a pattern with one (group), and better = "higher" or "lower".'
             )
-    passport = _checked(top.get("passport", {}), _PASSPORT, f"{place}, [passport]")
+    passport = toml_tables.checked(top.get("passport", {}), _PASSPORT, f"{place}, [passport]")
     for name in map(str, [*passport.get("environment", ()), *re.findall(r"\$\{?(\w+)", passport.get("flags", ""))]):
         if SECRET.search(name):
             raise HapsError(f"{place}: {name} looks like a secret, and a passport is stored. Take it out.")
+    resources = toml_tables.checked(top.get("resources", {}), _RESOURCES, f"{place}, [resources]")
     return Benchmark(
         path.resolve().parent, top["application"], top.get("name", path.stem), top.get("version"), top.get("build"),
         top["run"], max(parse_duration(top.get("timeout", "1h"), f"{place}: timeout"), 1),
         _grid(top.get("parameters", {}), top.get("repeats", 3), place),
-        _checked(top.get("resources", {}), _RESOURCES, f"{place}, [resources]"), top.get("metrics", {}), passport,
+        resources, top.get("metrics", {}), passport,
     )  # fmt: skip

@@ -14,6 +14,7 @@ from haps_kg.cli import (
     graph,
     loop,
     options,
+    planning,
     recommending,
     records,
     service,
@@ -31,6 +32,7 @@ site_commands = typer.Typer(no_args_is_help=True, help="List, show and import si
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Size a job": (demo.demo, sizing.predict, recommending.recommend, sites.fit),
+    "Plan many jobs": (planning.plan, planning.explore),
     "Bring in jobs": (records.ingest, records.jobs, records.forget),
     "Work with a live SLURM": (loop.submit, loop.track, loop.collect, loop.tighten),
     "Learn from them": (sizing.train, sizing.backtest),

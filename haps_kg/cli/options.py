@@ -8,6 +8,7 @@ from typer import Option
 from haps_kg.api import KnowledgeGraph
 from haps_kg.cli.console import BAR, Format
 from haps_kg.errors import HapsError
+from haps_kg.sources.parameter_file import Value, typed
 
 StoreOption = Annotated[
     Path | None, Option("--store", metavar="DIR", help="The store. Default: HAPS_KG_STORE, else your data folder.")
@@ -26,6 +27,11 @@ ParamsFrom = Annotated[
 ]
 Version = Annotated[str | None, Option(help="The application's version. Default: that of the run submitted last.")]
 Environment = Annotated[str | None, Option(help="The container or set of modules that the application runs in.")]
+Sites = Annotated[list[str] | None, Option(help="Search this site. Repeatable. Default: those where it has run.")]
+NodeCounts = Annotated[str | None, Option(help="Node counts, such as 1-8,12. Default: up to twice the most that ran.")]
+OwnMemory = Annotated[str | None, Option("--memory", "--mem", help="Memory on each node, in place of the prediction.")]
+Accounts = Annotated[list[str] | None, Option(metavar="SITE=NAME", help="Your account at a site. Repeatable.")]
+Waiter = Annotated[str | None, Option(help="Whose queue waits to expect. Default: yours.")]
 Server = Annotated[
     str | None,
     Option(metavar="URL", envvar="HAPS_KG_SERVER", help="Use this service, with the token in HAPS_KG_TOKEN."),
@@ -40,6 +46,11 @@ def pairs(words: list[str] | None, option: str) -> dict[str, str]:
         if not all(part.strip() for part in word.partition("=")):
             raise HapsError(f'{option} is "{word}"; expected NAME=VALUE.')
     return {name.strip(): value for name, _, value in (word.partition("=") for word in words or ())}
+
+
+def value_lists(words: list[str] | None) -> dict[str, list[Value]]:
+    parts = (word.partition("=") for word in words or ())
+    return {name: [typed(value) for value in values.split(",") if value] for name, _, values in parts}
 
 
 def opened(store: Path | None, server: str | None = None) -> KnowledgeGraph:

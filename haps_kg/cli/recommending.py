@@ -35,27 +35,19 @@ def recommend(
     minimise: Annotated[
         Aim, Option(help="What comes first. Cost is billed core-hours; edp is energy times time.")
     ] = Aim.cost,
-    site: Annotated[
-        list[str] | None, Option(help="Search this site. Repeatable. Default: those where it has run.")
-    ] = None,
+    site: options.Sites = None,
     partition: Partition = None,
-    nodes: Annotated[
-        str | None, Option(help="Node counts, such as 1-8,12. Default: up to twice the most that ran.")
-    ] = None,
+    nodes: options.NodeCounts = None,
     tune: Annotated[
         list[str] | None,
         Option(metavar="NAME[=A,B]", help="Choose this parameter too, among these or its past values."),
     ] = None,
-    memory: Annotated[
-        str | None, Option("--memory", "--mem", help="Memory on each node, in place of the prediction.")
-    ] = None,
+    memory: options.OwnMemory = None,
     tasks_per_node: Annotated[int, Option(min=1, help="How many tasks share a node's cores in the lines.")] = 1,
     deadline: Annotated[
         str | None, Option(help="When a run must have ended: a date, or a time from now (36h).")
     ] = None,
-    account: Annotated[
-        list[str] | None, Option(metavar="SITE=NAME", help="Your account at a site. Repeatable.")
-    ] = None,
+    account: options.Accounts = None,
     grant: Annotated[
         list[str] | None, Option(metavar="SITE=HOURS", help="The core-hours left at a site. Repeatable.")
     ] = None,
@@ -63,7 +55,7 @@ def recommend(
     runs: Annotated[
         int, Option(min=1, max=10**9, help="How many such runs remain, to forecast and to hold against a grant.")
     ] = 1,
-    user: Annotated[str | None, Option(help="Whose queue waits to expect. Default: yours.")] = None,
+    user: options.Waiter = None,
     risk: Risk = DEFAULT_RISK,
     haps: Annotated[bool, Option("--haps", help="Show HAPS's resources table in place of the site's lines.")] = False,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the front as PNG, SVG or PDF.")] = None,
@@ -75,7 +67,6 @@ def recommend(
     grants = {name: typed(hours) for name, hours in pairs(grant, "--grant").items()}
     if any(isinstance(hours, str | bool) for hours in grants.values()):
         raise HapsError("--grant takes a site and its remaining core-hours, such as adastra=50000.")
-    tuned = (given.partition("=") for given in tune or ())
     result = opened(store, server).recommend(
         application,
         params=pairs(param, "--param"),
@@ -86,7 +77,7 @@ def recommend(
         sites=[name for given in site or () for name in given.split(",")],
         partition=partition,
         nodes=nodes,
-        tune={name: [typed(value) for value in values.split(",") if value] for name, _, values in tuned},
+        tune=options.value_lists(tune),
         memory=memory,
         tasks_per_node=tasks_per_node,
         deadline=deadline,

@@ -1,6 +1,7 @@
 """How far up the shapes of shapes/maturity an execution gets."""
 
 from functools import cache
+from typing import Any
 
 import pyshacl
 import rdflib
@@ -21,10 +22,9 @@ def _shapes() -> rdflib.Graph:
 
 def climb(graph: Graph, execution: str) -> tuple[list[str], list[str]]:
     """What each level that it reaches means, and what it lacks for the next."""
-    data = rdflib.Graph().parse(
-        data="".join(f"{triple} .\n" for triple in graph.run(bind(_FACTS, [{"run": Iri(execution)}]))), format="nt"
-    )  # type: ignore[union-attr]
-    reached = []
+    triples: Any = graph.run(bind(_FACTS, [{"run": Iri(execution)}]))
+    data = rdflib.Graph().parse(data="".join(f"{triple} .\n" for triple in triples), format="nt")
+    reached: list[str] = []
     for shape, _ in sorted(
         _shapes().subject_objects(rdflib.URIRef(HAPS + "maturityLevel")), key=lambda pair: str(pair[1])
     ):

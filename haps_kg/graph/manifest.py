@@ -128,6 +128,8 @@ class Manifest:
     findings: list[Finding] = field(default_factory=list)
     parameters: list[Parameter] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # the user's own descriptions, as Turtle
+    workflows: dict[str, str] = field(default_factory=dict)  # as N-Triples
+    policy: list[float] = field(default_factory=list)  # the planner's, once it has learnt here
     keys: dict[str, str] = field(default_factory=dict)  # for a pseudonymised site, the key's fingerprint
     cursors: dict[str, list[float]] = field(default_factory=dict)  # the spans that --from-sacct has read
 
@@ -163,6 +165,7 @@ class Manifest:
                 "recordsSetAside": ingest.set_aside,
             }
             found.update(describe(ingest.iri, facts))
+        found.update(ox.parse("".join(self.workflows.values()), ox.RdfFormat.N_TRIPLES))
         for model in self.models:
             found.update(_model_quads(model))
         return found.union(*(one.quads() for one in self.changes), *(one.quads() for one in self.findings))

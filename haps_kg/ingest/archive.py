@@ -29,7 +29,7 @@ def commands(script: str) -> str:
     """The programs and modules that a script names. Paths, variables and other arguments may be secrets, so go."""
     lines = []
     for words in (part.split() for line in script.splitlines() for part in re.split(r"[;|&]", line.partition("#")[0])):
-        names, previous = [], ""
+        names, previous = list[str](), ""
         for word in words:
             is_name = re.fullmatch(r"[\w./+~$-]*[A-Za-z][\w./+-]*", word) and not word.startswith("-")
             if is_name and (not previous.startswith("-") or names[-1:] in (["python"], ["python3"]) or "/" in word):

@@ -78,6 +78,6 @@ def derive(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
     finite = {name: values.where(np.isfinite(values)) for name, values in derived.items()}
     return jobs.assign(
         **finite,
-        **dict(roofline.placed(jobs, site_facts.roofs).items()),
+        **{str(name): values for name, values in roofline.placed(jobs, site_facts.roofs).items()},
         energy_scope=scope.where(jobs.energy_j.notna()),
     )

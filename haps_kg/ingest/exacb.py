@@ -41,7 +41,7 @@ def _record(entry: dict[str, Any], comma: bool = False) -> Row | str:
         if name.lower() not in (*_COLUMNS, "success") and type(value) in (int, float)
     }
     counts = [lowered.get(name) for name in ("nodes", "taskspernode", "threadspertask")]
-    cpus = math.prod(counts) if all(type(count) is int and 0 < count < 10**7 for count in counts) else None  # type: ignore[arg-type, operator]
+    cpus = math.prod(counts) if all(type(count) is int and 0 < count < 10**7 for count in counts) else None  # type: ignore[arg-type]
     return record | {"state": state, "cpus": cpus, "exit_status": "0:0" if state == "COMPLETED" else None}
 
 

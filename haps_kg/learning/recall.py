@@ -91,7 +91,7 @@ class _Level:
 
     def _groups(self, keys: Keys) -> Ints:
         if len(self._distinct) == 1:
-            return (keys == self._distinct[0]) - np.int64(1)
+            return np.asarray((keys == self._distinct[0]) - np.int64(1))
         return self._distinct.get_indexer(pd.Index(keys))
 
     def likes(self, keys: Keys, now: Floats, depth: int) -> Likes:

@@ -159,7 +159,7 @@ class _Planner:
         )
         if not advised or advised == asked:
             return
-        if advised < (asked or 0):
+        if asked and advised < asked:
             advised = min(max(round_memory(advised), _LEAST_MEMORY), asked)
         if not dialect.takes_memory:
             cores = math.ceil((request.cpus or 1) / (request.nodes or 1) / dialect.threads)

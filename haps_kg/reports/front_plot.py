@@ -8,7 +8,7 @@ from haps_kg.graph import disk
 from haps_kg.results import Row, Table
 
 _FORMATS = ("png", "svg", "pdf")
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # told apart by all eyes
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")  # told apart by all eyes
 _SCOPES = {"node": "whole nodes", "cpu": "CPUs only", "rated": "from rated power", "unknown": "scope unknown"}
 
 
@@ -16,6 +16,10 @@ def format_of(path: Path) -> str:
     if (suffix := path.suffix.lower().removeprefix(".")) not in _FORMATS:
         raise HapsError(f"--plot is {path}; expected a name that ends in .png, .svg or .pdf.")
     return suffix
+
+
+def time_unit(longest: float) -> tuple[int, str]:
+    return (3600, "hours") if longest > 7200 else (60, "minutes") if longest > 120 else (1, "seconds")
 
 
 def _label(row: Row, rows: list[Row]) -> str:
@@ -34,7 +38,7 @@ def _panel(axes: Any, table: Table, column: str, units: tuple[float, float]) -> 
         rows = sorted((row for row in every if row[column]), key=lambda row: row["predicted_runtime_s"])
         if not rows:
             continue
-        colour, name = _COLOURS[index % len(_COLOURS)], " ".join(filter(None, place))
+        colour, name = COLOURS[index % len(COLOURS)], " ".join(filter(None, place))
         x, y = [row["predicted_runtime_s"] / units[0] for row in rows], [row[column] / units[1] for row in rows]
         axes.hlines(y, x, [row["advised_time_limit_s"] / units[0] for row in rows], colour, lw=1, alpha=0.35)
         scope = f" ({_SCOPES[rows[0]['energy_scope']]})" if column == "predicted_energy_j" else ""
@@ -60,8 +64,7 @@ def write(table: Table, path: Path) -> None:
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
-    longest = max(row["predicted_runtime_s"] for row in table)
-    seconds, unit = (3600, "hours") if longest > 7200 else (60, "minutes") if longest > 120 else (1, "seconds")
+    seconds, unit = time_unit(max(row["predicted_runtime_s"] for row in table))
     most = max(row["predicted_energy_j"] or 0 for row in table)
     panels = [("predicted_core_hours", 1.0, "billed core-hours")]
     if most:

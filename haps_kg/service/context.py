@@ -49,7 +49,8 @@ class Service:
             raise HTTPException(403, f'This token is for the jobs of "{caller.only_user}" alone. Leave the user out.')
         if caller.token and "user" in options and method != "jobs":
             options["user"] = options["user"] or caller.token.user
-        return await self.compute(partial(getattr(self.graph(caller), method), *words, **options), method in _QUICK)
+        work: Callable[[], Table] = partial(getattr(self.graph(caller), method), *words, **options)
+        return await self.compute(work, method in _QUICK)
 
     async def remembered(self, caller: Caller, method: str, **options: Any) -> Table:
         """The tasks of a workflow ask the same thing many times. An answer stands as long as its snapshot."""

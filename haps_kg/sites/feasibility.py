@@ -55,7 +55,7 @@ def places_of(graph: Graph, site: str | None, partition: str | None, qos: str | 
     return places
 
 
-def _sized(need: Need, place: Row) -> Need:
+def sized(need: Need, place: Row) -> Need:
     shares = [(need.cpus, place["cpusPerNode"]), (need.gpus, place["gpusPerNode"])]
     fewest = max([1, *(math.ceil(total / each) for total, each in shares if total and each)])
     return replace(need, nodes=need.nodes or fewest)
@@ -153,7 +153,7 @@ def fit(
         if (value := getattr(need, name)) is not None and not 0 < value < 2**62:
             raise HapsError(f"--{name} is {value}; expected an amount above 0.")
     places = places_of(graph, site, partition, qos)
-    cases = judge(graph, [(place, _sized(need, place)) for place in places if place["type"]])
+    cases = judge(graph, [(place, sized(need, place)) for place in places if place["type"]])
     nearest = _nearest(graph, cases)
 
     def rank(index: int) -> tuple[int, bool, float]:

@@ -61,7 +61,7 @@ def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: boo
         return None
     sizer, row = CampaignSizer.of(snapshot, chosen), request.row() | values
     if request.counts_cores and request.cpus:
-        row["cpus"] *= Dialect.of(snapshot.definitions.graph, row["site"], request.partition).threads
+        row["cpus"] *= Dialect.of(snapshot.definitions.graph, request.site or "", request.partition).threads
     sizer.require_numbers(row)
     forecasts = sizer.forecast(sizer.framed([row]), risk)
     question = forecasts.questions.to_dict("records")[0]

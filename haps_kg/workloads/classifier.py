@@ -39,7 +39,7 @@ def _strayed(rows: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
 def _points(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
     """Rates move with the allocation far more than ratios do."""
     scales = {"intensity": _INTENSITY, "vector_share": 3 * _VECTOR, "flops": 2 * _SPEED, "bandwidth": 2 * _SPEED}
-    return rows[columns].to_numpy(float) / [scales[column] for column in columns]
+    return np.asarray(rows[columns].to_numpy(float) / [scales[column] for column in columns])
 
 
 @dataclass(frozen=True)

@@ -87,10 +87,10 @@ def train(store: Store, snapshot: Snapshot, more_rules: Path | None) -> Table:
 
 def published(snapshot: Snapshot) -> Classifier | None:
     entry = next((m for m in snapshot.manifest.models if (m.target, m.status) == (TARGET, "published")), None)
+    if entry is None:
+        return None
     try:
-        return entry and snapshot.remembered(
-            TARGET, lambda: Classifier.load(snapshot.root / "models" / (entry.folder or ""))
-        )
+        return snapshot.remembered(TARGET, lambda: Classifier.load(snapshot.root / "models" / (entry.folder or "")))
     except (OSError, ValueError) as error:
         raise HapsError(
             f"The classifier cannot be read ({error}). Replace it with `haps-kg workloads train`."

@@ -66,7 +66,7 @@ class Regime:
 
 
 def _points(jobs: pd.DataFrame) -> np.ndarray:
-    return np.log(jobs[["flops", "bandwidth"]].clip(lower=1e3).to_numpy(float))
+    return np.asarray(np.log(jobs[["flops", "bandwidth"]].clip(lower=1e3)), float)
 
 
 def _splits(jobs: pd.DataFrame) -> Iterator[Cause]:

@@ -97,9 +97,13 @@ class Law:
     distrust: Floats  # for each configuration, by how much its noise is multiplied
 
     @classmethod
-    def fit(cls, kind: str, evidence: Evidence) -> Self:
+    def unfitted(cls, kind: str, evidence: Evidence) -> Self:
         kernel = _prior_kernel(kind, len(evidence.axes) + len(evidence.choices))[0]
-        law = cls(kind, evidence, _prior_law(kind, evidence)[0], kernel, np.ones(len(evidence.values)))
+        return cls(kind, evidence, _prior_law(kind, evidence)[0], kernel, np.ones(len(evidence.values)))
+
+    @classmethod
+    def fit(cls, kind: str, evidence: Evidence) -> Self:
+        law = cls.unfitted(kind, evidence)
         for _ in range(4 if kind.startswith("stiff") else 2 if kind == "sum" else 1):
             law = law._with_best_coefficients()._with_best_kernel()
             law = law._with_outliers_discounted() if kind.startswith("stiff") else law
@@ -157,13 +161,15 @@ class Law:
         trend, slopes = self.trend(self.evidence.points)
         return self.evidence.values - trend + slopes @ (self.coefficients - self._prior[0]), slopes * self._prior[1]
 
+    def prior_covariance(self) -> Floats:
+        """Between its configurations, before their values are seen."""
+        parts = self._linearised[1]
+        return self._covariance(self.evidence.points) + parts @ parts.T
+
     @cached_property
     def _solved(self) -> tuple[Floats, Floats]:
-        left, parts = self._linearised
-        inverse = np.linalg.inv(
-            self._covariance(self.evidence.points) + parts @ parts.T + np.diag(self._own_noise(self.kernel))
-        )
-        return np.asarray(inverse, float), inverse @ left
+        inverse = np.linalg.inv(self.prior_covariance() + np.diag(self._own_noise(self.kernel)))
+        return np.asarray(inverse, float), inverse @ self._linearised[0]
 
     def _with_best_coefficients(self) -> Self:
         from scipy.optimize import least_squares

@@ -68,7 +68,7 @@ def _node_shapes(ran: pd.DataFrame, partition: Partition) -> list[tuple[float, f
     exact = here[here.partition.astype("str").str.lower() == (partition.name or "").lower()]
     here = exact if here.partition.notna().any() else here
     like = here if len(here) else ran
-    each = np.ceil(like[["cores", "gpus"]].div(like.nodes.fillna(1), axis=0)).drop_duplicates()
+    each = like[["cores", "gpus"]].div(like.nodes.fillna(1), axis=0).apply(np.ceil).drop_duplicates()
     whole, fitting = dialect.cores or math.nan, each.cores[each.cores <= (dialect.cores or math.inf)]
     if (each.gpus > 0).any() and (len(here) or not partition.places or partition.places[0]["kind"] == "gpu"):
         # Cores and GPUs go together, so only the pairs that ran are tried.
@@ -82,6 +82,7 @@ def _node_shapes(ran: pd.DataFrame, partition: Partition) -> list[tuple[float, f
 
 def _shapes(ran: pd.DataFrame, partition: Partition, wish: Wish) -> list[Row]:
     counts = list(wish.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
+    counts = [count for count in counts if count <= wish.most_nodes] or [int(wish.most_nodes)]
     return [
         {"nodes": nodes, "cpus": nodes * cores * partition.dialect.threads, "gpus": nodes * gpus}
         for nodes, (cores, gpus) in itertools.product(counts, _node_shapes(ran, partition))
@@ -130,6 +131,7 @@ def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], wish
     frame = pd.concat([_columns(sizer, sizer.forecast(chunk, wish.risk)) for chunk in chunks], ignore_index=True)
     frame["group"] = [row["group"] for row in rows]
     frame["memory"] = wish.memory or frame.memory
+    frame["disk"] = frame.disk if wish.checks_disk else np.nan
     dialects = [found[group].dialect for group in frame.group]
     bought = [
         dialect.cores_bringing(None if dialect.takes_memory or memory != memory else memory, gpus)
@@ -144,6 +146,6 @@ def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], wish
     frame["billed"] = np.fmax(billed.fillna(frame.held), (share * facts.cores).where((frame.gpus > 0) & (billed != 0)))
     frame["rule_known"] = billed.notna()
     frame["cost"] = frame.billed * frame.time / 3600
-    power = np.array([dialect.rated_power for dialect in dialects], float) * share.fillna(frame.nodes)
+    power = np.array([dialect.rated_power for dialect in dialects], float) * pd.Series(share).fillna(frame.nodes)
     rated = frame.energy.isna() & power.notna()
     return frame.assign(energy=frame.energy.mask(rated, power * frame.time), scope=frame.scope.mask(rated, "rated"))

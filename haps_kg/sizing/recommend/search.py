@@ -29,6 +29,25 @@ def _whole(value: float) -> int | None:
     return int(value) if value > 0 else None
 
 
+def verdict_of(cases: list[Case], used_qos: set[str]) -> Row:
+    """Of one partition, under its best QoS."""
+    if not cases:
+        return {"verdict": "unsure", "reasons": feasibility.NOT_DESCRIBED, "qos": None}
+
+    def rank(case: Case) -> tuple[object, ...]:
+        broken = sum(finding["verdict"] == "no" for finding in case.findings)
+        usual = case.place["isDefault"], case.place["qos"] in used_qos
+        # The shortest that will do has the most room, unless it is so short as to be meant for tests.
+        longest = case.place["qosTime"] or math.inf
+        return VERDICTS.index(case.verdict), broken, -sum(map(bool, usual)), longest <= 4 * 3600, longest
+
+    best = min(cases, key=rank)
+    row = {"verdict": best.verdict, "reasons": feasibility.reasons_of(best), "qos": best.place["qos"]}
+    if best.need.memory is None and best.verdict != "no":
+        row |= {"verdict": "unsure", "reasons": f"{row['reasons']}; its memory is not known, so give --memory"}
+    return row
+
+
 @dataclass
 class Search:
     graph: Graph
@@ -99,7 +118,7 @@ class Search:
         cases = iter(feasibility.judge(self.graph, pairs))
         for index in indices:
             own = [next(cases) for _ in places[index]]
-            self.judged[index] = self._best(own)
+            self.judged[index] = verdict_of(own, self.used_qos)
             for column, case in zip(places[index], own, strict=True):
                 self._learn(index, column, case)
         for site, group in self.frame.loc[indices].groupby("site"):
@@ -113,23 +132,6 @@ class Search:
         need, partition = self._need(index), self.partitions[self.frame.group[index]].name
         limits = {"advised_time_limit_s": need.time, "advised_memory_limit_bytes": need.memory}
         return {"partition": partition, "nodes": need.nodes, "cpus": need.cpus, "gpus": need.gpus, **limits}
-
-    def _best(self, cases: list[Case]) -> Row:
-        if not cases:
-            return {"verdict": "unsure", "reasons": feasibility.NOT_DESCRIBED, "qos": None}
-
-        def rank(case: Case) -> tuple[object, ...]:
-            broken = sum(finding["verdict"] == "no" for finding in case.findings)
-            usual = case.place["isDefault"], case.place["qos"] in self.used_qos
-            # The shortest that will do has the most room, unless it is so short as to be meant for tests.
-            longest = case.place["qosTime"] or math.inf
-            return VERDICTS.index(case.verdict), broken, -sum(map(bool, usual)), longest <= 4 * 3600, longest
-
-        best = min(cases, key=rank)
-        row = {"verdict": best.verdict, "reasons": feasibility.reasons_of(best), "qos": best.place["qos"]}
-        if best.need.memory is None and best.verdict != "no":
-            row |= {"verdict": "unsure", "reasons": f"{row['reasons']}; its memory is not known, so give --memory"}
-        return row
 
     def _learn(self, index: int, column: int, case: Case) -> None:
         values, excess = self._values, np.zeros(len(self.frame))

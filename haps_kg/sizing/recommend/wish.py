@@ -1,5 +1,6 @@
 """What the user wants of a recommendation."""
 
+import math
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -34,18 +35,24 @@ class Wish:
     campaign: str | None
     runs: int
     user: str | None
+    most_nodes: float = math.inf
+    checks_disk: bool = True
 
     def check(self) -> None:
         if self.minimise not in AIMS:
             raise unknown("aim", self.minimise, AIMS)
-        for site, account in self.accounts.items():
-            if not re.fullmatch(r"[\w.@+-]{1,100}", account):
-                raise HapsError(f'The account for {site} is "{account}"; expected letters, digits and . @ + - _.')
+        check_accounts(self.accounts)
         for site, grant in self.grants.items():
             if not 0 <= grant < 1e15:
                 raise HapsError(f"The grant at {site} is {grant:g}; expected the core-hours that remain.")
         if min(self.runs, self.tasks_per_node, 1 if self.memory is None else self.memory) < 1:
             raise HapsError("--runs, --tasks-per-node and --memory must be above 0.")
+
+
+def check_accounts(accounts: Mapping[str, str]) -> None:
+    for site, account in accounts.items():
+        if not re.fullmatch(r"[\w.@+-]{1,100}", account):
+            raise HapsError(f'The account for {site} is "{account}"; expected letters, digits and . @ + - _.')
 
 
 def node_counts(text: str | int | None) -> list[int]:

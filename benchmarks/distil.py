@@ -1,0 +1,36 @@
+"""Makes the planner's bundled policy from searches on simulated workflows: distil.py > haps_kg/planning/policy.json"""
+
+import json
+import random
+from functools import partial
+
+from made_up_workflows import workflow
+
+from haps_kg.planning import policy, search
+from haps_kg.planning.problem import Option
+
+WORKFLOWS, SECONDS = 80, 1.5
+
+
+def amdahl(sites: int, chance: random.Random) -> list[Option]:
+    work, serial = chance.lognormvariate(8, 1), chance.uniform(0.01, 0.4)
+    options = []
+    for site in chance.sample(range(sites), chance.randint(1, sites)):
+        slowness = chance.lognormvariate(0, 0.3)
+        for nodes in (1, 2, 3, 4, 6, 8, 12, 16)[: chance.randint(4, 8)]:
+            seconds = slowness * work * (serial + (1 - serial) / nodes)
+            options.append(Option(site, nodes, seconds, nodes * seconds / 3600))
+    return options
+
+
+def main() -> None:
+    chance, plans = random.Random(0), []
+    for seed in range(WORKFLOWS):
+        sites = chance.randint(1, 4)
+        problem = workflow(chance, chance.randint(8, 40), partial(amdahl, sites), sites)
+        plans.append(search.tree_search(policy.Policy(problem, policy.bundled()), SECONDS, seed))
+    print(json.dumps(policy.distil(plans, [0.0] * policy.WEIGHTS, 0.1)))
+
+
+if __name__ == "__main__":
+    main()

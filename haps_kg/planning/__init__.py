@@ -1,0 +1,1 @@
+"""Placing a workflow across sites, and choosing the runs that teach most."""

@@ -1,0 +1,125 @@
+"""A plan as rows, and what to say about it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from haps_kg.planning.building import Builder
+from haps_kg.planning.outlook import Outlook
+from haps_kg.planning.problem import Schedule
+from haps_kg.planning.tasks import Task
+from haps_kg.quantities import counted, show_duration, show_energy
+from haps_kg.results import Row, Table
+from haps_kg.sizing.campaign import tidy
+
+COLUMNS = [
+    "workflow_name", "workflow_step", "workflow_task", "waits_for", "application", "version", "site", "partition",
+    "qos", "nodes", "cpus", "gpus", "planned_start_s", "planned_end_s", "planned_end_high_s", "planned_transfer_s",
+    "predicted_wait_s", "predicted_runtime_s", "advised_time_limit_s", "advised_memory_limit_bytes",
+    "predicted_core_hours", "predicted_energy_j", "energy_scope", "evidence_kind", "verdict", "reasons", "sbatch",
+    "simulated", "warnings", "plan_tentative", "plan_makespan_s", "plan_makespan_low_s", "plan_makespan_high_s",
+    "plan_core_hours", "plan_chance",
+]  # fmt: skip
+_RANGE = (0.05, 0.5, 0.95)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(dict.fromkeys(names))
+
+
+def _percent(chance: float) -> str:
+    return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
+
+
+@dataclass(frozen=True)
+class Planned:
+    builder: Builder
+    tasks: list[Task]  # in the schedule's order
+    schedule: Schedule
+    outlook: Outlook
+    method: str
+
+    @cached_property
+    def chance(self) -> float:
+        """Of keeping both the deadline and the budget."""
+        goal = self.builder.goal
+        in_time = self.outlook.ends.max(axis=0) <= (goal.deadline_s or math.inf)
+        return float((in_time & (self.outlook.core_hours.sum(axis=0) <= (goal.budget or math.inf))).mean())
+
+    def _row(self, at: int) -> Row:
+        task, option, problem = self.tasks[at], self.schedule.placed[at], self.schedule.problem
+        transfers = (problem.transfer(self.schedule.placed[parent], option.site) for parent in problem.parents[at])
+        settings = {} if task.step.application else {f"param.{name}": value for name, value in task.params.items()}
+        return option.facts | settings | {
+            "workflow_name": self.builder.workflow.name,
+            "workflow_step": task.step.name,
+            "workflow_task": task.name,
+            "waits_for": " ".join(task.parents) or None,
+            "planned_start_s": round(np.median(self.outlook.starts[at])),
+            "planned_end_s": round(np.median(self.outlook.ends[at])),
+            "planned_end_high_s": round(np.quantile(self.outlook.ends[at], _RANGE[-1])),
+            "planned_transfer_s": math.ceil(max(transfers, default=0)),
+            "predicted_core_hours": tidy(option.facts["predicted_core_hours"]),
+            "simulated": bool(option.facts.get("simulated")),
+            "plan_tentative": task.tentative,
+        }  # fmt: skip
+
+    def table(self) -> Table:
+        goal = self.builder.goal
+        low, middle, high = map(round, np.quantile(self.outlook.ends.max(axis=0), _RANGE))
+        costs = np.quantile(self.outlook.core_hours.sum(axis=0), _RANGE)
+        whole = {
+            "plan_makespan_s": middle, "plan_makespan_low_s": low, "plan_makespan_high_s": high,
+            "plan_core_hours": tidy(float(costs[1])),
+            "plan_chance": round(self.chance, 3) if goal.deadline_s or goal.budget else None,
+        }  # fmt: skip
+        rows = [self._row(at) | whole for at, task in enumerate(self.tasks) if not task.done_at]
+        rows.sort(key=lambda row: (row["planned_start_s"], len(row["workflow_task"]), row["workflow_task"]))
+        notes = [
+            f"Least {goal.aim}, by {self.method}.",
+            f"It ends in {show_duration(middle)} ({show_duration(low)} to {show_duration(high)}, nine times in ten), "
+            f"for {costs[1]:,.0f} core-hours ({costs[0]:,.0f} to {costs[2]:,.0f}).",
+            *self._energy(rows),
+            *self._kept(),
+            *self._doubts(rows),
+        ]
+        columns = COLUMNS + sorted({name for row in rows for name in row if name.startswith("param.")})
+        return Table(columns, [{name: row.get(name) for name in columns} for row in rows], notes)
+
+    def _energy(self, rows: list[Row]) -> list[str]:
+        unknown = [f"{row['workflow_step']} at {row['site']}" for row in rows if not row["predicted_energy_j"]]
+        if len(unknown) == len(rows):
+            return ["No energy is known for any task, so time decided."] * (self.builder.goal.aim == "energy")
+        scopes = sorted({row["energy_scope"] for row in rows if row["predicted_energy_j"]})
+        return [
+            f"Energy: {show_energy(sum(row['predicted_energy_j'] or 0 for row in rows))}"
+            + (f", without {_listed(unknown)}, where none is known" if unknown else "")
+            + (f". It adds figures of unlike scope ({', '.join(scopes)})." if len(scopes) > 1 else ".")
+        ]
+
+    def _kept(self) -> list[str]:
+        goal = self.builder.goal
+        wishes = [f"the deadline of {show_duration(goal.deadline_s)}"] if goal.deadline_s else []
+        wishes += [f"the budget of {goal.budget:,.0f} core-hours"] if goal.budget else []
+        advice = " Relax that, or allow more sites or nodes." * (self.chance < 0.5)
+        return [f"The chance of keeping {' and '.join(wishes)} is {_percent(self.chance)}.{advice}"] * bool(wishes)
+
+    def _doubts(self, rows: list[Row]) -> list[str]:
+        def where(flag: str, column: str) -> str:
+            return _listed([row[column] for row in rows if row[flag]])
+
+        notes, modelled = [], sum(bool(row.get("application")) for row in rows)
+        if done := len(self.tasks) - len(rows):
+            notes.append(f"Already done, and not counted: {counted(done, 'task')}.")
+        if unknown := _listed([row["site"] for row in rows if not row["wait_high_s"]]):
+            notes.append(f"No queue wait is known for tasks at {unknown}, so none is counted, which flatters them.")
+        if modelled:
+            risk = f"{self.builder.goal.risk * 100:g}%"
+            notes.append(f"These figures count no reruns; each modelled task has up to a {risk} risk at its limits.")
+        if guessed := where("plan_tentative", "workflow_step"):
+            notes.append(f"Resting on an expected fan-out: {guessed}. Once it is known, plan again with --fan-out.")
+        if simulated := where("simulated", "application"):
+            notes.append(f"The models of {simulated} come from SIMULATED runs; do not plan real work by them.")
+        return notes

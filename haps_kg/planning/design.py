@@ -1,0 +1,88 @@
+"""Choosing the runs that leave least doubt about run times, for their cost.
+
+Doubt is the variance of a scaling law's Gaussian process. It depends on where runs were made and not on how they came
+out, so a whole batch can be chosen at once, and before any run.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from haps_kg.learning.campaigns import quantities
+from haps_kg.learning.campaigns.inputs import ALLOCATION, BUILD, PLACE, Inputs
+from haps_kg.learning.campaigns.laws import Evidence, Law
+from haps_kg.learning.targets import Floats
+
+MOST_CANDIDATES = 1000
+_MOST_KNOWN = 300
+_NOISE = 0.07**2  # of one run, in logarithms
+
+
+@dataclass(frozen=True)
+class Belief:
+    """About the logarithm of each candidate's run time. With no runs, the mean is only right up to a constant."""
+
+    mean: Floats
+    covariance: Floats
+
+    @classmethod
+    def of(cls, candidates: pd.DataFrame, runs: pd.DataFrame) -> Self:
+        """`runs` have their time as `value`. Both are in the models' terms."""
+        columns = [*PLACE, *BUILD, *ALLOCATION, *(name for name in candidates.columns if name.startswith("param."))]
+        runs, count = runs.reindex(columns=[*columns, "value"]), len(candidates)
+        runs = runs.drop_duplicates(columns, keep="last")
+        runs = runs.groupby("site").tail(_MOST_KNOWN // max(runs.site.nunique(), 1))
+        builds = {name: runs[name].iloc[-1] for name in BUILD if len(runs)}
+        both = pd.concat([one.reindex(columns=columns).astype(object) for one in (candidates, runs)], ignore_index=True)
+        both = both.fillna({name: value for name, value in builds.items() if isinstance(value, str)})
+        zeros = np.zeros(len(both))
+        inputs = Inputs.of(both, zeros)
+        axes, powers = [axis.column for axis in inputs.varied_axes], quantities.named("time").core_powers
+        evidence = Evidence(inputs.points(both), zeros, zeros, zeros + 1, 0, axes, inputs.varied_choices, powers)
+        law = Law.unfitted("power", evidence)
+        with threadpool_limits(1):
+            prior, trend = law.prior_covariance(), law.trend(evidence.points)[0]
+            pulls = np.linalg.solve(prior[count:, count:] + _NOISE * np.eye(len(runs)), prior[count:, :count]).T
+            missed = np.log(runs.value.to_numpy(float)) - trend[count:]
+            return cls(trend[:count] + pulls @ missed, prior[:count, :count] - pulls @ prior[count:, :count])
+
+
+@dataclass(frozen=True)
+class Purse:
+    costs: Floats  # what each candidate is expected to take
+    charges: Floats  # and what is held against the budget for it
+    budget: float
+    runs: int
+
+
+def _greedy(
+    belief: Belief, weights: Floats, purse: Purse, fee: float, fits: Callable[[int], bool]
+) -> list[tuple[int, float]]:
+    covariance, left, open_ = belief.covariance.copy(), purse.budget, np.ones(len(weights), bool)
+    chosen: list[tuple[int, float]] = []
+    while len(chosen) < purse.runs:
+        gains = weights @ covariance**2 / (covariance.diagonal() + _NOISE)
+        open_ &= purse.charges <= left
+        order = np.argsort(-gains / (purse.costs + fee), kind="stable")
+        if (best := next((int(at) for at in order if open_[at] and fits(int(at))), None)) is None:
+            break
+        chosen.append((best, float(gains[best])))
+        covariance -= np.outer(covariance[best], covariance[best]) / (covariance[best, best] + _NOISE)
+        left, open_[best] = left - purse.charges[best], False
+    return chosen
+
+
+def batch(belief: Belief, weights: Floats, purse: Purse, fits: Callable[[int], bool]) -> list[tuple[int, float]]:
+    """Candidates, each with the share of the weighted doubt that it removes after those before it.
+
+    Where the number of runs binds before the budget, dearer runs do better; so a few fees for each run are tried.
+    """
+    fees = np.array([1e-9, 0.2, 1]) * purse.budget / purse.runs * float(np.median(purse.costs / purse.charges))
+    with threadpool_limits(1):
+        tries = [_greedy(belief, weights, purse, fee, fits) for fee in fees]
+    whole = float(weights @ belief.covariance.diagonal())
+    return [(at, gain / whole) for at, gain in max(tries, key=lambda chosen: sum(gain for _, gain in chosen))]

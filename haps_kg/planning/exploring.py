@@ -1,0 +1,183 @@
+"""`explore`: the next runs to make, each of which passes `fit`, as lines to submit."""
+
+import math
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.learning.campaigns import quantities, runs, serving
+from haps_kg.planning import description, design, policy, shell, space, stakes, tasks, workflow
+from haps_kg.planning.building import Builder, Goal
+from haps_kg.planning.options import Placer
+from haps_kg.progress import Progress
+from haps_kg.quantities import counted, round_time, show_duration
+from haps_kg.results import Row, Table
+from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER, Dialect
+from haps_kg.sites.feasibility import Need
+from haps_kg.sizing.campaign import CampaignSizer, tidy
+from haps_kg.sizing.recommend.wish import check_accounts
+from haps_kg.sizing.waits import Waits
+
+COLUMNS = [
+    "application", "site", "partition", "qos", "nodes", "cpus", "gpus", "predicted_runtime_s", "advised_time_limit_s",
+    "advised_memory_limit_bytes", "predicted_core_hours", "most_core_hours", "doubt_removed", "verdict", "reasons",
+    "simulated", "submit_line",
+]  # fmt: skip
+MOST_RUNS = 100
+_FIRST_LIMIT_S = 3600
+
+
+@dataclass(frozen=True)
+class Errand:
+    goal: Goal  # its budget is the batch's
+    runs: int
+    time_s: int | None
+    memory: int | None
+    accounts: Mapping[str, str]
+    script: str
+    workflow: Path | None
+    seed: int
+
+    def check(self) -> None:
+        self.goal.check()
+        check_accounts(self.accounts)
+        if not 0 < self.runs <= MOST_RUNS or self.seed < 0 or 0 in (self.time_s, self.memory):
+            raise HapsError(
+                f"--runs must be from 1 to {MOST_RUNS}, --seed at least 0, and --time and --memory above 0."
+            )
+
+
+def _submit_line(row: Row, script: str) -> str:
+    options = " ".join(line.partition(" ")[2] for line in row["sbatch"].splitlines())
+    words, script = shell.variables(row), shlex.quote(f"./{script}" if script.startswith("-") else script)
+    if shell.is_msub(row):
+        call = " ".join([*words, "ccc_msub", options, script])
+        return f'haps-kg track {shell.labels(row)} --job "$({call} | {shell.LAST_WORD})"'
+    return " ".join([*words, "haps-kg submit", shell.labels(row), options, script])
+
+
+class Explorer:
+    def __init__(self, snapshot: Snapshot, scope: space.Scope, errand: Errand, bar: Progress) -> None:
+        errand.check()
+        if not (scope.application.strip() and scope.application.isprintable()):
+            raise HapsError(f"--application is {scope.application!r}; expected a name.")
+        self.snapshot, self.scope, self.errand, self.bar = snapshot, scope, errand, bar
+        self.placer, self.notes = Placer(snapshot, Waits(snapshot, errand.goal.user)), list[str]()
+        every = runs.load(snapshot)
+        own = every.get(scope.application)
+        self.runs = pd.DataFrame() if own is None else quantities.observed(own, quantities.named("time"))
+        chosen = serving.entries(snapshot, scope.application, None, None)
+        self.sizer = CampaignSizer.of(snapshot, chosen) if "time" in chosen else None
+        if own is None and every and not self.sizer:
+            self.notes.append(f"{unknown('run of', scope.application, every)} It is taken to be new.")
+
+    def _at_stake(self, path: Path) -> list[tuple[Row, float]]:
+        flow, goal = workflow.load(path), self.errand.goal
+        description.checked_triples(self.snapshot, flow)
+        if self.scope.application not in (used := {step.application or "" for step in flow.steps.values()} - {""}):
+            raise HapsError(f"{flow.place}: {unknown('step that runs', self.scope.application, used)}")
+        wish = Goal(goal.aim, goal.deadline_s, None, goal.risk, goal.user)
+        problem, _ = Builder(self.snapshot, flow, tasks.fanned_out(flow, {}), wish, self.bar).problem()
+        weights = self.snapshot.manifest.policy or policy.bundled()
+        found = stakes.undecided(problem, weights, self.scope.application, self.errand.seed)
+        for row, _ in (found := found[: design.MOST_CANDIDATES // 4]):
+            threads = Dialect.of(self.snapshot.definitions.graph, row["site"], row["partition"]).threads
+            row |= {"cores": math.ceil(row["cpus"] / threads), "gpus": row["gpus"] or 0}
+        return found
+
+    def _limits(self, rows: list[Row]) -> pd.DataFrame:
+        """A row for each candidate, with `time` where a model tells it, `time_limit` and `memory`."""
+        errand, nothing = self.errand, np.full(len(rows), np.nan)
+        if self.sizer:
+            for row in rows:
+                self.sizer.require_numbers(row)
+            said = self.sizer.forecast(self.sizer.framed(rows), errand.goal.risk)
+            self.notes += [f"Warning: {warning}." for warning in self.sizer.warnings]
+            time, limit = said.by_target["time"].estimate, said.limits["time"]
+            memory = said.limits.get("memory", nothing)
+        else:
+            longest = round_time(2 * self.runs.value.max()) if len(self.runs) else _FIRST_LIMIT_S
+            time, limit, memory = nothing, np.full(len(rows), longest), nothing
+            guess = "" if errand.time_s else f" The time limit of {show_duration(longest)} is a guess; set --time."
+            self.notes.append(f"There is no model yet.{guess} After these runs, `haps-kg collect` will make one.")
+        return pd.DataFrame({"time": time, "time_limit": errand.time_s or limit, "memory": errand.memory or memory})
+
+    def _placed(self, row: Row, limits: "pd.Series[float]") -> Row:
+        memory, seconds = int(limits.memory) if limits.memory > 0 else None, math.ceil(limits.time_limit / 60) * 60
+        need = Need(memory, seconds, row["nodes"], row["cpus"], row["gpus"] or None)
+        placed = self.placer.place(need, row["site"], row["partition"], self.errand.accounts.get(row["site"]))
+        if placed["verdict"] == "no":
+            return placed
+        settings = {name: int(one) if isinstance(one, float) and one.is_integer() else one for name, one in row.items()}
+        placed = settings | placed | {
+            "application": self.scope.application,
+            "predicted_runtime_s": tidy(limits.time),
+            "predicted_core_hours": tidy(placed["predicted_core_hours"] * limits.time / seconds),
+            "most_core_hours": placed["predicted_core_hours"],
+            "simulated": bool(self.sizer and self.sizer.simulated),
+        }  # fmt: skip
+        return placed | {"submit_line": _submit_line(placed, self.errand.script)}
+
+    def _chosen(self, rows: list[Row], weights: np.ndarray, offered: int) -> list[Row]:
+        frame, limits, budget = pd.DataFrame(rows), self._limits(rows), self.errand.goal.budget or 0
+        belief, judged = design.Belief.of(frame, self.runs), dict[int, Row]()
+        seconds = limits.time.to_numpy() if self.sizer else np.exp(belief.mean)
+        hours = np.ceil(limits.time_limit.to_numpy() / 60) / 60
+        charges = frame.cores.to_numpy(float) * hours
+        repeated = frame.drop(columns="application", errors="ignore").duplicated().to_numpy()
+
+        @cache
+        def fits(at: int) -> bool:
+            if at >= offered or repeated[at]:
+                return False
+            self.bar.advance("Checking runs against the sites", len(judged), None)
+            judged[at] = self._placed(rows[at], limits.iloc[at])
+            # Only now is the bill known: memory, or a whole node, may cost more than the cores.
+            charges[at] = max(judged[at].get("most_core_hours", charges[at]), 1e-9)
+            return bool(judged[at]["verdict"] != "no")
+
+        while True:
+            before = charges.copy()
+            purse = design.Purse(before / hours * seconds / 3600, before, budget, self.errand.runs)
+            chosen = design.batch(belief, weights, purse, fits)
+            if sum(charges[at] for at, _ in chosen) <= budget * (1 + 1e-9):
+                break
+        if not chosen:
+            if refused := [row for row in judged.values() if row["verdict"] == "no"]:
+                raise NoAnswer(f"No run within the budget fits. At {refused[0]['site']}: {refused[0]['reasons']}.")
+            raise NoAnswer(
+                f"The cheapest run may take {charges.min():,.1f} core-hours. Raise --budget to that or more."
+            )
+        return [judged[at] | {"doubt_removed": round(share, 4)} for at, share in chosen]
+
+    def table(self) -> Table:
+        scope, errand = self.scope, self.errand
+        targets = self._at_stake(errand.workflow) if errand.workflow else []
+        if errand.workflow and not targets:
+            return Table(COLUMNS, [], ["The plan stays the same across what the models allow, so no run is needed."])
+        ignored = self.sizer.main.model.inputs.ignored if self.sizer else []
+        rows = space.candidates(self.placer, scope, self.runs, ignored, design.MOST_CANDIDATES, errand.seed)
+        weights = np.array([0 if targets else 1] * len(rows) + [weight for _, weight in targets], float)
+        # What is at stake is always weighed, but is proposed only if the options left the choice open.
+        narrowed = scope.sites or scope.nodes or scope.params or scope.vary or scope.partition or scope.cpus_per_node
+        offered = len(rows) if narrowed else len(weights)
+        chosen = self._chosen(rows + [row for row, _ in targets], weights, offered)
+        most, share = (sum(row[name] for row in chosen) for name in ("most_core_hours", "doubt_removed"))
+        about = "the choices that the plan is undecided between" if targets else counted(len(rows), "candidate")
+        self.notes.insert(
+            0,
+            f"{counted(len(chosen), 'run')}, for at most {most:,.0f} of {errand.goal.budget:,.0f} core-hours, should "
+            f"remove {min(share, 0.99):.0%} of the doubt (variance) about the run times of {about}.",
+        )
+        if needing := sorted({row["site"] for row in chosen if ACCOUNT_PLACEHOLDER in row["sbatch"]}):
+            self.notes.append(f"An account is needed at {', '.join(needing)}: --account SITE=NAME.")
+        columns = COLUMNS + sorted({name for row in chosen for name in row if name.startswith("param.")})
+        rows = [row | {"most_core_hours": tidy(row["most_core_hours"])} for row in chosen]
+        return Table(columns, [{name: row.get(name) for name in columns} for row in rows], self.notes)

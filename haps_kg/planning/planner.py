@@ -1,0 +1,141 @@
+"""`plan`: choosing how to search, holding the plan to its goal, and keeping the workflow and what was learnt."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from haps_kg.errors import HapsError, NoAnswer
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.store import Store
+from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.planning import description, gantt, policy, scripts, search, tasks, workflow
+from haps_kg.planning.answer import COLUMNS, Planned
+from haps_kg.planning.building import Builder, Goal
+from haps_kg.planning.outlook import outlook
+from haps_kg.planning.problem import NEVER, Problem, Schedule
+from haps_kg.quantities import counted, show_size
+from haps_kg.reports import front_plot
+from haps_kg.results import Table
+
+MOST_SECONDS = 3600
+_LOYALTY = 1.0  # to the policy as it was, since one search is little to go by
+
+
+@dataclass(frozen=True)
+class Effort:
+    fast: bool
+    seconds: float
+    seed: int
+    learn: bool
+
+    def check(self) -> None:
+        if not 0 < self.seconds <= MOST_SECONDS or self.seed < 0:
+            raise HapsError(f"--seconds must be above 0 and at most {MOST_SECONDS:,}, and --seed at least 0.")
+        if self.fast and self.learn:
+            raise HapsError("--learn learns from a search, and --fast makes none. Drop one.")
+
+
+@dataclass(frozen=True)
+class SoFar:
+    """What has become known since the workflow was written."""
+
+    done: Mapping[str, str]
+    since: float | None
+    fan_outs: Mapping[str, int]
+
+
+def _solved(problem: Problem, weights: list[float], effort: Effort, seconds: float) -> tuple[Schedule, str]:
+    rule = policy.Policy(problem, weights)
+    if problem.size <= (policy.TRIES if effort.fast else search.most_enumerated(problem)):
+        return search.enumerated(problem), f"enumerating {counted(problem.size, 'choice')}"
+    if effort.fast:
+        return rule.plan(effort.seed), "the policy, with no search"
+    return search.tree_search(rule, seconds, effort.seed), f"{seconds:g} s of tree search, seed {effort.seed}"
+
+
+def _require_possible(builder: Builder, plan: Schedule, ordered: list[tasks.Task], method: str) -> None:
+    start, sites = f"No plan was found by {method}. In the nearest,", builder.sites
+    for task, option in enumerate(plan.placed):
+        for parent in plan.problem.parents[task]:
+            if plan.problem.transfer(source := plan.placed[parent], option.site) >= NEVER:
+                raise NoAnswer(
+                    f"{start} {ordered[task].name} at {sites[option.site]} comes after {ordered[parent].name} at "
+                    f"{sites[source.site]}, and no link joins those sites. Add one under [[links]]."
+                )
+    for site, used, most in zip(sites, plan.stored, builder.disks, strict=True):
+        if used > most:
+            raise NoAnswer(
+                f"{start} {site} holds {show_size(used)}, and its disk takes {show_size(most)}. "
+                "Allow more disk or another site, or split the workflow."
+            )
+
+
+def _best(builder: Builder, weights: list[float], effort: Effort) -> Planned:
+    """A plan on mean times may only just meet a deadline or budget. Then one is made on the limits too."""
+    goal, found = builder.goal, list[Planned]()
+    attempts = (False, True) if goal.deadline_s or goal.budget else (False,)
+    for cautious in attempts:
+        problem, ordered = builder.problem(cautious)
+        plan, method = _solved(problem, weights, effort, effort.seconds / len(attempts))
+        plan = problem.schedule(plan.choices, traced=True)
+        try:
+            _require_possible(builder, plan, ordered, method)
+        except NoAnswer:
+            if found:
+                break
+            raise
+        found.append(Planned(builder, ordered, plan, outlook(plan, effort.seed), method))
+        if found[-1].chance >= 1 - goal.risk:
+            break
+    return max(found, key=lambda one: one.chance)
+
+
+def _learnt(plan: Schedule, weights: list[float]) -> tuple[list[float], str]:
+    new = policy.distil([plan], weights, _LOYALTY)
+    before, after = (policy.Policy(plan.problem, one).plan().score for one in (weights, new))
+    if after < before or math.isclose(after, before):
+        return new, "The store's policy has learnt from this plan."
+    return weights, "The policy is unchanged, since learning from this plan made it plan this workflow worse."
+
+
+def _keep(store: Store, snapshot: Snapshot, name: str, triples: str, weights: list[float] | None) -> list[str]:
+    if snapshot.manifest.workflows.get(name) == triples and not weights:
+        return []
+    if store.root.exists() and not os.access(store.root, os.W_OK):
+        return [f"{store.root} is read-only, so nothing of this is kept there."]
+    with updated_draft(store) as draft:
+        draft.manifest.workflows[name] = triples
+        draft.manifest.policy = weights or draft.manifest.policy
+    return []
+
+
+def plan(
+    store: Store, snapshot: Snapshot, path: Path, goal: Goal, effort: Effort, so_far: SoFar, plot: Path | None,
+    folder: Path | None,
+) -> Table:  # fmt: skip
+    goal.check()
+    effort.check()
+    if plot:
+        front_plot.format_of(plot)
+    flow = workflow.load(path)
+    triples, every = description.checked_triples(snapshot, flow), tasks.fanned_out(flow, so_far.fan_outs)
+    seen = {} if so_far.since is None else tasks.finished_since(snapshot, flow, every, so_far.since)
+    every = tasks.with_done(every, seen | dict(so_far.done))
+    if all(task.done_at for task in every):
+        return Table(COLUMNS, [], [f"Every task of {flow.name} is done."])
+    if folder:
+        scripts.require_writable(folder, flow, every)
+    weights = snapshot.manifest.policy or policy.bundled()
+    planned = _best(Builder(snapshot, flow, every, goal, store.progress), weights, effort)
+    table = planned.table()
+    if effort.learn:
+        weights, note = _learnt(planned.schedule, weights)
+        table.notes.append(note)
+    if plot:
+        gantt.write(table, goal.deadline_s, plot)
+    if folder:
+        table.notes.extend(scripts.write(folder, planned))
+    table.notes.extend(_keep(store, snapshot, flow.name, triples, weights if effort.learn else None))
+    return table

@@ -1,0 +1,176 @@
+"""A workflow as numbers: each task's options, and the schedule that a choice among them gives."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+from haps_kg.results import Row
+
+AIMS = ("makespan", "energy", "cost")
+NEVER = 1e12  # seconds, to cross where there is no link
+_TIE = 0.02  # the weight of the lesser aim, so that a task with slack takes a cheap option
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """One way to run one task. Amounts are those to plan with; a spread is of natural logarithms."""
+
+    site: int
+    nodes: int
+    seconds: float  # in the queue and running
+    core_hours: float
+    energy: float = 0
+    output: float = 0
+    spread: float = 0
+    facts: Row = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Tasks take their nodes in this order, in which each comes after its parents."""
+
+    options: list[list[Option]]
+    parents: list[list[int]]
+    caps: list[float]  # for each site, nodes at once
+    disks: list[float]
+    bandwidth: list[list[float]]  # bytes a second; 0 is no link
+    aim: str = "makespan"
+    deadline: float = math.inf
+    budget: float = math.inf
+
+    def transfer(self, source: Option, site: int) -> float:
+        if source.site == site:
+            return 0
+        return source.output / rate if (rate := self.bandwidth[source.site][site]) else NEVER
+
+    @cached_property
+    def pool_sizes(self) -> list[int]:
+        """0 where the cap can never be reached."""
+        most = sum(max(option.nodes for option in options) for options in self.options)
+        return [int(cap) if cap < most else 0 for cap in self.caps]
+
+    @cached_property
+    def counts_disk(self) -> bool:
+        return min(self.disks) < sum(max(option.output for option in options) for options in self.options)
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(map(len, self.options))
+
+    def schedule(self, choices: Iterable[int], traced: bool = False) -> "Schedule":
+        return Schedule(self, traced).extended(choices)
+
+
+def tails(lengths: Sequence[float], parents: Sequence[Sequence[int]]) -> list[float]:
+    """The longest path after each task."""
+    found = [0.0] * len(lengths)
+    for task in reversed(range(len(lengths))):
+        for parent in parents[task]:
+            found[parent] = max(found[parent], found[task] + lengths[task])
+    return found
+
+
+def urgent_first(options: list[list[Option]], parents: list[list[int]]) -> list[int]:
+    """By the longest path from each task's start, at its options' mean length, as HEFT orders them."""
+    lengths = [sum(option.seconds for option in some) / len(some) + 1 for some in options]
+    after = tails(lengths, parents)
+    return sorted(range(len(options)), key=lambda task: -lengths[task] - after[task])
+
+
+class Schedule:
+    """The first tasks, placed. A capped site is a sorted list of when each of its nodes is free."""
+
+    __slots__ = (
+        "behind", "choices", "copies", "core_hours", "ends", "energy", "holders", "placed", "pools", "problem",
+        "stored",
+    )  # fmt: skip
+
+    def __init__(self, problem: Problem, traced: bool = False) -> None:
+        self.problem, self.core_hours, self.energy = problem, 0.0, 0.0
+        self.choices: list[int] = []
+        self.placed: list[Option] = []
+        self.ends: list[float] = []
+        self.pools = [[0.0] * size for size in problem.pool_sizes]
+        self.stored, self.copies = [0.0] * len(problem.caps), set[tuple[int, int]]()
+        # When traced: the task that last held each node, and for each task, those whose nodes it takes over.
+        self.holders = [[-1] * size for size in problem.pool_sizes] if traced else []
+        self.behind: list[set[int]] = []
+
+    def copy(self) -> "Schedule":
+        other = Schedule.__new__(Schedule)
+        other.problem, other.core_hours, other.energy = self.problem, self.core_hours, self.energy
+        other.choices, other.placed, other.ends = self.choices[:], self.placed[:], self.ends[:]
+        other.pools, other.stored, other.copies = [pool[:] for pool in self.pools], self.stored[:], set(self.copies)
+        other.holders, other.behind = [], []
+        return other
+
+    def ready(self, site: int) -> float:
+        """When the next task's inputs could all be there."""
+        latest = 0.0
+        for parent in self.problem.parents[len(self.ends)]:
+            source, arrives = self.placed[parent], self.ends[parent]
+            if source.site != site:
+                arrives += self.problem.transfer(source, site)
+            if arrives > latest:
+                latest = arrives
+        return latest
+
+    def copied_to(self, site: int) -> list[int]:
+        parents = self.problem.parents[len(self.ends)]
+        return [one for one in parents if self.placed[one].site != site and (one, site) not in self.copies]
+
+    def extended(self, choices: Iterable[int]) -> Self:
+        problem = self.problem
+        for choice in choices:
+            task = len(self.ends)
+            option = problem.options[task][choice]
+            site, nodes = option.site, option.nodes
+            start, pool = self.ready(site), self.pools[site]
+            if self.holders:
+                self.behind.append(set())
+            if pool and nodes:
+                if pool[nodes - 1] > start:
+                    start = pool[nodes - 1]
+                # It takes the nodes that were freed last, and leaves the others to tasks that could start sooner.
+                last, end = bisect_right(pool, start), start + option.seconds
+                del pool[last - nodes : last]
+                place = bisect_right(pool, end)
+                pool[place:place] = [end] * nodes
+                if self.holders:
+                    holders = self.holders[site]
+                    self.behind[task] = set(holders[last - nodes : last]) - {-1}
+                    del holders[last - nodes : last]
+                    holders[place:place] = [task] * nodes
+            if problem.counts_disk:
+                copied = self.copied_to(site)
+                self.copies.update((one, site) for one in copied)
+                self.stored[site] += option.output + sum(self.placed[one].output for one in copied)
+            self.ends.append(start + option.seconds)
+            self.placed.append(option)
+            self.choices.append(choice)
+            self.core_hours += option.core_hours
+            self.energy += option.energy
+        return self
+
+    @property
+    def makespan(self) -> float:
+        return max(self.ends)
+
+    @property
+    def score(self) -> float:
+        """Lower is better, in logarithms. What is impossible weighs most, then a deadline or budget that is missed."""
+        problem, span, cost = self.problem, self.makespan + 1, self.core_hours + 1e-6
+        if problem.aim == "makespan":
+            score = math.log(span) + _TIE * math.log(cost)
+        else:
+            score = math.log(cost if problem.aim == "cost" else self.energy + 1) + _TIE * math.log(span)
+        for used, most in ((span, problem.deadline), (cost, problem.budget)):
+            if used > most:
+                score += 20 + 100 * math.log(used / most)
+        if problem.counts_disk:
+            pairs = zip(self.stored, problem.disks, strict=True)
+            score += sum(1e4 * used / most for used, most in pairs if used > most)
+        return score + 1e4 * (span // NEVER)

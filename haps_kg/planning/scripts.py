@@ -1,0 +1,97 @@
+"""A plan as job scripts, and for each site, a script that submits them with their dependencies."""
+
+import shlex
+from pathlib import Path
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.terms import segment
+from haps_kg.planning import shell
+from haps_kg.planning.answer import Planned
+from haps_kg.planning.tasks import Task, job_name
+from haps_kg.planning.workflow import Workflow
+from haps_kg.quantities import counted
+from haps_kg.results import Row
+from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
+
+_SUBMITTER = """#!/bin/bash
+# Run this on a login node, in the folder where the jobs are to work.
+set -euo pipefail
+here=$(dirname "$0")
+"""
+
+
+def _is_scripted(task: Task) -> bool:
+    return not (task.done_at or task.tentative)
+
+
+def require_writable(folder: Path, workflow: Workflow, tasks: list[Task]) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise HapsError(f"--scripts {folder} is not empty. Give a new folder, so that two plans are never mixed.")
+    for task in filter(_is_scripted, tasks):
+        if not task.step.run:
+            raise HapsError(f'{workflow.place_of(task.step.name)} has no command for --scripts. Add run = "...".')
+
+
+def _job(workflow: Workflow, task: Task, facts: Row) -> str:
+    row: Row = {f"param.{name}": value for name, value in task.params.items()} if not task.step.application else {}
+    row |= facts | {"campaign": workflow.name, "runtime_environment": task.step.runtime_environment}
+    lines = [
+        "#!/bin/bash",
+        ("#MSUB -r " if shell.is_msub(row) else "#SBATCH --job-name=") + job_name(workflow, task),
+        row["sbatch"],
+        *(["# These limits come from SIMULATED runs."] if row.get("simulated") else []),
+        "",
+        " ".join(["export", f"task_number={task.number}", *shell.variables(row)]),
+        f"haps-kg track {shell.labels(row)} || true",
+        "set -e",
+        (task.step.run or "").strip(),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _submission(planned: Planned, at: int) -> tuple[str, bool]:
+    """The lines that submit one task, and whether it is held. SLURM has no dependency from one site to another."""
+    tasks, placed, task = planned.tasks, planned.schedule.placed, planned.tasks[at]
+    parents, behind = planned.schedule.problem.parents[at], planned.schedule.behind[at]
+    afar = [other for other in parents if placed[other].site != placed[at].site]
+    waits = {"afterok": set(parents) - set(afar), "afterany": behind - set(parents)}
+    ids = {kind: [f":$job{one}" for one in sorted(some) if _is_scripted(tasks[one])] for kind, some in waits.items()}
+    terms = ",".join(kind + "".join(some) for kind, some in ids.items() if some)
+    options = [f"--dependency={terms}", "--kill-on-invalid-dep=yes"] * bool(terms) + ["--hold"] * bool(afar)
+    script = f'"$here/jobs/{task.name}.sh"'
+    if shell.is_msub(placed[at].facts):
+        extra = f'-E "{" ".join(options)}" ' * bool(options)
+        call = f"ccc_msub {extra}{script} | {shell.LAST_WORD}"
+    else:
+        call = " ".join(["sbatch", "--parsable", *options, script, "| cut -d';' -f1"])
+    lines = f'job{at}=$({call})\necho "{task.name} $job{at}"\n'
+    if afar:
+        inputs = ", ".join(f"{tasks[other].name} at {planned.builder.sites[placed[other].site]}" for other in afar)
+        said = shlex.quote(f"{task.name} is held. Copy the output of {inputs}, then: scontrol release")
+        lines += f'echo {said} "$job{at}" >&2\n'
+    return lines, bool(afar)
+
+
+def write(folder: Path, planned: Planned) -> list[str]:
+    """Returns what to tell the user."""
+    jobs, submitters, held = dict[str, str](), dict[str, str](), 0
+    for at, task in enumerate(planned.tasks):
+        if _is_scripted(task):
+            facts, (lines, is_held) = planned.schedule.placed[at].facts, _submission(planned, at)
+            jobs[f"jobs/{task.name}.sh"] = _job(planned.builder.workflow, task, facts)
+            name = f"submit-{segment(facts['site'])}.sh"
+            submitters[name], held = submitters.get(name, _SUBMITTER) + lines, held + is_held
+    if not jobs:
+        return ["No script was written: every remaining task awaits a fan-out."]
+    (folder / "jobs").mkdir(parents=True)
+    for name, text in (jobs | submitters).items():
+        (folder / name).write_text(text, "utf-8")
+        (folder / name).chmod((folder / name).stat().st_mode | 0o100)
+    notes = [
+        f"Wrote {counted(len(jobs), 'job script')} to {folder}. At each site, run its own: {', '.join(submitters)}."
+    ]
+    if held:
+        notes.append(f"{counted(held, 'job')} will be held until you copy inputs from another site and release them.")
+    if any(ACCOUNT_PLACEHOLDER in text for text in jobs.values()):
+        notes.append(f"Some say {ACCOUNT_PLACEHOLDER}: give account under [sites.NAME].")
+    return notes

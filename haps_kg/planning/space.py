@@ -1,0 +1,108 @@
+"""The runs that `explore` chooses among."""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.planning.options import Placer
+from haps_kg.results import Row
+from haps_kg.sites.dialects import Dialect
+from haps_kg.sites.feasibility import Need
+from haps_kg.sizing import parameters
+from haps_kg.sources.parameter_file import Value, typed
+
+_FIRST_NODES = (1, 2, 4, 8)
+_MOST_VALUES = 12
+
+
+@dataclass(frozen=True)
+class Scope:
+    application: str
+    params: Mapping[str, Value]
+    vary: Mapping[str, Sequence[Value]]
+    sites: Sequence[str]
+    partition: str | None
+    nodes: Sequence[int]
+    cpus_per_node: int | None
+
+
+def _spread(values: "pd.Series[Any]") -> list[object]:
+    distinct = sorted(values.dropna().unique().tolist(), key=lambda value: (isinstance(value, str), value))
+    kept = {round(at * (len(distinct) - 1) / (_MOST_VALUES - 1)) for at in range(_MOST_VALUES)} if distinct else ()
+    return [distinct[at] for at in sorted(kept)]
+
+
+def _settings(snapshot: Snapshot, scope: Scope, runs: pd.DataFrame, ignored: Sequence[str]) -> dict[str, list[object]]:
+    """For each parameter, the values given, or else those that ran."""
+    found = {name: _spread(runs[name]) for name in runs.columns if name.startswith("param.") and name not in ignored}
+    if both := scope.params.keys() & scope.vary.keys():
+        raise HapsError(f"{min(both)} is given with both --param and --vary. Drop one.")
+    for name, values in ({name: [value] for name, value in scope.params.items()} | dict(scope.vary)).items():
+        if parameters.known(snapshot.manifest, scope.application):
+            name = parameters.checked_name(snapshot.manifest, scope.application, name)
+        usable = all(f"{name}{one}".isprintable() and (isinstance(one, str) or math.isfinite(one)) for one in values)
+        if not (name and values and usable):
+            raise HapsError(f'The parameter "{name}" needs finite numbers or words, as in --vary size=100,200,400.')
+        found[f"param.{name}"] = list(dict.fromkeys(typed(one) if isinstance(one, str) else one for one in values))
+    return {name: values for name, values in found.items() if values}
+
+
+def _shapes(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list[Row]:
+    """One node of each kind that ran there; or else a whole node of the plainest partition."""
+    ran = runs.reindex(columns=["site", "partition", "nodes", "cores", "gpus"])
+    here = ran[(ran.site == site) & ran.cores.notna()]
+    here = here[here.partition.astype("str").str.lower() == scope.partition.lower()] if scope.partition else here
+    each = here[["cores", "gpus"]].div(here.nodes.fillna(1), axis=0).fillna(0)
+    kinds: dict[tuple[str | None, int, int], None] = dict.fromkeys(
+        (name if isinstance(name, str) else None, math.ceil(cores), math.ceil(gpus))
+        for name, cores, gpus in zip(here.partition, each.cores, each.gpus, strict=True)
+    )
+    if new := not kinds:
+        gpus = int((ran.gpus / ran.nodes).max()) if len(ran) and (ran.gpus / ran.nodes > 0).all() else 0
+        plain = placer.place(Need(2**20, 600, gpus=gpus or None), site, scope.partition, None)
+        kinds = {(plain["partition"] or scope.partition, 0, gpus): None} if "partition" in plain else {}
+    shapes = []
+    for name, cores, gpus in kinds:
+        dialect = Dialect.of(placer.snapshot.definitions.graph, site, name)
+        cores = math.ceil((scope.cpus_per_node or 0) / dialect.threads) or cores or dialect.cores or 1
+        # At a new site the node count may decide the partition, so that is left open.
+        own = scope.partition if new else name
+        shapes.append({"site": site, "partition": own, "cores": cores, "cpus": cores * dialect.threads, "gpus": gpus})
+    return shapes
+
+
+def sites_of(snapshot: Snapshot, scope: Scope, runs: pd.DataFrame) -> list[str]:
+    known = {*snapshot.definitions.sites, *snapshot.manifest.known_sites}
+    for site in set(scope.sites) - known:
+        raise unknown("site", site, known)
+    return sorted(set(scope.sites) or set(runs.get("site", ())) or snapshot.manifest.sites_with_jobs or known)
+
+
+def candidates(
+    placer: Placer, scope: Scope, runs: pd.DataFrame, ignored: Sequence[str], most: int, seed: int
+) -> list[Row]:
+    """Every combination, or a seeded sample of them."""
+    sites = sites_of(placer.snapshot, scope, runs)
+    if not (shapes := [shape for site in sites for shape in _shapes(placer, scope, site, runs)]):
+        raise NoAnswer(f"{', '.join(sites)} has no such partition. Name one with --partition; see `sites show`.")
+    seen = {int(count) for count in runs.get("nodes", pd.Series()).dropna()}
+    doubled = {2**power for power in range(17) if len(seen) > 1 and min(seen) <= 2**power <= 2 * max(seen)}
+    nodes = list(scope.nodes) or sorted(seen | doubled) or list(_FIRST_NODES)
+    settings = _settings(placer.snapshot, scope, runs, ignored)
+    lists: list[list[Row]] = [shapes, [{"nodes": count} for count in nodes]]
+    lists += [[{name: value} for value in values] for name, values in settings.items()]
+    size, chance, rows = math.prod(map(len, lists)), random.Random(seed), dict[str, Row]()
+    for number in range(size) if size <= most else (chance.randrange(size) for _ in range(most)):
+        row: Row = {}
+        for choices in lists:
+            number, at = divmod(number, len(choices))
+            row |= choices[at]
+        row |= {name: row[name] * row["nodes"] for name in ("cores", "cpus", "gpus")}
+        rows[repr(row)] = row
+    return list(rows.values())
