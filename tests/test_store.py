@@ -4,11 +4,12 @@ import json
 import shutil
 import signal
 import subprocess
+import tarfile
 import time
 
 import pyarrow.parquet as pq
 import pytest
-from helpers import HEADER, by_id, command, files_of, made_up_history, pick, run, sacct_job
+from helpers import HEADER, ROOT, by_id, command, files_of, made_up_history, pick, run, sacct_job
 
 from haps_kg import HapsError, NoAnswer
 
@@ -163,3 +164,21 @@ def test_forget_waits_for_a_reader_without_keeping_it_from_writing(kg, ingest):
         assert "Waiting for a reader" in forgetting.stderr.readline()
         run(kg, "ingest", "-", "--site", "lab", input="JobID|User\n3|cem\n", timeout=120)
     assert forgetting.wait(120) == 0 and set(by_id(kg.jobs())) == {"1", "3"}
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_a_store_of_format_1_opens_whole(kg, ingest, upgraded):
+    """It holds simulated jobs. Never make it again: it stands for the stores that users have."""
+    with tarfile.open(ROOT / "tests" / "data" / "store-format-1.tar.xz") as archive:
+        archive.extractall(kg.path, filter="data")
+    if upgraded:  # any change to the definitions makes it rebuild its graph
+        (kg.path / "extensions" / "ontology").mkdir(parents=True)
+        (kg.path / "extensions" / "ontology" / "more.ttl").write_text("# nothing new\n")
+    assert len(kg.jobs()) == kg.query(COUNT)[0]["n"] == 412 and not kg.validate(sample=20).rows
+    assert kg.query("SELECT ?name { [] a haps:Workflow ; haps:name ?name }").rows == [{"name": "flow"}]
+    assert kg.fit(memory="1G", time="1h", site="own")[0]["verdict"] != "no" and len(kg.tokens()) == 2
+    assert 1000 < kg.predict(site="lab", user="ann", name="align1", cpus=4, time="10h")[0]["predicted_runtime_s"] < 2500
+    answer = kg.predict(site="lab", application="solver", params={"size": 400}, nodes=2)[0]
+    assert answer["predicted_runtime_s"] == pytest.approx(2060, rel=0.1)
+    ingest("JobID\n1\n")
+    assert len(kg.jobs()) == 413

@@ -134,7 +134,7 @@ def drift(every: list[Series]) -> Figure | None:
         sorted(ratios, key=lambda name: -abs(median(ratios[name])))[:25], key=lambda name: -median(ratios[name])
     )
     bars: list[Row] = [{"type": "bar", "x": names, "y": [median(ratios[name]) for name in names]}]
-    return _figure(bars, "", "change in run time, %", xaxis={"type": "category"}) if names else None
+    return _figure(bars, "", "change in run time, %", xaxis={"type": "category"}) if any(bars[0]["y"]) else None
 
 
 def agreement(target: str, measured: list[float], predicted: list[float]) -> Figure | None:

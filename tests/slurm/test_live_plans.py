@@ -52,7 +52,22 @@ def test_a_task_with_inputs_at_another_site_is_held(alice):
 
 def test_explores_lines_make_the_first_runs_of_an_application(alice):
     alice.script('echo "$param_size" >> sizes')
-    wish = ["--application", "new", "--budget", "1", "--vary", "size=1,2,4", "--nodes", "1", "--cpus-per-node", "1", "--time", "5", "--memory", "100M"]
+    wish = [
+        "--application",
+        "new",
+        "--budget",
+        "1",
+        "--vary",
+        "size=1,2,4",
+        "--nodes",
+        "1",
+        "--cpus-per-node",
+        "1",
+        "--time",
+        "5",
+        "--memory",
+        "100M",
+    ]
     for row in alice.rows("explore", *wish, "--site", alice.site):
         alice.run("bash", "-c", row["submit_line"])
     alice.collect_all("--no-train")
