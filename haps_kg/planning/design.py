@@ -67,7 +67,8 @@ def _greedy(
     while len(chosen) < purse.runs:
         gains = weights @ covariance**2 / (covariance.diagonal() + _NOISE)
         open_ &= purse.charges <= left
-        order = np.argsort(-gains / (purse.costs + fee), kind="stable")
+        # By the plain cost, the cheapest runs always win, and they say little of the dear ones.
+        order = np.argsort(-gains / np.sqrt(purse.costs + fee), kind="stable")
         if (best := next((int(at) for at in order if open_[at] and fits(int(at))), None)) is None:
             break
         chosen.append((best, float(gains[best])))
