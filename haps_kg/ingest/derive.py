@@ -36,7 +36,8 @@ class SiteFacts:
         keys = jobs.loc[jobs.site.isin(self._sites), ["site", "partition", "node_list"]].fillna("")
         if not self._hosts:
             keys["node_list"] = ""
-        codes, distinct = pd.MultiIndex.from_frame(keys).factorize()
+        codes = keys.groupby(list(keys.columns), sort=False).ngroup().to_numpy()
+        distinct = keys.iloc[np.unique(codes, return_index=True)[1]].itertuples(index=False)
         facts = pd.DataFrame([self._of(*key) for key in distinct], columns=[*_FACTS, "meters"])
         types: dict[str, Any] = dict.fromkeys(_FACTS, float) | {"meters": "str"}
         return facts.take(codes).set_axis(keys.index).reindex(jobs.index).astype(types)

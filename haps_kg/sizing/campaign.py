@@ -106,7 +106,7 @@ class CampaignSizer:
         """In the models' terms, with `assumed`: what was left out of the allocation, and taken from the closest run."""
         types = dict.fromkeys((*PLACE, *BUILD), "str") | dict.fromkeys(_NUMBERS, "float64")
         frame = pd.DataFrame(requests, columns=list(types)).astype(types)
-        for column in sorted({name for row in requests for name in row if name.startswith("param.")}):
+        for column in sorted(name for name in set[str]().union(*requests) if name.startswith("param.")):
             frame[column] = pd.Series([_cell(row.get(column)) for row in requests], dtype=object)
         model, given = self.main.model, frame.copy()
         frame = frame.fillna({name: build for name in BUILD if (build := getattr(self.main.entry, name))})

@@ -1,6 +1,8 @@
 """Turning parameters and allocations into coordinates, and saying how a question differs from every run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -26,10 +28,28 @@ def shown(value: object) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _texts(cells: "pd.Series[Any]") -> "pd.Series[str]":
-    """The empty text is no value."""
+def _each(cells: "pd.Series[Any]", change: Callable[[str], Any], kind: type = object) -> NDArray[Any]:
+    """`change` of each cell's text, worked out once for each distinct one. The empty text is no value."""
     codes, distinct = pd.factorize(cells)
-    return pd.Series(np.array([*map(shown, distinct), ""], object)[codes], cells.index)
+    changed: NDArray[Any] = np.array([change(text) for text in (*map(shown, distinct), "")], kind)
+    return changed[codes]
+
+
+def _texts(cells: "pd.Series[Any]") -> NDArray[Any]:
+    return _each(cells, str)
+
+
+def _positions(cells: "pd.Series[Any]", levels: list[str]) -> NDArray[np.int64]:
+    """-1 for a level that no run had."""
+    position = {level: at for at, level in enumerate(levels)}
+    return _each(cells, lambda text: position.get(text, -1), np.int64)
+
+
+def _respelt(cells: "pd.Series[Any]", levels: list[str]) -> "pd.Series[Any]":
+    """As the runs spell it, where only the case differs."""
+    spellings = {level.lower(): level for level in levels}
+    texts = _each(cells, lambda text: (text if text in levels else spellings.get(text.lower(), text)) or None)
+    return pd.Series(texts, cells.index, object)
 
 
 def _numbers(cells: "pd.Series[Any]") -> Floats:
@@ -91,6 +111,14 @@ class Points:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @cached_property
+    def combinations(self) -> tuple[NDArray[np.int64], NDArray[np.intp]]:
+        """The distinct rows of `levels`, which are few, and which one each point has."""
+        which = np.zeros(len(self), np.intp)
+        for column in self.levels.T:
+            which = pd.factorize(which * (column.max(initial=0) + 2) + column + 1)[0]
+        return self.levels[np.unique(which, return_index=True)[1]], which
 
 
 @dataclass
@@ -167,9 +195,7 @@ class Inputs:
     def points(self, runs: pd.DataFrame) -> Points:
         numbers = [np.nan_to_num(axis.at(_numbers(runs[axis.column]))) for axis in self.varied_axes]
         levels = [
-            pd.Index(self.choices[name]).get_indexer(pd.Index(_texts(runs[name])))
-            if name in self.choices
-            else runs[name].isna().to_numpy()
+            _positions(runs[name], self.choices[name]) if name in self.choices else runs[name].isna().to_numpy()
             for name in self.varied_choices
         ]
         return Points(
@@ -181,34 +207,29 @@ class Inputs:
         """By what each question says. Another site is further off than any other one difference."""
         total = np.zeros((len(questions), len(runs)))
         for axis in self.varied_axes:
-            gaps = axis.at(_numbers(questions[axis.column]))[:, None] - axis.at(_numbers(runs[axis.column]))
-            total += np.nan_to_num(np.abs(gaps))
+            which, values = pd.factorize(_numbers(questions[axis.column]), use_na_sentinel=False)
+            total += np.fmax(np.abs(axis.at(values)[:, None] - axis.at(_numbers(runs[axis.column]))), 0)[which]
         for column, levels in self.choices.items():
-            asked, ran = (pd.Index(levels).get_indexer(pd.Index(_texts(one[column]))) for one in (questions, runs))
-            said = questions[column].notna().to_numpy()
-            total += (said[:, None] & (asked[:, None] != ran)) * (10 if column in ("site", *BUILD) else 1)
+            asked, ran = (_positions(one[column], levels) for one in (questions, runs))
+            apart = (np.arange(-2, len(levels))[:, None] != ran) * (10.0 if column in ("site", *BUILD) else 1.0)
+            apart[0] = 0  # for a question that does not say
+            total += apart[np.where(questions[column].notna(), asked + 2, 0)]
         return total
 
     def place(self, questions: pd.DataFrame, runs: pd.DataFrame, between_machines: float) -> Placed:
         """What a question leaves out, or says and no run tried, is taken from the closest run, and costs certainty."""
         asked = questions.reindex(columns=self.columns).reset_index(drop=True)
         for column in self.choices.keys() - set(PLACE):
-            spellings = {level.lower(): level for level in self.choices[column] if level}
-            texts = _texts(asked[column])
-            asked[column] = (
-                texts.where(texts.isin(self.choices[column]), texts.str.lower().map(spellings))
-                .fillna(texts)
-                .replace("", None)
-            )
+            asked[column] = _respelt(asked[column], self.choices[column])
         # Of equally close runs, the newest.
         nearest = len(runs) - 1 - self.distances(asked, runs)[:, ::-1].argmin(axis=1)
-        closest, zeros = runs.iloc[nearest].reset_index(drop=True), np.zeros(len(asked))
+        closest, zeros = runs[self.columns].iloc[nearest].reset_index(drop=True), np.zeros(len(asked))
         placed = Placed(self.points(closest), nearest, zeros.copy(), zeros.copy(), zeros > 0)
         filled = {column: self._choose(placed, column, asked[column], closest[column]) for column in self.choices}
         machine = placed.variance > 0
         placed.variance = np.where(machine, between_machines**2, 0.0)
         for column in self.choices.keys() - set(PLACE):
-            changed = _texts(asked[column]).ne(filled[column]).to_numpy() & (
+            changed = (_texts(asked[column]) != filled[column].to_numpy()) & (
                 column not in BUILD or asked[column].notna()
             )
             varies = len(self.choices[column]) > 1 or asked[column].notna()
@@ -232,18 +253,18 @@ class Inputs:
 
     def _choose(self, placed: Placed, column: str, asked: "pd.Series[Any]", closest: "pd.Series[Any]") -> Any:
         texts, stand_in, levels = _texts(asked), _texts(closest), self.choices[column]
-        unseen = ~texts.isin(levels).to_numpy()
-        new, unsaid = unseen & texts.ne("").to_numpy(), unseen & texts.eq("").to_numpy() & (len(levels) > 1)
+        unseen = _positions(asked, levels) < 0
+        new, unsaid = unseen & (texts != ""), unseen & (texts == "") & (len(levels) > 1)
         if column in PLACE:
             new &= ~placed.borrowed  # at a new site, a new partition is no further news
             placed.variance += new
         placed.borrowed |= new
-        pairs = (texts + ", so the answer is borrowed from " + stand_in.replace("", "runs with none")).to_numpy()
+        pairs = texts + _each(closest, lambda text: f", so the answer is borrowed from {text or 'runs with none'}")
         placed.remarks += [
             (new, f"no run has {label(column)} {{}}, with a wider limit", pairs),
-            (unsaid & ~placed.borrowed, f"assumed, as in the closest run: {label(column)} {{}}", stand_in.to_numpy()),
+            (unsaid & ~placed.borrowed, f"assumed, as in the closest run: {label(column)} {{}}", stand_in),
         ]
-        return texts.mask(unseen, stand_in)
+        return pd.Series(np.where(unseen, stand_in, texts), dtype=object)
 
     def _measure(self, placed: Placed, axis: Axis, asked: pd.DataFrame, closest: pd.DataFrame) -> Floats:
         values, name = _numbers(asked[axis.column]), label(axis.column)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from haps_kg.learning.campaigns.inputs import Points
@@ -88,6 +89,12 @@ def _gaps(these: Points, those: Points) -> Floats:
     return np.concatenate([numbers, these.levels[:, None] != those.levels[None]], axis=2)
 
 
+def _weighed(these: Points, those: Points, weights: Floats, relation: np.ufunc) -> Floats:
+    """For each pair, the weights of the choices in which it stands in that relation, added up."""
+    distinct, which = these.combinations
+    return np.asarray(relation(distinct[:, None], those.levels[None]) @ weights)[which]
+
+
 @dataclass(frozen=True)
 class Law:
     kind: str
@@ -132,10 +139,8 @@ class Law:
 
     def _shared_choices(self, points: Points) -> Floats:
         ran = self.evidence.points
-        same = points.levels[:, None] == ran.levels[None]
-        return np.asarray(
-            same @ self._level_spreads + same.sum(axis=2) * _POWER_SPREAD**2 * (points.numbers @ ran.numbers.T)
-        )
+        shared = _weighed(points, ran, np.full(len(self._level_spreads), _POWER_SPREAD**2), np.equal)
+        return _weighed(points, ran, self._level_spreads, np.equal) + shared * (points.numbers @ ran.numbers.T)
 
     def _smallness(self, values: Floats) -> Floats:
         """Clocks tick and start-up varies, which matters most to the smallest runs."""
@@ -152,8 +157,15 @@ class Law:
         return self.distrust * (self._noise(kernel, self.evidence.values) + self.evidence.variance) + 1e-7
 
     def _covariance(self, points: Points) -> Floats:
-        smooth, rough, _ = _bends(_gaps(points, self.evidence.points), self.kernel)
-        return smooth + rough + self._shared_choices(points)
+        """The kernel of `_bends`, without an array of every gap: there may be thousands of points."""
+        ran, sizes = self.evidence.points, np.exp(2 * self.kernel)
+        of_numbers, of_levels = np.split(3 / sizes[4:], [points.numbers.shape[1]])
+        squared = _weighed(points, ran, of_levels, np.not_equal)
+        for own, others, weight in zip(points.numbers.T, ran.numbers.T, of_numbers, strict=True):
+            which, values = pd.factorize(own, use_na_sentinel=False)
+            squared += (weight * (values[:, None] - others) ** 2)[which]
+        distance = np.sqrt(squared)
+        return np.asarray((sizes[0] * (1 + distance) + sizes[1]) * np.exp(-distance) + self._shared_choices(points))
 
     @cached_property
     def _linearised(self) -> tuple[Floats, Floats]:

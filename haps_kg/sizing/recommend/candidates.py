@@ -18,7 +18,7 @@ from haps_kg.sizing.recommend.wish import MOST_CANDIDATES, Wish
 
 EVIDENCE_KINDS = ("within the runs", "extrapolated", "borrowed")
 _STEPS = sorted({round(factor * 2**power) for power in range(17) for factor in (1, 1.25, 1.5)})
-_CHUNK = 5000
+_CHUNK = 10_000
 
 
 @dataclass(frozen=True)
