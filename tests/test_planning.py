@@ -234,7 +234,7 @@ def test_parameters_stay_text_in_job_scripts_and_a_used_folder_is_refused(plan, 
 
 def test_explore_starts_from_nothing_with_varied_runs_that_fit_the_site_and_the_budget(kg):
     rows = kg.explore("new", budget=3000, sites=["fritz"], vary={"size": [10, 100, 1000], "mode": ["a", "b"]}, memory="4G").rows  # fmt: skip
-    assert sum(row["most_core_hours"] for row in rows) <= 3000 and len({row["submit_line"] for row in rows}) == len(
+    assert sum(row["most_core_hours"] for row in rows) <= 3000 and len({row["submit_command"] for row in rows}) == len(
         rows
     )
     assert all(len({row[name] for row in rows}) > 1 for name in ("nodes", "param.size", "param.mode"))

@@ -149,4 +149,4 @@ def _explore_view(table: Table) -> None:
     print_table(reshaped(table, line))
     _print_unsure(table)
     for site in dict.fromkeys(row["site"] for row in table):
-        print(harmless("\n".join([f"\n# at {site}", *(row["submit_line"] for row in table if row["site"] == site)])))
+        print(harmless("\n".join([f"\n# at {site}", *(row["submit_command"] for row in table if row["site"] == site)])))

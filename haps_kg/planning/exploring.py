@@ -28,7 +28,7 @@ from haps_kg.sizing.waits import Waits
 COLUMNS = [
     "application", "site", "partition", "qos", "nodes", "cpus", "gpus", "predicted_runtime_s", "advised_time_limit_s",
     "advised_memory_limit_bytes", "predicted_core_hours", "most_core_hours", "doubt_removed", "verdict", "reasons",
-    "simulated", "submit_line",
+    "simulated", "submit_command",
 ]  # fmt: skip
 MOST_RUNS = 100
 _FIRST_LIMIT_S = 3600
@@ -54,7 +54,7 @@ class Errand:
             )
 
 
-def _submit_line(row: Row, script: str) -> str:
+def _submit_command(row: Row, script: str) -> str:
     options = " ".join(line.partition(" ")[2] for line in row["sbatch"].splitlines())
     words, script = shell.variables(row), shlex.quote(f"./{script}" if script.startswith("-") else script)
     if shell.is_msub(row):
@@ -123,7 +123,7 @@ class Explorer:
             "most_core_hours": placed["predicted_core_hours"],
             "simulated": bool(self.sizer and self.sizer.simulated),
         }  # fmt: skip
-        return placed | {"submit_line": _submit_line(placed, self.errand.script)}
+        return placed | {"submit_command": _submit_command(placed, self.errand.script)}
 
     def _chosen(self, rows: list[Row], weights: np.ndarray, offered: int) -> list[Row]:
         frame, limits, budget = pd.DataFrame(rows), self._limits(rows), self.errand.goal.budget or 0

@@ -69,7 +69,7 @@ def test_explores_lines_make_the_first_runs_of_an_application(alice):
         "100M",
     ]
     for row in alice.rows("explore", *wish, "--site", alice.site):
-        alice.run("bash", "-c", row["submit_line"])
+        alice.run("bash", "-c", row["submit_command"])
     alice.collect_all("--no-train")
     assert sorted((job["application"], job["param.size"]) for job in alice.jobs().values()) == [("new", 1), ("new", 2), ("new", 4)]  # fmt: skip
     assert sorted((alice.home / "sizes").read_text().split()) == ["1", "2", "4"]
