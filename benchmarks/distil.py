@@ -1,4 +1,7 @@
-"""Makes the planner's bundled policy from searches on simulated workflows: distil.py > haps_kg/planning/policy.json"""
+"""Prints a policy from searches on simulated workflows: distil.py > FILE
+
+The searches start from the bundled policy, so move FILE over haps_kg/planning/policy.json only afterwards.
+"""
 
 import json
 import random
