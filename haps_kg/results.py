@@ -46,6 +46,11 @@ class Table:
         return frame
 
 
+def table_of(columns: list[str], rows: list[Row], notes: list[str]) -> Table:
+    """With each row cut or filled to exactly those columns."""
+    return Table(columns, [{name: row.get(name) for name in columns} for row in rows], notes)
+
+
 def write_json(table: Table, out: TextIO) -> None:
     out.write("[")
     for index, row in enumerate(table):

@@ -22,7 +22,7 @@ from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.loop.matching import key
 from haps_kg.loop.storing import store_jobs
 from haps_kg.quantities import sbatch_time
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, table_of
 from haps_kg.slurm import client, queue, sbatch
 from haps_kg.sources.source import Source
 from haps_kg.states import UNFINISHED
@@ -171,4 +171,4 @@ def run(store: Store, benchmarks: list[Benchmark], site: str | None, slurm: bool
             draft.abandoned = not pipeline.mark_directions(draft, directions)
     columns = ["job_id", "benchmark_name", "application", "state", "runtime_s", "memory_bytes", "energy_j"]
     columns += sorted({name for row in rows for name in row if "." in name}, key=lambda name: (name[0] != "p", name))
-    return Table(columns, [{name: row.get(name) for name in columns} for row in rows], list(dict.fromkeys(notes)))
+    return table_of(columns, rows, list(dict.fromkeys(notes)))

@@ -48,6 +48,11 @@ def pairs(words: list[str] | None, option: str) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (word.partition("=") for word in words or ())}
 
 
+def listed(words: list[str] | None) -> list[str]:
+    """The values of an option that may be repeated, or given with commas."""
+    return [name for given in words or () for name in given.split(",")]
+
+
 def value_lists(words: list[str] | None) -> dict[str, list[Value]]:
     parts = (word.partition("=") for word in words or ())
     return {name: [typed(value) for value in values.split(",") if value] for name, _, values in parts}

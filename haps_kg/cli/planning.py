@@ -130,7 +130,7 @@ def explore(
     """Propose the runs that would teach an application's model most for their cost, as lines to submit."""
     result = opened(store).explore(
         application, budget=budget, runs=runs, params=pairs(param, "--param"), vary=options.value_lists(vary),
-        sites=[name for given in site or () for name in given.split(",")], partition=partition, nodes=nodes,
+        sites=options.listed(site), partition=partition, nodes=nodes,
         cpus_per_node=cpus_per_node, time=time, memory=memory, accounts=pairs(account, "--account"), script=script,
         workflow=workflow, minimise=minimise.value, seed=seed, risk=risk,
     )  # fmt: skip

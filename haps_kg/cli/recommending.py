@@ -74,7 +74,7 @@ def recommend(
         version=version,
         runtime_environment=runtime_environment,
         minimise=minimise.value,
-        sites=[name for given in site or () for name in given.split(",")],
+        sites=options.listed(site),
         partition=partition,
         nodes=nodes,
         tune=options.value_lists(tune),

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from haps_kg.cli import views
 from haps_kg.cli.console import Format, show
-from haps_kg.cli.options import FormatOption, Site, StoreOption, opened
+from haps_kg.cli.options import FormatOption, Site, StoreOption, listed, opened
 
 _SHOWN_JOBS = 50
 
@@ -60,8 +60,8 @@ def ingest(
         site=site,
         timezone=timezone,
         fields=fields or (),
-        metrics=[name for given in metric or () for name in given.split(",")],
-        tunable=[name for given in tunable or () for name in given.split(",")],
+        metrics=listed(metric),
+        tunable=listed(tunable),
         higher=higher or (),
         lower=lower or (),
         application=application,

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from haps_kg.cli.console import Format, show, tell
-from haps_kg.cli.options import FormatOption, StoreOption, opened
+from haps_kg.cli.options import FormatOption, StoreOption, listed, opened
 from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, parse_size
 
@@ -51,7 +51,7 @@ def create_token(
     form: FormatOption = Format.table,
 ) -> None:
     """Make a token, and print it this once."""
-    result = opened(store).create_token([name for given in scope for name in given.split(",")], user=user, label=label)
+    result = opened(store).create_token(listed(scope), user=user, label=label)
     show(result, form, lambda table: print(table[0]["token"]))
 
 

@@ -42,6 +42,11 @@ class Snapshot:
     def graph(self) -> Graph:
         return self._graph
 
+    @property
+    def known_sites(self) -> set[str]:
+        """Those that are described, and those that only its records name."""
+        return {*self.definitions.sites, *self.manifest.known_sites}
+
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """Made once for this snapshot, however many threads ask."""
         with self._making.setdefault(key, Lock()):

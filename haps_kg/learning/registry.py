@@ -37,7 +37,7 @@ def published(manifest: Manifest, site: str, target: str) -> ModelEntry | None:
 def choose_site(snapshot: Snapshot, site: str | None) -> str:
     """The site named, or the only one with jobs."""
     sites = snapshot.manifest.sites_with_jobs
-    if site is not None and site not in (known := {*snapshot.manifest.known_sites, *snapshot.definitions.sites}):
+    if site is not None and site not in (known := snapshot.known_sites):
         raise unknown("site", site, known)
     if site is None and len(sites) > 1:
         raise HapsError(f"The store has jobs of several sites. Choose one with --site: {', '.join(sorted(sites))}.")

@@ -11,7 +11,7 @@ from haps_kg.planning.outlook import Outlook
 from haps_kg.planning.problem import Schedule
 from haps_kg.planning.tasks import Task
 from haps_kg.quantities import counted, show_duration, show_energy
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, table_of
 from haps_kg.sizing.campaign import tidy
 
 COLUMNS = [
@@ -51,8 +51,7 @@ class Planned:
     def _row(self, at: int) -> Row:
         task, option, problem = self.tasks[at], self.schedule.placed[at], self.schedule.problem
         transfers = (problem.transfer(self.schedule.placed[parent], option.site) for parent in problem.parents[at])
-        settings = {} if task.step.application else {f"param.{name}": value for name, value in task.params.items()}
-        return option.facts | settings | {
+        return option.facts | task.settings | {
             "workflow_name": self.builder.workflow.name,
             "workflow_step": task.step.name,
             "workflow_task": task.name,
@@ -86,7 +85,7 @@ class Planned:
             *self._doubts(rows),
         ]
         columns = COLUMNS + sorted({name for row in rows for name in row if name.startswith("param.")})
-        return Table(columns, [{name: row.get(name) for name in columns} for row in rows], notes)
+        return table_of(columns, rows, notes)
 
     def _energy(self, rows: list[Row]) -> list[str]:
         unknown = [f"{row['workflow_step']} at {row['site']}" for row in rows if not row["predicted_energy_j"]]

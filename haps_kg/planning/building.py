@@ -8,7 +8,7 @@ from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.learning.campaigns import serving
-from haps_kg.planning.options import Placer, as_option, recommended
+from haps_kg.planning.options import Placer, as_option, evenly_spaced, recommended
 from haps_kg.planning.problem import AIMS, Option, Problem, urgent_first
 from haps_kg.planning.tasks import Task
 from haps_kg.planning.workflow import Allowance, Workflow
@@ -41,7 +41,7 @@ class Goal:
 
 def _thinned(rows: list[Row]) -> list[Row]:
     rows = sorted(rows, key=lambda row: row["predicted_runtime_s"])
-    kept = {round(at * (len(rows) - 1) / (_MOST_AT_A_SITE - 1)) for at in range(_MOST_AT_A_SITE)}
+    kept = evenly_spaced(len(rows), _MOST_AT_A_SITE)
     kept |= {
         min(range(len(rows)), key=lambda at: rows[at][column] or math.inf)
         for column in ("predicted_core_hours", "predicted_energy_j", "nodes")
@@ -56,7 +56,7 @@ class Builder:
         self._open = self._open_sites()
         pins = [site for task in tasks for site in (*task.step.sites, task.done_at) if site]
         self.sites = list(dict.fromkeys([*self._open, *pins]))
-        known = {*snapshot.definitions.sites, *snapshot.manifest.known_sites}
+        known = snapshot.known_sites
         for site in set(self.sites) - known:
             raise HapsError(f"--done: {unknown('site', site, known)}")
         facts = {row["site"]: row for row in snapshot.definitions.graph.select(resources.query_text("planning/caps"))}

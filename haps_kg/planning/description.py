@@ -57,7 +57,7 @@ def _resources(workflow: Workflow) -> dict[Iri, Facts]:
 
 
 def checked_triples(snapshot: Snapshot, workflow: Workflow) -> str:
-    known = {*snapshot.definitions.sites, *snapshot.manifest.known_sites}
+    known = snapshot.known_sites
     pins = (site for step in workflow.steps.values() for site in step.sites)
     for site in (*workflow.sites, *pins, *(site for ends in workflow.links for site in sorted(ends))):
         if site not in known:

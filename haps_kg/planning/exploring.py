@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from haps_kg.planning.building import Builder, Goal
 from haps_kg.planning.options import Placer
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, round_time, show_duration
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER, Dialect
 from haps_kg.sites.feasibility import Need
 from haps_kg.sizing.campaign import CampaignSizer, tidy
@@ -83,7 +83,7 @@ class Explorer:
         description.checked_triples(self.snapshot, flow)
         if self.scope.application not in (used := {step.application or "" for step in flow.steps.values()} - {""}):
             raise HapsError(f"{flow.place}: {unknown('step that runs', self.scope.application, used)}")
-        wish = Goal(goal.aim, goal.deadline_s, None, goal.risk, goal.user)
+        wish = replace(goal, budget=None)
         problem, _ = Builder(self.snapshot, flow, tasks.fanned_out(flow, {}), wish, self.bar).problem()
         weights = self.snapshot.manifest.policy or policy.bundled()
         found = stakes.undecided(problem, weights, self.scope.application, self.errand.seed)
@@ -180,4 +180,4 @@ class Explorer:
             self.notes.append(f"An account is needed at {', '.join(needing)}: --account SITE=NAME.")
         columns = COLUMNS + sorted({name for row in chosen for name in row if name.startswith("param.")})
         rows = [row | {"most_core_hours": tidy(row["most_core_hours"])} for row in chosen]
-        return Table(columns, [{name: row.get(name) for name in columns} for row in rows], self.notes)
+        return table_of(columns, rows, self.notes)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 from scipy.special import ndtri
@@ -18,6 +19,11 @@ from haps_kg.sizing.recommend.answer import Recommender
 from haps_kg.sizing.recommend.search import verdict_of
 from haps_kg.sizing.recommend.wish import Wish
 from haps_kg.sizing.waits import Waits
+
+
+def evenly_spaced(count: int, most: int) -> set[int]:
+    """Up to `most` positions among `count`, with the first and the last."""
+    return {round(at * (count - 1) / (most - 1)) for at in range(most)} if count else set()
 
 
 def as_option(row: Row, site: int, output: float | None, risk: float, cautious: bool = False) -> Option:
@@ -47,10 +53,18 @@ class Placer:
     snapshot: Snapshot
     waits: Waits
 
+    @cached_property
+    def _places(self) -> list[Row]:
+        return feasibility.places_of(self.snapshot.definitions.graph, None, None, None)
+
+    @cached_property
+    def _facts(self) -> SiteFacts:
+        return SiteFacts(self.snapshot.definitions)
+
     def place(self, need: Need, site: str, partition: str | None, account: str | None, tasks: int = 1) -> Row:
         """In the surest, plainest and then cheapest partition. Service and GPU ones must be named, or needed."""
         graph, cases = self.snapshot.definitions.graph, dict[str | None, list[feasibility.Case]]()
-        places = [one for one in feasibility.places_of(graph, None, None, None) if one["site"] == site and one["type"]]
+        places = [one for one in self._places if one["site"] == site and one["type"]]
         kinds = ("gpu",) if need.gpus else ("cpu", "large-memory")
         chosen = [
             one
@@ -79,7 +93,7 @@ class Placer:
         held = nodes * max(cores, dialect.cores_bringing(None if dialect.takes_memory else need.memory, gpus))
         one = pd.DataFrame({"site": [site], "partition": [partition], "node_list": ""}, dtype="str")
         amounts = (pd.Series([amount], dtype=float) for amount in (nodes, held, need.memory))
-        billed = float(billed_cores(SiteFacts(self.snapshot.definitions).of(one), *amounts).fillna(held).iloc[0])
+        billed = float(billed_cores(self._facts.of(one), *amounts).fillna(held).iloc[0])
         energy = dialect.rated_power and dialect.rated_power * seconds * (
             held / dialect.cores if dialect.cores else nodes
         )

@@ -33,8 +33,7 @@ def require_writable(folder: Path, workflow: Workflow, tasks: list[Task]) -> Non
 
 
 def _job(workflow: Workflow, task: Task, facts: Row) -> str:
-    row: Row = {f"param.{name}": value for name, value in task.params.items()} if not task.step.application else {}
-    row |= facts | {"campaign": workflow.name, "runtime_environment": task.step.runtime_environment}
+    row: Row = task.settings | facts | {"campaign": workflow.name, "runtime_environment": task.step.runtime_environment}
     lines = [
         "#!/bin/bash",
         ("#MSUB -r " if shell.is_msub(row) else "#SBATCH --job-name=") + job_name(workflow, task),

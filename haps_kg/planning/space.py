@@ -10,7 +10,7 @@ import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.planning.options import Placer
+from haps_kg.planning.options import Placer, evenly_spaced
 from haps_kg.results import Row
 from haps_kg.sites.dialects import Dialect
 from haps_kg.sites.feasibility import Need
@@ -34,8 +34,7 @@ class Scope:
 
 def _spread(values: "pd.Series[Any]") -> list[object]:
     distinct = sorted(values.dropna().unique().tolist(), key=lambda value: (isinstance(value, str), value))
-    kept = {round(at * (len(distinct) - 1) / (_MOST_VALUES - 1)) for at in range(_MOST_VALUES)} if distinct else ()
-    return [distinct[at] for at in sorted(kept)]
+    return [distinct[at] for at in sorted(evenly_spaced(len(distinct), _MOST_VALUES))]
 
 
 def _settings(snapshot: Snapshot, scope: Scope, runs: pd.DataFrame, ignored: Sequence[str]) -> dict[str, list[object]]:
@@ -77,8 +76,8 @@ def _shapes(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list
     return shapes
 
 
-def sites_of(snapshot: Snapshot, scope: Scope, runs: pd.DataFrame) -> list[str]:
-    known = {*snapshot.definitions.sites, *snapshot.manifest.known_sites}
+def _sites(snapshot: Snapshot, scope: Scope, runs: pd.DataFrame) -> list[str]:
+    known = snapshot.known_sites
     for site in set(scope.sites) - known:
         raise unknown("site", site, known)
     return sorted(set(scope.sites) or set(runs.get("site", ())) or snapshot.manifest.sites_with_jobs or known)
@@ -88,7 +87,7 @@ def candidates(
     placer: Placer, scope: Scope, runs: pd.DataFrame, ignored: Sequence[str], most: int, seed: int
 ) -> list[Row]:
     """Every combination, or a seeded sample of them."""
-    sites = sites_of(placer.snapshot, scope, runs)
+    sites = _sites(placer.snapshot, scope, runs)
     if not (shapes := [shape for site in sites for shape in _shapes(placer, scope, site, runs)]):
         raise NoAnswer(f"{', '.join(sites)} has no such partition. Name one with --partition; see `sites show`.")
     seen = {int(count) for count in runs.get("nodes", pd.Series()).dropna()}

@@ -21,6 +21,11 @@ class Task:
     tentative: bool  # at or after a fan-out that is not known yet
     done_at: str | None = None
 
+    @property
+    def settings(self) -> dict[str, Value]:
+        """Its parameters as columns. An application's come with its model's answer instead."""
+        return {} if self.step.application else {f"param.{name}": value for name, value in self.params.items()}
+
 
 def _count(workflow: Workflow, step: Step, given: int | None, counts: Mapping[str, int | None]) -> int | None:
     """None for a step that is not fanned out."""

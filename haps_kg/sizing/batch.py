@@ -13,7 +13,7 @@ from haps_kg.learning import history, registry
 from haps_kg.learning.campaigns import serving
 from haps_kg.learning.campaigns.inputs import BUILD
 from haps_kg.quantities import counted
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, table_of
 from haps_kg.sizing import parameters, wording
 from haps_kg.sizing.answering import ANSWER_COLUMNS, Sizer, answer_rows, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
@@ -78,7 +78,7 @@ def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float, 
     columns += [*ANSWER_COLUMNS, *sorted(extra), "risk", "model", "warnings"]
     missed = sum(not any(row.get(name) is not None for name in columns if name.startswith("predicted")) for row in rows)
     notes = [f"No answer for {missed:,} of {counted(len(rows), 'row')}; see the warnings column."] if missed else []
-    return Table(columns, [{name: row.get(name) for name in columns} for row in rows], notes)
+    return table_of(columns, rows, notes)
 
 
 def _answer_by_campaigns(snapshot: Snapshot, rows: list[Row], site: str | None, risk: float) -> list[Row]:

@@ -211,9 +211,8 @@ class Inputs:
             total += np.fmax(np.abs(axis.at(values)[:, None] - axis.at(_numbers(runs[axis.column]))), 0)[which]
         for column, levels in self.choices.items():
             asked, ran = (_positions(one[column], levels) for one in (questions, runs))
-            apart = (np.arange(-2, len(levels))[:, None] != ran) * (10.0 if column in ("site", *BUILD) else 1.0)
-            apart[0] = 0  # for a question that does not say
-            total += apart[np.where(questions[column].notna(), asked + 2, 0)]
+            said = questions[column].notna().to_numpy()
+            total += (said[:, None] & (asked[:, None] != ran)) * (10 if column in ("site", *BUILD) else 1)
         return total
 
     def place(self, questions: pd.DataFrame, runs: pd.DataFrame, between_machines: float) -> Placed:

@@ -75,13 +75,18 @@ def _prior_kernel(kind: str, dimensions: int) -> tuple[Floats, Floats]:
     return np.log(means), spreads
 
 
+def _matern(distance: Floats, sizes: Floats) -> tuple[Floats, Floats]:
+    """The covariances of smoothness 3/2 and 1/2."""
+    decay = np.exp(-distance)
+    return sizes[0] * (1 + distance) * decay, sizes[1] * decay
+
+
 def _bends(gaps: Floats, kernel: Floats) -> tuple[Floats, Floats, Floats]:
-    """Matérn 3/2 and 1/2 covariances, and their slope in the squared distance."""
+    """Both covariances, and their slope in the squared distance."""
     sizes = np.exp(2 * kernel)
     distance = np.sqrt(3 * gaps @ (1 / sizes[4:]))
-    decay = np.exp(-distance)
-    rough = sizes[1] * decay
-    return sizes[0] * (1 + distance) * decay, rough, 3 * (sizes[0] * decay + rough / np.maximum(distance, 1e-9))
+    smooth, rough = _matern(distance, sizes)
+    return smooth, rough, 3 * (smooth / (1 + distance) + rough / np.maximum(distance, 1e-9))
 
 
 def _gaps(these: Points, those: Points) -> Floats:
@@ -157,15 +162,15 @@ class Law:
         return self.distrust * (self._noise(kernel, self.evidence.values) + self.evidence.variance) + 1e-7
 
     def _covariance(self, points: Points) -> Floats:
-        """The kernel of `_bends`, without an array of every gap: there may be thousands of points."""
+        """Without an array of every gap: there may be thousands of points."""
         ran, sizes = self.evidence.points, np.exp(2 * self.kernel)
         of_numbers, of_levels = np.split(3 / sizes[4:], [points.numbers.shape[1]])
         squared = _weighed(points, ran, of_levels, np.not_equal)
         for own, others, weight in zip(points.numbers.T, ran.numbers.T, of_numbers, strict=True):
             which, values = pd.factorize(own, use_na_sentinel=False)
             squared += (weight * (values[:, None] - others) ** 2)[which]
-        distance = np.sqrt(squared)
-        return np.asarray((sizes[0] * (1 + distance) + sizes[1]) * np.exp(-distance) + self._shared_choices(points))
+        smooth, rough = _matern(np.sqrt(squared), sizes)
+        return smooth + rough + self._shared_choices(points)
 
     @cached_property
     def _linearised(self) -> tuple[Floats, Floats]:

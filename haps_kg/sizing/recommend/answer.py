@@ -11,7 +11,7 @@ from haps_kg.graph.terms import mint
 from haps_kg.learning.campaigns import serving
 from haps_kg.learning.campaigns.inputs import label
 from haps_kg.quantities import counted
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, table_of
 from haps_kg.sites import feasibility
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER, Allocation
 from haps_kg.sizing import parameters
@@ -42,7 +42,7 @@ class Recommender:
             raise no_campaign_model(snapshot, wish.application)
         self.snapshot, self.wish, self.sizer = snapshot, wish, CampaignSizer.of(snapshot, chosen)
         self.places = feasibility.places_of(snapshot.definitions.graph, None, None, None)
-        self.every_site = sorted({*snapshot.definitions.sites, *snapshot.manifest.known_sites})
+        self.every_site = sorted(snapshot.known_sites)
         for site in (*wish.sites, *wish.accounts, *wish.grants):
             if site not in self.every_site:
                 raise unknown("site", site, self.every_site)
@@ -106,7 +106,7 @@ class Recommender:
         notes += self._notes(search.frame.loc[chosen], rows, len(questions)) if best else self._refusal(rows)
         notes += self._absent(search, {row["site"] for row in rows})
         extra = [name for name in rows[0] if name.startswith(("param.", "predicted_metric."))]
-        return Table(COLUMNS + extra, [{name: row.get(name) for name in COLUMNS + extra} for row in rows], notes)
+        return table_of(COLUMNS + extra, rows, notes)
 
     def _spent(self, notes: list[str]) -> dict[str, float] | None:
         if not (name := self.wish.campaign):
