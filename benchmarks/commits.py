@@ -21,7 +21,7 @@ from haps_kg.ingest.batch import Batch
 from haps_kg.ingest.commit import Committer
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.ingest.rebuild import updated_draft
-from haps_kg.learning import history
+from haps_kg.models.history.jobs import SiteJobs
 from haps_kg.sources.source import open_source
 
 JOBS_EACH = 10
@@ -46,7 +46,7 @@ def commit(store: Store, batch: Batch) -> None:
 
 def features(root: Path) -> None:
     with Store(root).read() as snapshot:
-        history.load(snapshot, "centre")
+        len(SiteJobs(snapshot, "centre").whole)
 
 
 def questions(root: Path) -> None:

@@ -13,27 +13,27 @@ import numpy as np
 import pandas as pd
 from measured_runs import configurations
 
-from haps_kg.learning.campaigns import quantities
-from haps_kg.learning.campaigns.model import CampaignModel
+from haps_kg.models.campaign import quantities
+from haps_kg.models.campaign.model import CampaignModel, Runs
 from haps_kg.planning import design
 
-TIME, RISK = quantities.named("time"), 0.05
+TIME = quantities.named("time")
 FEWEST_CONFIGURATIONS, FEWEST_FOR_A_MODEL, RANDOM_TRIES = 30, 4, 4
 
 
 def fitted(runs: pd.DataFrame) -> CampaignModel | None:
-    return CampaignModel.fit(runs, TIME, RISK).model if len(runs) >= FEWEST_FOR_A_MODEL else None
+    return CampaignModel.fit(Runs(runs, TIME)) if len(runs) >= FEWEST_FOR_A_MODEL else None
 
 
 def error(model: CampaignModel, judges: pd.DataFrame) -> float:
-    return float(np.abs(np.log(model.forecast(judges, RISK).estimate / judges.value)).mean())
+    return float(np.abs(np.log(model.estimate(judges) / judges.value)).mean())
 
 
 def at_random(pool: pd.DataFrame, judges: pd.DataFrame, budget: float, seed: int) -> tuple[float, float]:
     """Its error, and what it spent."""
     drawn = pool.sample(frac=1, random_state=seed)
     runs = drawn.iloc[: max(int((drawn.cost.cumsum() <= budget).sum()), FEWEST_FOR_A_MODEL)]
-    return error(CampaignModel.fit(runs, TIME, RISK).model, judges), float(runs.cost.sum())
+    return error(CampaignModel.fit(Runs(runs, TIME)), judges), float(runs.cost.sum())
 
 
 def explored(pool: pd.DataFrame, judges: pd.DataFrame, goal: float, budget: float) -> float:
@@ -41,7 +41,7 @@ def explored(pool: pd.DataFrame, judges: pd.DataFrame, goal: float, budget: floa
     ran, model = list[int](), None
     while pool.cost.iloc[ran].sum() < 2 * budget and len(ran) < len(pool):
         belief = design.Belief.of(pool.drop(columns=["value", "runtime_s", "cost"]), pool.iloc[ran])
-        costs = (model.forecast(pool, RISK).estimate if model else np.exp(belief.mean)) * pool.cores.to_numpy() / 3600
+        costs = (model.estimate(pool) if model else np.exp(belief.mean)) * pool.cores.to_numpy() / 3600
         allowed = max(budget / 10, np.delete(costs, ran).min()) if ran else np.sort(costs)[len(costs) // 2]
         purse = design.Purse(costs, costs, allowed, 10)
         new = set(range(len(pool))) - set(ran)

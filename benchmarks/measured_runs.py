@@ -6,7 +6,7 @@ import pandas as pd
 
 from haps_kg import KnowledgeGraph
 from haps_kg.graph.store import Store
-from haps_kg.learning.campaigns import runs
+from haps_kg.models.campaign import runs
 
 
 def configurations(files: list[Path], store: Path) -> dict[str, pd.DataFrame]:

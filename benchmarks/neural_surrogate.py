@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from haps_kg.learning.targets import Floats
+from haps_kg.models.targets import Floats
 from haps_kg.planning.problem import Schedule
 
 _HIDDEN, _BATCH, _SCREENED, _RATE = 32, 16, 256, 0.003

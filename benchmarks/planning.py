@@ -18,7 +18,7 @@ from neural_surrogate import climb
 
 from haps_kg import KnowledgeGraph
 from haps_kg.graph.store import Store
-from haps_kg.learning.campaigns import serving
+from haps_kg.models.campaign import serving
 from haps_kg.planning import outlook, policy, search
 from haps_kg.planning.options import as_option
 from haps_kg.planning.problem import Option, Problem, Schedule
@@ -35,7 +35,7 @@ def supply(folder: Path, scratch: Path) -> tuple[list[list[Option]], int]:
     truth = configurations([path for name in NAMES for path in folder.glob(f"{name}.*.csv")], scratch / "all")
     with Store(graph.path).read() as snapshot:
         for name, runs in truth.items():
-            forecast = serving.load(snapshot, serving.entries(snapshot, name, None, None))["time"].model.forecast(
+            forecast = serving.load(snapshot, serving.entries(snapshot, name, None, None))["time"].model.answer(
                 runs, RISK
             )
             runs = runs.assign(

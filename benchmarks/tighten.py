@@ -39,7 +39,7 @@ def replayed(burst: pd.DataFrame) -> np.ndarray:
         begun = np.flatnonzero(starts <= now).tolist()
         tasks = [Task(i, starts[i], min(ends[i], now) - starts[i], states[i]) for i in begun]
         pending = {i: int(limits[i]) for i in np.flatnonzero(starts > now).tolist()}
-        for index, limit in advise(tasks, pending, RISK).limits.items():
+        for index, limit in advise(tasks, pending, burst.time_limit_s.iloc[0], RISK).limits.items():
             limits[index] = limit
     return limits
 

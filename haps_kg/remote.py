@@ -87,6 +87,7 @@ class Remote:
             head = takewhile(lambda line: not line.strip() or line.lstrip().startswith("#"), lines)
             kept = (line if line.startswith(("#SBATCH", "#MSUB")) else "" for line in head)
             options |= {"script": "\n".join(kept) + "\n#", "script_name": source.name}
+        options["features"] = options.get("features") or None
         return self.call("predict", body=self._with_settings(options))
 
     def predict_batch(self, file: Any, **options: Any) -> Table:

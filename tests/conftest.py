@@ -5,7 +5,7 @@ import subprocess
 import textwrap
 
 import pytest
-from helpers import ROOT, by_id, capture, made_up_history
+from helpers import ROOT, by_id, capture, job_table, made_up_history
 from hypothesis import HealthCheck, Phase, settings
 
 from haps_kg import KnowledgeGraph
@@ -133,3 +133,19 @@ def ddf_kg(tmp_path_factory):
 def trained_copy(trained_kg, kg):
     shutil.copytree(trained_kg.path, kg.path)
     return kg
+
+
+@pytest.fixture
+def learnt(kg, ingest):
+    """Trains on rows of `simulated_jobs`, and gives a way to ask about the usual job with changes."""
+
+    def ask(**changes):
+        usual = {"user": "ann", "name": "align", "nodes": 1, "cpus": 2, "time": "10h", "memory": "32G"}
+        return kg.predict(**usual | changes)[0]
+
+    def learn(rows, **options):
+        ingest(job_table(rows), strict=True, **options)
+        kg.train()
+        return ask
+
+    return learn

@@ -5,12 +5,18 @@ import os
 import random
 import subprocess
 import sys
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 CAPTURES = ROOT / "tests" / "data" / "slurm-22.05"
 MIB, GIB = 2**20, 2**30
+
+USUAL_JOB = {
+    "user": "ann", "name": "align", "partition": "main", "nodes": 1, "cpus": 2, "time_limit_s": 36000,
+    "memory_limit_bytes": 32 * GIB,
+}  # fmt: skip
 
 
 def capture(name):
@@ -123,3 +129,19 @@ def spoil(path):
     data[len(data) // 2] ^= 4
     path.unlink()
     path.write_bytes(data)
+
+
+def simulated_jobs(count=60, runtime=600, memory=GIB // 2, size=lambda chance: {}, hours_ago=30, seed=1, **job):
+    """Rows for a run table, eight hours apart. `size` draws a job's own columns, and a `factor` for its use."""
+    chance, rows = random.Random(seed), []
+    for index in range(count):
+        own, start = size(chance), int(time.time()) - int(3600 * (hours_ago + 8 * index))
+        factor = own.pop("factor", 1)
+        used, peak = (round(amount * factor * chance.lognormvariate(0, 0.04)) for amount in (runtime, memory))
+        instants = {"submitted": stamp(start), "started": stamp(start), "ended": stamp(start + used)}
+        rows.append(USUAL_JOB | instants | {"state": "COMPLETED", "runtime_s": used, "memory_bytes": peak} | own | job)
+    return rows
+
+
+def job_table(rows, first=1):
+    return run_table([{"job_id": first + index, "application": ""} | row for index, row in enumerate(rows)])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from haps_kg import HapsError, KnowledgeGraph, NoAnswer
-from haps_kg.learning.campaigns import runs
+from haps_kg.models.campaign import runs
 
 
 @pytest.fixture
@@ -293,16 +293,16 @@ def test_models_are_refitted_rolled_back_and_forgotten_like_any_other(kg, learn,
 
 
 def test_a_model_spoilt_by_new_runs_does_not_replace_a_better_one(kg, learn, file, monkeypatch):
-    from haps_kg.learning.campaigns import refitting
+    from haps_kg.models.campaign import refitting
 
     learn(solver_runs())
     fit = refitting.CampaignModel.fit
     # Sound runs never make a worse model, so the fault is planted.
     monkeypatch.setattr(refitting.CampaignModel, "fit", lambda *call: spoilt(fit(*call)))
 
-    def spoilt(fitted):
-        fitted.runs["estimate"] *= 1.2
-        return fitted
+    def spoilt(model):
+        model.held_out["estimate"] *= 1.2
+        return model
 
     new = learn(solver_runs(sizes=(140, 280, 560, 700)))
     assert {model["status"] for model in new} == {"rejected"} and "than the current model" in new[0]["reason"]

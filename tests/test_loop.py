@@ -212,12 +212,19 @@ def test_the_first_tasks_to_finish_do_not_fool_tighten():
     short = [Task(index, 0, 100, "COMPLETED") for index in range(50)]
     pending = dict.fromkeys(range(100, 150), DAY)
     assert not array_limits.advise(
-        [*short, *(Task(index, 0, 120, "RUNNING") for index in range(50, 100))], pending, 0.05
+        [*short, *(Task(index, 0, 120, "RUNNING") for index in range(50, 100))], pending, 3600, 0.05
     ).limits
-    limits = array_limits.advise([*short, Task(50, 1, 5000, "RUNNING")], pending, 0.05).limits
+    limits = array_limits.advise([*short, Task(50, 1, 5000, "RUNNING")], pending, 3600, 0.05).limits
     assert not limits or min(limits.values()) > 5000
-    assert max(array_limits.advise(short, pending, 0.05).limits.values()) <= 300
-    assert not array_limits.advise([*short, Task(50, 0, 100, "TIMEOUT")], pending, 0.05).limits
+    assert max(array_limits.advise(short, pending, 3600, 0.05).limits.values()) <= 300
+    assert not array_limits.advise([*short, Task(50, 0, 100, "TIMEOUT")], pending, 3600, 0.05).limits
+
+
+def test_tasks_that_ended_at_once_leave_a_twentieth_of_the_first_request():
+    tasks, waiting = done_in_turn([20] * 40), range(40, 60)
+    first = array_limits.advise(tasks, dict.fromkeys(waiting, DAY), DAY, 0.05).limits
+    assert len(first) == 20 and all(DAY / 20 <= limit < DAY / 15 for limit in first.values())
+    assert not array_limits.advise(tasks, first, DAY, 0.05).limits
 
 
 @settings(max_examples=60)
@@ -225,6 +232,6 @@ def test_the_first_tasks_to_finish_do_not_fool_tighten():
 def test_time_that_grows_with_the_index_does_not_fool_tighten(seed, law):
     chance = random.Random(seed)
     times = [law(index) * chance.lognormvariate(0, 0.1) for index in range(300)]
-    limits = array_limits.advise(done_in_turn(times[:25]), dict.fromkeys(range(25, 300), 7 * DAY), 0.05).limits
+    limits = array_limits.advise(done_in_turn(times[:25]), dict.fromkeys(range(25, 300), 7 * DAY), 3600, 0.05).limits
     assert limits and max(limits) < 80 and max(limits.values()) < 7 * DAY
     assert sum(times[index] > limit for index, limit in limits.items()) <= 0.05 * len(limits)

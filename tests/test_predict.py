@@ -40,7 +40,7 @@ def test_less_risk_never_gives_a_lower_limit(trained_kg):
 def test_it_answers_without_a_request_or_a_name(trained_kg):
     [named], [bare] = trained_kg.predict(user="ann", name="plot1"), trained_kg.predict(user="ann")
     assert named["predicted_runtime_s"] < named["advised_time_limit_s"] < bare["advised_time_limit_s"]
-    assert "no --name was given" in bare["warnings"] and "assumed, as in the last like job" in named["warnings"]
+    assert "no --name was given" in bare["warnings"] and "assumed, as in the last similar job" in named["warnings"]
 
 
 def test_a_stranger_keeps_their_request(trained_kg):
@@ -53,10 +53,7 @@ def test_a_stranger_keeps_their_request(trained_kg):
 
 def test_a_new_name_is_treated_with_caution(trained_kg):
     known, new = (trained_kg.predict(**ALIGN | {"name": name})[0] for name in ("plot1", "novel"))
-    assert (
-        new["advised_time_limit_s"] > 2 * known["advised_time_limit_s"]
-        and "no job with a name like this" in new["warnings"]
-    )
+    assert new["advised_time_limit_s"] > 2 * known["advised_time_limit_s"] and "no job of this kind" in new["warnings"]
 
 
 def test_a_few_jobs_cannot_show_a_small_risk(kg, ingest):
@@ -65,7 +62,7 @@ def test_a_few_jobs_cannot_show_a_small_risk(kg, ingest):
     assert kg.predict(time="10h")[0]["advised_time_limit_s"] < 1800
     [answer] = kg.predict(time="10h", risk=0.01)
     assert answer["advised_time_limit_s"] == 36000 and "cannot show a risk of 1%" in answer["warnings"]
-    assert "simple method" in answer["model"]
+    assert "baseline" in answer["model"]
 
 
 def test_a_new_job_informs_the_next_answer_without_training(trained_copy, ingest):
@@ -174,7 +171,7 @@ def test_no_model_yet_is_exit_1_with_the_way_out(kg, ingest):
     assert done.returncode == 1 and "haps-kg train" in done.stderr
 
 
-def test_a_damaged_model_gives_way_to_the_simple_method(trained_copy):
+def test_a_damaged_model_gives_way_to_the_baseline(trained_copy):
     for path in trained_copy.path.glob("models/*/*"):
         path.write_text("oops")
     [answer] = trained_copy.predict(**ALIGN)

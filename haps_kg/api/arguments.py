@@ -1,13 +1,14 @@
 """From what a caller may give to what the product works with."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from haps_kg import quantities
 from haps_kg.errors import HapsError
 from haps_kg.sources.parameter_file import Settings, Value
 
 File = str | os.PathLike[str]
+Files = File | Sequence[File]
 DEFAULT_RISK = 0.05
 
 
@@ -29,6 +30,10 @@ def instant(value: str | None, option: str) -> float | None:
 
 def path(file: File | None) -> str | None:
     return os.fspath(file) if file else None
+
+
+def paths(files: Files | None) -> list[str]:
+    return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files or ())]
 
 
 def settings(source: File | Mapping[str, Value] | None) -> Settings | None:

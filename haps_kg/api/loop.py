@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from haps_kg.api import arguments
-from haps_kg.api.arguments import DEFAULT_RISK, File
+from haps_kg.api.arguments import DEFAULT_RISK, File, Files
 from haps_kg.api.base import Base
 from haps_kg.errors import HapsError
 from haps_kg.loop import tracking
@@ -25,6 +25,9 @@ class Loop(Base):
         params_from: File | None = None,
         metrics: Mapping[str, Value] | None = None,
         metrics_from: File | None = None,
+        input: Files | None = None,
+        input_size: str | int | None = None,
+        features: Mapping[str, Value] | None = None,
         continues: str | None = None,
         tighten: bool = False,
         site: str | None = None,
@@ -32,7 +35,7 @@ class Loop(Base):
         """Record what a job runs, by default the one that this runs in. There it raises nothing, and returns faults."""
         labels = tracking.Labels(
             application, version, runtime_environment, campaign, params or {}, arguments.path(params_from),
-            metrics or {}, arguments.path(metrics_from), continues,
+            metrics or {}, arguments.path(metrics_from), continues, arguments.paths(input), input_size, features or {},
         )  # fmt: skip
         return tracking.track(self.path, None if job is None else str(job), labels, site, tighten)
 
@@ -57,6 +60,9 @@ class Loop(Base):
         campaign: str | None = None,
         params: Mapping[str, Value] | None = None,
         params_from: File | None = None,
+        input: Files | None = None,
+        input_size: str | int | None = None,
+        features: Mapping[str, Value] | None = None,
         continues: str | None = None,
         site: str | None = None,
     ) -> Table:
@@ -64,7 +70,10 @@ class Loop(Base):
         from haps_kg.loop import submitting
 
         build = application, version, runtime_environment
-        labels = tracking.Labels(*build, campaign, params or {}, arguments.path(params_from), continues=continues)
+        labels = tracking.Labels(
+            *build, campaign, params or {}, arguments.path(params_from), continues=continues,
+            inputs=arguments.paths(input), input_size=input_size, features=features or {},
+        )  # fmt: skip
         choices = submitting.Choices(
             self._keeper, labels, arguments.site(site), risk, allow_raise, retry, tighten, dry_run
         )

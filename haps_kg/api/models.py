@@ -19,33 +19,33 @@ class Models(Base):
         if_needed: bool = False,
     ) -> Table:
         """Fit models, test them on jobs that they have not seen, and publish those that pass."""
-        from haps_kg.learning import publishing
+        from haps_kg.models import publishing
 
         return publishing.train(self._store, self._read, site, application, campaign, if_needed)
 
     def models(self, *, site: str | None = None, all: bool = False) -> Table:
         """The published models with their measured figures; with `all`, retired and rejected ones too."""
-        from haps_kg.learning import registry
+        from haps_kg.models import registry
 
         with self._read() as snapshot:
             return registry.models(snapshot, site, all)
 
     def roll_back(self, model: int) -> Table:
         """Publish a retired model again, in place of the current one."""
-        from haps_kg.learning import registry
+        from haps_kg.models import registry
 
         return registry.roll_back(self._store, model)
 
     def export_models(self, out: File, *, site: str | None = None) -> Table:
         """Write the published models to one file; with `site`, no other site's history models."""
-        from haps_kg.learning import exchange
+        from haps_kg.models import exchange
 
         with self._read() as snapshot, disk.writing(Path(out)) as file:
             return exchange.export(snapshot, file, site)
 
     def import_models(self, file: File) -> Table:
         """Publish the models of such a file here. They stand until a plain `train` replaces them."""
-        from haps_kg.learning import exchange
+        from haps_kg.models import exchange
 
         with self._read() as snapshot:
             return exchange.import_models(self._store, snapshot, Path(file))

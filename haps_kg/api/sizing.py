@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from haps_kg.api import arguments
-from haps_kg.api.arguments import DEFAULT_RISK, File
+from haps_kg.api.arguments import DEFAULT_RISK, File, Files
 from haps_kg.api.base import Base, served
 from haps_kg.errors import HapsError
 from haps_kg.results import Table
+from haps_kg.sources import input_size as sizes
 from haps_kg.sources.parameter_file import Value
 
 
 class Sizing(Base):
-    @served
     def predict(
         self,
         script: File | None = None,
@@ -34,13 +34,25 @@ class Sizing(Base):
         gpus: str | int | None = None,
         time: str | int | None = None,
         memory: str | int | None = None,
+        input: Files | None = None,
+        input_size: str | int | None = None,
+        features: Mapping[str, Value] | None = None,
+        comment: str | None = None,
         risk: float = DEFAULT_RISK,
         explain: bool = False,
     ) -> Table:
         """What one job will use and what to ask for. A script gives its #SBATCH lines; arguments override them.
 
-        Raises NoAnswer where there is no evidence.
+        `input` is measured here, even with a server. Raises NoAnswer where there is no evidence.
         """
+        features = sizes.added_to(features or {}, arguments.paths(input), input_size)
+        if self._server:
+            return self._server.predict(
+                script, site=site, partition=partition, qos=qos, user=user, name=name, application=application,
+                version=version, runtime_environment=runtime_environment, params=params, params_from=params_from,
+                array=array, nodes=nodes, cpus=cpus, gpus=gpus, time=time, memory=memory, features=features,
+                comment=comment, risk=risk, explain=explain,
+            )  # fmt: skip
         from haps_kg.sizing import predict, request
 
         count, gpu_type = arguments.gpus(gpus)
@@ -62,6 +74,8 @@ class Sizing(Base):
             runtime_environment=runtime_environment,
             params=params or {},
             params_from=arguments.settings(params_from),
+            comment=comment,
+            features=features,
             private=bool(self._only_user),
         )
         with self._read() as snapshot:
@@ -123,6 +137,7 @@ class Sizing(Base):
                 sites.split(",") if isinstance(sites, str) else sites, partition, wish.node_counts(nodes),
                 arguments.size(memory, "--memory"), tasks_per_node, wish.seconds_until(deadline),
                 accounts or {}, grants or {}, minimise, risk, campaign, runs, self._only_user or user,
+                private=bool(self._only_user),
             )  # fmt: skip
             with self._read() as snapshot:
                 from haps_kg.sizing.recommend.answer import Recommender

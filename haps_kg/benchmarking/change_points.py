@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, owens_t, stdtr
 
-from haps_kg.learning.targets import Floats
+from haps_kg.models.targets import Floats
 
 SHORTEST = 4  # runs on either side
 FALSE_ALARMS = 0.01  # the chance of one in a series that never changed

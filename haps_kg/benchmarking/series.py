@@ -13,7 +13,7 @@ from haps_kg.errors import unknown
 from haps_kg.graph.definitions import digest
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.ingest.executions import Executions
-from haps_kg.learning.targets import Floats
+from haps_kg.models.targets import Floats
 
 MEASURED = ("runtime_s", "memory_bytes", "energy_j")
 FEWEST_RUNS = 2 * SHORTEST

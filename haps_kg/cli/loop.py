@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,8 +63,10 @@ class WrapsSbatch(Command):
             if spelling.startswith("--")
         }
         call = sbatch.parse(args, extra=own)
-        ours = [word for option in call.options if option.name in own for word in option.words]
-        return super().parse_args(ctx, [*ours, "--", *call.without(*own).words])
+        # -i stays sbatch's, though --input is ours.
+        ours = [one for one in call.options if one.name in own and one.words[0].partition("=")[0] == f"--{one.name}"]
+        theirs = replace(call, options=tuple(option for option in call.options if option not in ours))
+        return super().parse_args(ctx, [*(word for option in ours for word in option.words), "--", *theirs.words])
 
 
 def track(
@@ -78,6 +81,9 @@ def track(
         list[str] | None, Option(metavar="NAME=NUMBER", help="A figure that the run reports. Repeatable.")
     ] = None,
     metrics_from: Annotated[Path | None, Option(metavar="FILE", help="Read metrics from such a file.")] = None,
+    inputs: options.Input = None,
+    input_size: options.InputSize = None,
+    feature: options.Feature = None,
     continues: Continues = None,
     tighten: Tighten = False,
     site: ThisSite = None,
@@ -94,6 +100,9 @@ def track(
         params_from=params_from,
         metrics=_settings(metric, "--metric"),
         metrics_from=metrics_from,
+        input=inputs,
+        input_size=input_size,
+        features=_settings(feature, "--feature"),
         continues=continues,
         tighten=tighten,
         site=site,
@@ -134,6 +143,9 @@ def submit(
     campaign: Campaign = None,
     param: options.Param = None,
     params_from: options.ParamsFrom = None,
+    inputs: options.Input = None,
+    input_size: options.InputSize = None,
+    feature: options.Feature = None,
     continues: Continues = None,
     site: ThisSite = None,
     server: options.Server = None,
@@ -153,6 +165,9 @@ def submit(
         campaign=campaign,
         params={name: value for name, _, value in (word.partition("=") for word in param or ())},
         params_from=params_from,
+        input=inputs,
+        input_size=input_size,
+        features={name: value for name, _, value in (word.partition("=") for word in feature or ())},
         continues=continues,
         site=site,
     )

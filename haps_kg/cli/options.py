@@ -49,6 +49,13 @@ Param = Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="A paramet
 ParamsFrom = Annotated[
     Path | None, Option(metavar="FILE", help="Read parameters from an INI, TOML, YAML or JSON file. --param wins.")
 ]
+Input = Annotated[
+    list[str] | None, Option("--input", metavar="PATH", help="An input file or folder, to be measured. Repeatable.")
+]
+InputSize = Annotated[str | None, Option(metavar="SIZE", help="The size of all the inputs, such as 25G.")]
+Feature = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="A feature that the store's ontology declares. Repeatable.")
+]
 Version = Annotated[str | None, Option(help="The application's version. Default: that of the run submitted last.")]
 Environment = Annotated[str | None, Option(help="The container or set of modules that the application runs in.")]
 Sites = Annotated[list[str] | None, Option(help="Search this site. Repeatable. Default: those where it has run.")]

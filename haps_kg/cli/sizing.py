@@ -99,8 +99,14 @@ def predict(
     memory: Annotated[
         str | None, Option("--memory", "--mem", help="The memory on each node that you would ask for.")
     ] = None,
+    inputs: options.Input = None,
+    input_size: options.InputSize = None,
+    feature: options.Feature = None,
+    comment: Annotated[str | None, Option(help="The job's comment, which rules may read.")] = None,
     risk: Risk = DEFAULT_RISK,
-    explain: Annotated[bool, Option("--explain", help="Show the like jobs and the main factors.")] = False,
+    explain: Annotated[
+        bool, Option("--explain", help="Show the similar jobs, and the features that mattered.")
+    ] = False,
     batch: Annotated[Path | None, Option(metavar="FILE", help="A run table of jobs to answer for, row by row.")] = None,
     server: options.Server = None,
     store: StoreOption = None,
@@ -110,7 +116,7 @@ def predict(
     graph = opened(store, server)
     if batch:
         what = (script, user, name, application, version, runtime_environment, param, params_from, array)
-        if any((*what, partition, qos, nodes, cpus, gpus, time, memory, explain)):
+        if any((*what, partition, qos, nodes, cpus, gpus, time, memory, inputs, input_size, feature, comment, explain)):
             raise HapsError("--batch takes each job from its row. Besides it, give only --site and --risk.")
         return show(graph.predict_batch(batch, site=site, risk=risk), form, views.answers)
     result = graph.predict(
@@ -131,6 +137,10 @@ def predict(
         gpus=gpus,
         time=time,
         memory=memory,
+        input=inputs,
+        input_size=input_size,
+        features=options.pairs(feature, "--feature"),
+        comment=comment,
         risk=risk,
         explain=explain,
     )

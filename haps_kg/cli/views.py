@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from haps_kg.cli.console import harmless, paragraph, print_table, reshaped
+from haps_kg.models.history.groups import Group
 from haps_kg.quantities import sbatch_size, sbatch_time, show_duration, show_energy, show_size
 from haps_kg.results import Row, Table
 
@@ -111,13 +112,35 @@ def models(table: Table) -> None:
             "trained": row["trained_jobs"] or None,
             "tested": row["tested_jobs"],
             "accuracy": _if("{:.2f}".format, row["accuracy"]),
-            "simple": _if("{:.2f}".format, row["baseline_accuracy"]),
+            "baseline": _if("{:.2f}".format, row["baseline_accuracy"]),
             "killed": _percent(row["killed"], 1),
             "saved": _percent(row["saved"]),
             "reason": row["reason"],
         }
 
     print_table(reshaped(table, line))
+    listed = [row for row in table if row["features"] and row["status"] != "rejected"]
+    if listed:
+        print("\nFeatures. A number is the accuracy that is lost without one; the others mattered little.")
+    for row in listed:
+        losses = dict(part.rsplit(" ", 1) for part in (row["features_that_mattered"] or "").split(", ") if part)
+        features = (f"{name} {losses.get(name, '')}".strip() for name in row["features"].split(", "))
+        print(paragraph(f"{row['model']} ({row['target']}): {', '.join(features)}"))
+    _kills_by_group({f"{row['model']} ({row['target']})": row for row in table if row["status"] != "rejected"})
+
+
+def _kills_by_group(rows: dict[str, Row]) -> None:
+    def cell(row: Row, key: str) -> str | None:
+        return row[f"jobs_{key}"] and f"{row[f'killed_{key}']:.1%} of {row[f'jobs_{key}']:,}"
+
+    lines = [
+        {"killed, by group": group.meaning, **cells}
+        for group in Group
+        if any((cells := {name: cell(row, group.key) for name, row in rows.items()}).values())
+    ]
+    if lines:
+        print()
+        print_table(reshaped(Table([], lines), lambda line: line))
 
 
 def _estimates(row: Row) -> Row:
@@ -192,3 +215,4 @@ def backtest(table: Table) -> None:
         }
 
     print_table(reshaped(table, line))
+    _kills_by_group({row["target"]: row for row in table if row["method"] == "haps-kg"})

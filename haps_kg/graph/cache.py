@@ -21,6 +21,7 @@ from haps_kg.graph.terms import mint
 
 _ARROW = {"string": pa.string(), "dateTime": pa.timestamp("s", "UTC"), "boolean": pa.bool_()}
 _INGESTS_A_QUERY, _FEW_ROWS = 100, 1000
+_ROWS_A_GROUP = 100_000
 
 
 def _path(snapshot: Snapshot, key: str) -> Path:
@@ -43,7 +44,7 @@ def _write(path: Path, table: pa.Table, outdated: Iterable[Path]) -> None:
         for old in [*outdated, *(one for one in path.parent.glob(".*") if time.time() - one.stat().st_mtime > 3600)]:
             old.unlink(missing_ok=True)
         with disk.replacing(path) as scratch:
-            pq.write_table(table, scratch, write_page_checksum=True)
+            pq.write_table(table, scratch, row_group_size=_ROWS_A_GROUP, write_page_checksum=True)
 
 
 def cached(snapshot: Snapshot, key: str, compute: Callable[[], pa.Table], outdates: str) -> pa.Table:
@@ -53,10 +54,26 @@ def cached(snapshot: Snapshot, key: str, compute: Callable[[], pa.Table], outdat
     return table
 
 
+def part_of(
+    snapshot: Snapshot,
+    key: str,
+    compute: Callable[[], pa.Table],
+    outdates: str,
+    choose: Callable[[Iterable[pa.Table]], pa.Table],
+) -> pa.Table:
+    """What `choose` takes from a cached table, which it is given piece by piece from the end."""
+    try:
+        file = pq.ParquetFile(_path(snapshot, key), page_checksum_verification=True)
+        return choose(map(file.read_row_group, reversed(range(file.num_row_groups))))
+    except (OSError, pa.ArrowException):
+        return choose([cached(snapshot, key, compute, outdates)])
+
+
 def _select(snapshot: Snapshot, query: str, site: str, ingests: Sequence[str]) -> pa.Table:
     text = snapshot.graph.select_csv(bind(query, [{"ingest": one, "site": mint("site", site)} for one in ingests]))
     indicators = snapshot.definitions.indicators
-    types = {column: _ARROW.get(indicator.datatype, pa.float64()) for column, indicator in indicators.items()}
+    types = {one.variable: _ARROW.get(one.datatype, pa.float64()) for one in indicators.values()}
+    columns = {one.variable: column for column, one in indicators.items()}
     table = pyarrow.csv.read_csv(
         pa.BufferReader(text),
         parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
@@ -66,7 +83,8 @@ def _select(snapshot: Snapshot, query: str, site: str, ingests: Sequence[str]) -
             strings_can_be_null=True,
         ),
     )
-    return pa.table([_as_in_frames(column) for column in table.columns], table.column_names)
+    names = [columns.get(variable, variable) for variable in table.column_names]
+    return pa.table([_as_in_frames(column) for column in table.columns], names)
 
 
 def _latest(older: pa.Table, newer: pa.Table) -> pa.Table:

@@ -20,11 +20,18 @@ class Indicator:
     template: str | None  # for a link: how its target is named
     target_class: str | None
     scoped_by: str | None
+    label: str = ""
+    is_feature: bool = False
 
     @property
     def is_text(self) -> bool:
         """In a frame, text is `str` and all else is `float64`: instants are epoch seconds, and truth is 1."""
         return self.datatype == "string"
+
+    @property
+    def variable(self) -> str:
+        """Its name in SPARQL, which allows no dot."""
+        return self.column.replace(".", "__")
 
 
 def read_indicator(graph: Graph, node: Subject) -> Indicator:
@@ -41,6 +48,8 @@ def read_indicator(graph: Graph, node: Subject) -> Indicator:
         unit=unit and unit.removeprefix(UNIT),
         is_input=text(HAPS + "direction") == "input",
         derived=plain(graph.one(node, HAPS + "derived")) is True,
+        is_feature=plain(graph.one(node, HAPS + "feature")) is True,
+        label=text(RDFS + "label") or "",
         template=template,
         target_class=kind if template else None,
         scoped_by=text(HAPS + "scopedBy"),

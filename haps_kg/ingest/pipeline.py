@@ -53,8 +53,7 @@ class Ingest:
     def __init__(self, draft: Draft, source: Source, options: Options) -> None:
         self._draft, self._source, self._options = draft, source, options
         self._reading = Reading(source, draft.definitions, options.dialect, site=options.site)
-        files = [*filter(None, [options.rules]), *draft.root.glob("extensions/mappings/rules.toml")]
-        self._rules = [rule for path in files for rule in rules.load(path)]
+        self._rules = rules.own(draft.definitions, options.rules)
         name = options.key.disguise("path", source.name) if options.key else source.name
         self._entry = IngestEntry(draft.manifest.last_ingest + 1, name, self._reading.format, time.time())
         unit = {"parquet": "row", "turtle": "execution", "clustercockpit": "job", "exacb": "entry"}.get(
@@ -132,9 +131,13 @@ class Ingest:
             _name_tasks(self._draft, frame)
         if options.simulated:
             frame["simulated"] = 1.0
-        self._filled["matched by rules"] += rules.apply(self._rules, frame)
+        matched, faults = rules.apply(self._rules, frame)
+        self._filled["matched by rules"] += int(matched.sum())
+        if faults:
+            self._warnings[f"what a rule caught was left out: {faults[0]}"] += len(faults)
         if application := options.application or (self._reading.is_exacb and Path(self._source.name).stem):
             frame["application"] = frame.application.fillna(application)
+        rules.name_processes(frame, options.key)
         named = frame.user.notna() & ~frame.user.str.fullmatch(r"user-[a-s]{14}")
         for site in frame.site.unique().tolist():
             pseudonyms.require_one_kind(manifest, site, options.key, bool(named[frame.site == site].any()))

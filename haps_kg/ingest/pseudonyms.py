@@ -70,14 +70,16 @@ def held_key(create: bool = False) -> Key | None:
     return Key(secret)
 
 
+def key_of(manifest: Manifest, site: str) -> Key | None:
+    """The key that the site was pseudonymised with, for someone who holds it."""
+    key = held_key() if site in manifest.keys else None
+    return key if key and key.fingerprint == manifest.keys[site] else None
+
+
 def as_stored(manifest: Manifest, site: str, kind: str, text: str) -> str:
     """A real name as the site's records have it. Anyone else, or a pseudonym given as such, gets the text back."""
-    key = held_key() if site in manifest.keys else None
-    if (
-        key is None
-        or key.fingerprint != manifest.keys[site]
-        or re.fullmatch(r"(user|account|job)-[a-s]{14}(-\d+)?", text)
-    ):
+    key = key_of(manifest, site)
+    if key is None or re.fullmatch(r"(user|account|job)-[a-s]{14}(-\d+)?", text):
         return text
     return key.disguise(kind, text)
 

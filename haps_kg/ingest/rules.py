@@ -1,20 +1,27 @@
-"""A user's rules that derive application, version and parameters from what SLURM recorded."""
+"""Rules that derive a job's application, version, features and parameters from what SLURM recorded."""
 
 import re
 import tomllib
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from haps_kg import resources
 from haps_kg.errors import HapsError
-from haps_kg.ingest.batch import DOUBT, convert, nothing
+from haps_kg.graph.definitions import Definitions
+from haps_kg.graph.triples import by_value
+from haps_kg.graph.vocabulary import Indicator
+from haps_kg.ingest.batch import DOUBT, convert, fault, nothing
+from haps_kg.ingest.converters import Reading
 from haps_kg.ingest.numbers import Numbers
-from haps_kg.ingest.tables import open_value
+from haps_kg.ingest.pseudonyms import Key
+from haps_kg.ingest.tables import open_value, value_of
 
-_MATCHED = {
+MATCHED = {
     "name": "name",
     "comment": "job_comment",
     "submit_line": "submit_line",
@@ -22,16 +29,35 @@ _MATCHED = {
     "user": "user",
     "account": "account",
 }
-_SET = ("application", "version", "campaign", "runtime_environment")
+ENGINE = "haps.workflow_engine"
+_LABELS = ("application", "version", "campaign", "runtime_environment")
 
 
 @dataclass(frozen=True)
 class Rule:
     patterns: dict[str, re.Pattern[str]]  # by column; all must match
-    values: dict[str, str]  # by the name that a group would have
+    values: dict[str, str]  # by column
+    groups: dict[str, str]  # the column that each group of a pattern sets
+    indicators: Mapping[str, Indicator]
+
+    def reader(self, column: str) -> Callable[[str], Reading]:
+        if column not in self.indicators:
+            return partial(open_value, Numbers("a rule", "."), False)
+        return partial(value_of, Numbers("a rule", "."), self.indicators[column])
 
 
-def load(path: Path) -> list[Rule]:
+def own(definitions: Definitions, given: Path | None = None) -> list[Rule]:
+    """Those of a file, then those in the store's extensions."""
+    extended = definitions.extensions.glob("mappings/rules.toml") if definitions.extensions else ()
+    return [rule for path in (*filter(None, [given]), *extended) for rule in _load(path, definitions.indicators)]
+
+
+@cache
+def _bundled() -> list[Rule]:
+    return _load(resources.BUNDLED / "mappings" / "rules.toml", Definitions().indicators)
+
+
+def _load(path: Path, indicators: Mapping[str, Indicator]) -> list[Rule]:
     try:
         entries = tomllib.loads(path.read_text("utf-8-sig", "replace")).get("rule")
     except OSError as error:
@@ -40,47 +66,72 @@ def load(path: Path) -> list[Rule]:
         raise HapsError(f"{path} is not valid TOML: {error}. Put patterns in 'single quotes'.") from None
     if not entries or not isinstance(entries, list):
         raise HapsError(f"{path} has no rules. Start each with a line [[rule]].")
-    return [_rule(entry, f"{path}, rule {number}") for number, entry in enumerate(entries, 1)]
+    return [_rule(entry, f"{path}, rule {number}", indicators) for number, entry in enumerate(entries, 1)]
 
 
-def _rule(entry: Any, place: str) -> Rule:
+def _rule(entry: Any, place: str, indicators: Mapping[str, Indicator]) -> Rule:
     if not isinstance(entry, dict) or not isinstance(entry.get("param", {}), dict):
         raise HapsError(f"{place}: a rule is a table, and its `param` is one too.")
-    if odd := sorted(set(entry) - {*_MATCHED, *_SET, "param"}):
+    # The name of a group can hold no dot, so a feature goes by its column without the prefix.
+    features = [column for column, one in indicators.items() if one.is_feature and column.startswith("haps.")]
+    settable = {column.removeprefix("haps."): column for column in (*_LABELS, *features, ENGINE)}
+    entry = {key.removeprefix("haps."): value for key, value in entry.items()}
+    if odd := sorted(set(entry) - {*MATCHED, *settable, "param"}):
         raise HapsError(
-            f'{place}: "{odd[0]}" is not known. Match on {", ".join(_MATCHED)}; set {", ".join(_SET)} or param.'
+            f'{place}: "{odd[0]}" is not known. Match on {", ".join(MATCHED)}; set {", ".join(settable)} or param.'
         )
     try:
-        patterns = {column: re.compile(str(entry[key])) for key, column in _MATCHED.items() if key in entry}
+        patterns = {column: re.compile(str(entry[key])) for key, column in MATCHED.items() if key in entry}
     except re.error as error:
         raise HapsError(f"{place}: {error.pattern!r} is not a regular expression ({error}). Correct it.") from None
     if not patterns:
-        raise HapsError(f"{place} matches nothing. Give a pattern for one of: {', '.join(_MATCHED)}.")
-    values = entry.get("param", {}) | {key: entry[key] for key in _SET if key in entry}
-    return Rule(patterns, {key: str(value) for key, value in values.items()})
+        raise HapsError(f"{place} matches nothing. Give a pattern for one of: {', '.join(MATCHED)}.")
+    values = {f"param.{name}": str(value) for name, value in entry.get("param", {}).items()}
+    values |= {column: str(entry[key]) for key, column in settable.items() if key in entry}
+    names = (name for pattern in patterns.values() for name in pattern.groupindex)
+    rule = Rule(patterns, values, {name: settable.get(name, f"param.{name}") for name in names}, indicators)
+    for column, text in values.items():
+        try:
+            rule.reader(column)(text)
+        except ValueError as error:
+            raise HapsError(f"{place}: {fault(column, text, str(error))}.") from None
+    return rule
 
 
-def apply(rules: list[Rule], frame: pd.DataFrame) -> int:
-    """Fill in what the records lack; the first rule to give a value wins. Returns how many records matched."""
-    matched = pd.Series(False, frame.index)
+def apply(rules: list[Rule], frame: pd.DataFrame, doubt: float = 1) -> tuple["pd.Series[bool]", list[str]]:
+    """Fill in what the records lack; the first rule to give a value wins.
+
+    Returns which records matched, and a fault for each value that a group caught and that could not be read.
+    """
+    matched, faults = pd.Series(False, frame.index), list[str]()
     for rule in rules:
-        hits, groups = pd.Series(True, frame.index), {}
+        hits, caught = pd.Series(True, frame.index), {}
         for column, pattern in rule.patterns.items():
             found = {
                 text: match for text in frame[column].dropna().unique().tolist() if (match := pattern.search(text))
             }
             hits &= frame[column].isin(list(found))
-            for name in pattern.groupindex:
-                groups[name] = frame[column].map({text: match[name] for text, match in found.items()}).astype("str")
+            for name in pattern.groupindex if found else ():
+                texts = {text: match[name] for text, match in found.items()}
+                caught[rule.groups[name]] = frame[column].map(texts).astype("str")
+        if not hits.any():
+            continue
         matched |= hits
-        for name, cells in {
-            **{k: pd.Series(v, frame.index, dtype="str") for k, v in rule.values.items()},
-            **groups,
-        }.items():
-            column = name if name in _SET else f"param.{name}"
-            read = str if name in _SET else partial(open_value, Numbers("a rule", "."), False)
-            known = frame.get(column, nothing(frame.index, True))
-            values = convert(cells[hits & known.isna()].fillna(""), read, True, name).values.dropna()
-            frame[column] = known.fillna(values)
-            frame.loc[values.index, DOUBT + column] = 1.0  # what a user declares for one job beats a rule
-    return int(matched.sum())
+        fixed = {column: pd.Series(text, frame.index, dtype="str") for column, text in rule.values.items()}
+        for column, cells in (fixed | caught).items():
+            is_text = column not in rule.indicators or rule.indicators[column].is_text
+            known = frame.get(column, nothing(frame.index, is_text))
+            read = convert(cells[hits & known.isna()].fillna(""), rule.reader(column), is_text, column)
+            faults += read.faults.tolist()
+            frame[column] = known.fillna(values := read.values.dropna())
+            frame.loc[values.index, DOUBT + column] = doubt  # what a user declares for one job beats a rule
+    return matched, faults
+
+
+def name_processes(frame: pd.DataFrame, key: Key | None) -> None:
+    """Apply the bundled rules. What they take from a job's name is kept as private as that name."""
+    unnamed = frame.application.isna()
+    apply(_bundled(), frame, doubt=2)
+    if key:
+        hidden = by_value(frame.application[unnamed], partial(key.disguise, "process"))
+        frame["application"] = frame.application.mask(unnamed, hidden)

@@ -20,6 +20,7 @@ from haps_kg.ingest.converters import Reading
 from haps_kg.ingest.instants import Clock, settle_repeated_hour
 from haps_kg.ingest.numbers import Numbers
 from haps_kg.ingest.sacct import cells_of
+from haps_kg.sources import input_size
 from haps_kg.sources.run_table import TEXT
 from haps_kg.sources.source import Rows
 from haps_kg.states import KILLED
@@ -73,7 +74,8 @@ class TableMapping:
             for name, one in self.indicators.items()
             if one.unit and name not in {*columns.values(), *self._ignored}
         ]
-        stems = {name.rpartition("_")[0]: name for name in absent} | {name: name for name in absent}
+        words = {name.removeprefix("haps."): name for name in absent}
+        stems = {word.rpartition("_")[0]: name for word, name in words.items()} | words
         return [
             f'the column "{heading}" was read as an application parameter; if it is {stems[close[0]]}, name it so'
             for heading, column in columns.items()
@@ -126,7 +128,7 @@ class TableMapping:
         elif column == "job_id":
             read = partial(re.sub, r"^(\d+)\.0$", r"\1")  # as pandas writes ids when some are missing
         else:
-            read = str if indicator.is_text else partial(_quantity, numbers, indicator)
+            read = partial(value_of, numbers, indicator)
         return convert(cells, read, indicator is None or indicator.is_text, heading)
 
     def _state(self, text: str) -> str:
@@ -168,7 +170,10 @@ def _without_unit(heading: str) -> str:
     return re.sub(r"_([kmgt]i?b|h|hours|min|minutes|seconds|k?wh|kj)$", "", words)
 
 
-def _quantity(numbers: Numbers, indicator: Indicator, text: str) -> Reading:
+def value_of(numbers: Numbers, indicator: Indicator, text: str) -> Reading:
+    """Of any indicator but an instant."""
+    if indicator.is_text:
+        return text
     if indicator.datatype == "boolean":
         if text.lower() not in _TRUTH:
             raise ValueError("expected true or false")
@@ -182,6 +187,8 @@ def _quantity(numbers: Numbers, indicator: Indicator, text: str) -> Reading:
         if not indicator.unit:
             raise ValueError("expected a whole number")
         number = round(number)
+    if number < 0 and indicator.column == input_size.COLUMN:
+        raise ValueError("expected a size of 0 or more")
     if abs(number) >= 2**63 and indicator.datatype == "integer":
         raise ValueError("expected a number below 2 to the power 63")
     # Tools write 0 where they measured nothing.

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haps_kg.learning.calibration import fewest_jobs
+from haps_kg.models.scoring import fewest_jobs
 from haps_kg.quantities import counted, round_time, show_duration
 
 _MARGIN = 1.3
 _HORIZON = 2  # times the tasks that have run, in number and in the span of their indices
 _WORTH_IT = 0.8
+# Tasks that end almost at once may have had nothing to do, and the last of a limit saves too little to bet on that.
+_LEAST_SHARE = 0.05
 _STEP = 1.2  # between limits, so that few updates are needed
 
 
@@ -40,8 +42,8 @@ def _growth(indices: np.ndarray, times: np.ndarray, ahead: np.ndarray) -> np.nda
     return np.asarray(np.exp(np.minimum(seen * ahead, 50)) * (1 + possible * ahead))
 
 
-def advise(tasks: Sequence[Task], pending: dict[int, int], risk: float) -> Verdict:
-    """`pending` has each waiting task's limit now."""
+def advise(tasks: Sequence[Task], pending: dict[int, int], asked_s: float, risk: float) -> Verdict:
+    """`pending` has each waiting task's limit now, and `asked_s` is the limit that the array was submitted with."""
     if any(task.state == "TIMEOUT" for task in tasks):
         return Verdict({}, "a task ran out of time")
     # The first tasks to finish are the shortest. Only those that began before every task still running are a
@@ -61,6 +63,7 @@ def advise(tasks: Sequence[Task], pending: dict[int, int], risk: float) -> Verdi
     # A wide spread so far means a long tail still unseen.
     needs = _MARGIN * longest * math.sqrt(longest / np.median(times))
     needs *= _growth(indices, times, ahead) * _growth(-indices, times, behind)
+    needs = np.maximum(needs, _LEAST_SHARE * asked_s)
     near = ahead + behind <= _HORIZON * (np.ptp(indices) + 1)
     # Lowering is final, so a few tasks must not decide for a great many. The lowest indices start first.
     near &= near.cumsum() <= _HORIZON * len(fair)

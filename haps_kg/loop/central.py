@@ -43,7 +43,7 @@ class Here:
         return store_jobs(self.store, site, cluster, labels, notes)
 
     def retrain(self, site: str, notes: list[str]) -> None:
-        from haps_kg.learning import publishing
+        from haps_kg.models import publishing
 
         made = publishing.train(self.store, self.store.read, site, if_needed=True)
         if published := sum(model["status"] == "published" for model in made):
@@ -64,10 +64,11 @@ class Central:
         if request.counts_cores and request.application and request.cpus:
             request = replace(request, cpus=request.cpus * self.dialect(request.site or "", request.partition).threads)
         return self.server.predict(
-            **{name: getattr(request, name) for name in (*same, "nodes", "cpus", "params", "params_from")},
+            **{name: getattr(request, name) for name in (*same, "nodes", "cpus", "params", "params_from", "comment")},
             gpus=f"{request.gpu_type}:{request.gpus}" if request.gpu_type else request.gpus,
             time=request.time_limit_s,
             memory=request.memory_limit_bytes,
+            features=dict(request.features),
             risk=risk,
         )[0]
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from haps_kg.graph.store import Store
+from haps_kg.graph.vocabulary import OPEN_PREFIXES
 from haps_kg.ingest import live_command, pseudonyms
 from haps_kg.ingest.batch import Batch
 from haps_kg.ingest.mapping import SacctMapping
@@ -38,9 +39,9 @@ class Joiner:
             given = pd.Series([self.labels[key].get(column) for key in keys], frame.index, object)
             if column.startswith("original_"):
                 frame[column] = given.astype(float).where(given != frame[column.removeprefix("original_")])
-            elif "." in column:
+            elif column.startswith(OPEN_PREFIXES):
                 frame[column] = given.map(json.dumps, na_action="ignore").astype("str")
-            else:
+            elif column in frame:  # a feature may have lost its declaration since it was tracked
                 frame[column] = given.astype(frame[column].dtype).fillna(frame[column])
         for key, job in zip(keys, frame.to_dict("records"), strict=True):
             limit = _LIMITS.get(job["cut_cause"])

@@ -7,7 +7,7 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +25,8 @@ from haps_kg.sizing import request as requests
 from haps_kg.sizing.request import Request
 from haps_kg.slurm import client, queue, sbatch
 from haps_kg.slurm.sbatch import Call, Option
+from haps_kg.sources import input_size
+from haps_kg.sources.parameter_file import Value
 
 COLUMNS = [
     "job_id", "site", "exit_code", "command", "time_limit_s", "advised_time_limit_s", "memory_limit_bytes",
@@ -60,6 +62,7 @@ class _Plan:
     originals: dict[str, Any] = field(default_factory=dict)
     own_command: bool = False  # the site does not take sbatch
     lines: str | None = None
+    work: Mapping[str, Value] = field(default_factory=dict)  # its features
     said: list[str] = field(default_factory=list)
 
 
@@ -73,13 +76,15 @@ class _Planner:
         elsewhere = cluster if cluster and cluster != queue.cluster_name() else None
         plan.given_site = self.choices.site or (None if elsewhere else chosen_site(None))
         plan.site = plan.given_site or elsewhere or queue.cluster_name()
+        plan.own_command = self.choices.keeper.dialect(plan.site, None).dialect != "sbatch"
+        plan.work = labels.work(self.store.root)
         given = Request(
             plan.site, user=client.own_name(), application=labels.application, version=labels.version,
             runtime_environment=labels.runtime_environment, params=labels.params, params_from=labels.params_from,
+            features=plan.work,
         )  # fmt: skip
         request = requests.from_options(options, plan.name or "", given)
         plan.limits = {"time_limit_s": request.time_limit_s, "memory_limit_bytes": request.memory_limit_bytes}
-        plan.own_command = self.choices.keeper.dialect(plan.site, None).dialect != "sbatch"
         request = request if plan.own_command else self._with_defaults(request, options, cluster)
         answer = self.choices.keeper.predict(request, self.choices.risk)
         dialect = self.choices.keeper.dialect(plan.site, answer["partition"])
@@ -211,7 +216,15 @@ def _planned(store: Store, call: Call, piped: bytes | None, choices: Choices) ->
         return planner.plan
     plan, why = planner.plan, faults[0] if faults else f"There was no answer in {PATIENCE_S} s."
     said = [f"Warning: no advice, so the request is unchanged. {why}"]
-    return _Plan(plan.site, plan.given_site, plan.name, script=plan.script, own_command=plan.own_command, said=said)
+    return _Plan(
+        plan.site,
+        plan.given_site,
+        plan.name,
+        script=plan.script,
+        own_command=plan.own_command,
+        work=plan.work,
+        said=said,
+    )
 
 
 def _resubmission(call: Call, plan: _Plan) -> Resubmission:
@@ -229,6 +242,10 @@ def submit(store: Store, words: Sequence[str], choices: Choices) -> Table:
     piped = sys.stdin.buffer.read() if from_input else None
     plan, faults = _planned(store, call, piped, choices), list[str]()
     values = choices.labels.values(faults) | {name: value for name, value in plan.originals.items() if value}
+    values |= plan.work
+    if choices.labels.inputs and input_size.COLUMN in plan.work:
+        size = show_size(float(plan.work[input_size.COLUMN]))
+        say(f"haps-kg: The inputs are {size}. They are only measured; for the job's standard input, give -i.")
     if {"--dry-run", "--retry"} & set(call.rest):
         faults.append("Options after the script's name go to the script, as with sbatch.")
     for line in plan.said + [f"Warning: {fault}" for fault in faults]:

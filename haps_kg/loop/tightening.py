@@ -77,7 +77,7 @@ class Tightener:
             waiting = [job for job in families[name] if job.state == "PENDING"]
             pending += len(waiting)
             if waiting and waiting[0].task is not None:
-                changes += self._of_array(families[name], waiting)
+                changes += self._of_array(families[name], waiting, records[name])
             elif waiting and not any("original_time_limit_s" in record.values for record in records[name]):
                 changes += self._of_job(waiting[0], records[name])
         rows = self._apply(changes) if apply and changes else [_row(change, 0, "not applied") for change in changes]
@@ -109,13 +109,11 @@ class Tightener:
             raise HapsError(f"SLURM knows no job {name} of yours. See `squeue --me`.")
         return [name] if name in families else []
 
-    def _of_array(self, jobs: list[Queued], waiting: list[Queued]) -> list[_Change]:
+    def _of_array(self, jobs: list[Queued], waiting: list[Queued], records: list[Record]) -> list[_Change]:
         able = [job for job in waiting if job.limit_s and queue.can_guard(job)]
-        verdict = (
-            array_limits.advise(_started(jobs), {job.task or 0: job.limit_s or 0 for job in able}, self.risk)
-            if able
-            else None
-        )
+        limits = {job.task or 0: job.limit_s or 0 for job in able}
+        asked = max([0, *limits.values(), *(record.values.get("original_time_limit_s") or 0 for record in records)])
+        verdict = array_limits.advise(_started(jobs), limits, asked, self.risk) if able else None
         least, lead = (
             (queue.least_time(able[-1]), queue.signal_lead_s(able[-1])) if verdict and verdict.limits else (0, 0)
         )
@@ -142,6 +140,7 @@ class Tightener:
             time_limit_s=job.limit_s, application=tracked.get("application"), version=tracked.get("version"),
             runtime_environment=tracked.get("runtime_environment"),
             params={column[6:]: value for column, value in tracked.items() if column.startswith("param.")},
+            comment=job.comment, features={column: v for column, v in tracked.items() if column.startswith("haps.")},
         )  # fmt: skip
         try:
             with self.store.read() as snapshot:

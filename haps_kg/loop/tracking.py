@@ -4,13 +4,14 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from haps_kg.errors import HapsError
 from haps_kg.loop.spool import Record, Spool
+from haps_kg.sources import input_size as sizes
 from haps_kg.sources import parameter_file
 from haps_kg.sources.parameter_file import Value
 
@@ -32,6 +33,19 @@ class Labels:
     metrics: Mapping[str, Value] = field(default_factory=dict)
     metrics_from: str | None = None
     continues: str | None = None
+    inputs: Sequence[str] = ()
+    input_size: str | int | None = None
+    features: Mapping[str, Value] = field(default_factory=dict)
+
+    def work(self, store: Path) -> Mapping[str, Value]:
+        """The features of the work, by column. The inputs are measured now."""
+        declared: Mapping[str, Value] = {}
+        if self.features:
+            from haps_kg.graph.definitions import Definitions
+            from haps_kg.models.features import Features
+
+            declared = Features.of(Definitions(store / "extensions")).checked(self.features)
+        return sizes.added_to(declared, self.inputs, self.input_size)
 
     def values(self, faults: list[str]) -> dict[str, Any]:
         """By column. What cannot be used is left out, and added to `faults`."""
@@ -101,8 +115,12 @@ def track(store: Path, job: str | None, labels: Labels, site: str | None, tighte
             raise HapsError("This is not inside a job. Say which with --job.")
         job_id, cluster = job_and_cluster(own, "--job")
         values = labels.values(faults)
+        try:
+            values |= labels.work(store)
+        except HapsError as error:
+            faults.append(str(error))
         if not values and not tighten and not faults:
-            raise HapsError("There is nothing to record. Give --application, --param or --metric.")
+            raise HapsError("There is nothing to record. Give --application, --input, --param or --metric.")
         if faults and not inside_a_job():
             raise HapsError(" ".join(faults))
         cluster = cluster or os.environ.get("SLURM_CLUSTER_NAME")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.learning.campaigns import serving
+from haps_kg.models.campaign import serving
 from haps_kg.planning.options import Placer, as_option, evenly_spaced, recommended
 from haps_kg.planning.problem import AIMS, Option, Problem, urgent_first
 from haps_kg.planning.tasks import Task

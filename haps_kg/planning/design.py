@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from haps_kg.learning.campaigns import quantities
-from haps_kg.learning.campaigns.inputs import ALLOCATION, BUILD, PLACE, Inputs
-from haps_kg.learning.campaigns.laws import Evidence, Law
-from haps_kg.learning.targets import Floats
+from haps_kg.models.campaign import quantities
+from haps_kg.models.campaign.inputs import ALLOCATION, BUILD, PLACE, Inputs
+from haps_kg.models.campaign.laws import Evidence, Law
+from haps_kg.models.targets import Floats
 
 MOST_CANDIDATES = 1000
 _MOST_KNOWN = 300

@@ -12,7 +12,7 @@ import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.learning.campaigns import quantities, runs, serving
+from haps_kg.models.campaign import quantities, runs, serving
 from haps_kg.planning import description, design, policy, shell, space, stakes, tasks, workflow
 from haps_kg.planning.building import Builder, Goal
 from haps_kg.planning.options import Placer

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haps_kg.learning.targets import Floats
+from haps_kg.models.targets import Floats
 from haps_kg.planning.problem import Schedule
 
 DRAWS = 4000

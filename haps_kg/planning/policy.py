@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
-from haps_kg.learning.targets import Floats
+from haps_kg.models.targets import Floats
 from haps_kg.planning.problem import NEVER, Problem, Schedule, tails
 
 WEIGHTS = 7 * 3  # each of an option's features, in each of a task's circumstances

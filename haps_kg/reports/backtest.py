@@ -11,18 +11,19 @@ import numpy as np
 from haps_kg.errors import HapsError
 from haps_kg.graph import disk
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.learning import registry, scoring, training
-from haps_kg.learning.baselines import Guess, baselines
-from haps_kg.learning.recall import Ints, Recall
-from haps_kg.learning.replay import replay
-from haps_kg.learning.serving import SiteModels
-from haps_kg.learning.targets import TARGETS, WAIT
+from haps_kg.models import registry
+from haps_kg.models.history import scores, training, usual_methods
+from haps_kg.models.history.replay import replay
+from haps_kg.models.history.serving import SiteModels
+from haps_kg.models.history.similar import SimilarJobs
+from haps_kg.models.history.usual_methods import Guess
+from haps_kg.models.targets import TARGETS, WAIT, Ints
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, show_instant
 from haps_kg.results import Row, Table, write_csv
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk, figures
 
-COLUMNS = ["target", "method", "jobs", "accuracy", "killed", "killed_work", "saved", "within_range"]
+COLUMNS = ["target", "method", "jobs", "accuracy", "killed", "killed_work", "saved", "within_range", *registry.BY_GROUP]
 OURS = "haps-kg"
 _DEFAULT_SHARE = 0.3
 
@@ -31,15 +32,15 @@ def _advance(progress: Progress, task: str, index: int, total: int, share: float
     progress.advance(task, index + share, total)
 
 
-def _scored(recall: Recall, rows: Ints, method: str, guess: Guess) -> Row:
+def _scored(among: SimilarJobs, rows: Ints, method: str, guess: Guess, groups: Ints) -> Row:
     estimate, low, limit = guess
-    found = scoring.score(recall, rows, estimate, limit if recall.target.limit else None)
-    ranged = recall.outcomes.settled[rows] & ~np.isnan(limit)
-    if recall.target is WAIT and ranged.any():
-        waited = recall.outcomes.value[rows]
+    found = scores.score(among, rows, estimate, limit, groups)
+    ranged = among.outcomes.settled[rows] & ~np.isnan(limit)
+    if among.target is WAIT and ranged.any():
+        waited = among.outcomes.value[rows]
         found["within_range"] = float(((low <= waited) & (waited <= limit))[ranged].mean())
     rounded = {name: None if (value := found.get(name)) is None else round(value, 4) for name in COLUMNS[2:]}
-    return {"target": recall.target.name, "method": method, **rounded}
+    return {"target": among.target.name, "method": method, **rounded}
 
 
 def verdict(row: Row, risk: float) -> str | None:
@@ -71,9 +72,10 @@ def run(
         files = [stack.enter_context(disk.writing(path)) if path else None for path in (out, report)]
         progress.advance(f"Querying the features of {site}", 0, None)
         models = SiteModels(snapshot, site)
-        jobs = models.jobs
-        recalls = [r for r in map(models.recall, TARGETS.values()) if r.outcomes.settled.sum() >= training.FEWEST_JOBS]
-        if not recalls:
+        jobs = models.jobs.whole
+        each = (models.everyone.past(target).among for target in TARGETS.values())
+        histories = [among for among in each if among.outcomes.settled.sum() >= training.FEWEST_JOBS]
+        if not histories:
             raise HapsError(
                 f"{site} has too few completed jobs with submit times to replay. Ingest more, with Submit and Elapsed."
             )
@@ -85,19 +87,19 @@ def run(
             )
         answers: dict[str, list[Any]] = {"job_id": [None if i != i else i for i in jobs.job_id.iloc[rows].tolist()]}
         answers["submitted"] = [show_instant(instant) for instant in jobs.submitted.iloc[rows]]
-        scores, replays = [], []
-        for index, recall in enumerate(recalls):
-            advance = partial(_advance, progress, f"Replaying {recall.target.name}", index, len(recalls))
-            done = replay(recall, start, risk, advance)
-            answers |= figures(recall.target, done.estimate, done.low, done.limit)
-            guesses = {OURS: (done.estimate, done.low, done.limit)} | baselines(recall, rows)
-            scores += [_scored(recall, rows, method, guess) for method, guess in guesses.items()]
-            replays.append((recall, done))
+        results, replays = [], []
+        for index, among in enumerate(histories):
+            advance = partial(_advance, progress, f"Replaying {among.target.name}", index, len(histories))
+            done = replay(among, start, risk, advance)
+            answers |= figures(among.target, done.estimate, done.low, done.limit)
+            guesses = {OURS: (done.estimate, done.low, done.limit)} | usual_methods.guesses(among, rows)
+            results += [_scored(among, rows, method, guess, done.group) for method, guess in guesses.items()]
+            replays.append((among, done))
         scope = (
-            f"{counted(len(rows), 'simulated job' if models.simulated else 'job')} of "
+            f"{counted(len(rows), 'simulated job' if models.summary.simulated else 'job')} of "
             f"{site}, submitted from {show_instant(start)[:10]} on"
         )
-        table = Table(COLUMNS, scores, [f"Replayed {scope}.", *filter(None, (verdict(row, risk) for row in scores))])
+        table = Table(COLUMNS, results, [f"Replayed {scope}.", *filter(None, (verdict(row, risk) for row in results))])
         if files[0]:
             lines = [dict(zip(answers, values, strict=True)) for values in zip(*answers.values(), strict=True)]
             write_csv(Table(["job_id", "submitted", *ANSWER_COLUMNS], lines), text := io.StringIO())

@@ -10,11 +10,13 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator, PercentFormatter
 
-from haps_kg.learning import scoring
-from haps_kg.learning.recall import Recall
-from haps_kg.learning.replay import Replay
+from haps_kg.models import scoring
+from haps_kg.models.history import scores
+from haps_kg.models.history.groups import Group
+from haps_kg.models.history.replay import Replay
+from haps_kg.models.history.similar import SimilarJobs
+from haps_kg.models.shown import shower
 from haps_kg.results import Row, Table
-from haps_kg.sizing.wording import SHOW
 
 _BLUE, _RED, _GREY = "#2166ac", "#d6402b", "#777777"
 _MOST_POINTS = 4000
@@ -46,6 +48,8 @@ _TERMS = {
     "Like jobs": (
         "Of jobs with the same user, name and request: the median of five, and 1.2 times the largest of twenty."
     ),
+    "95th percentile": "Of what the job's relatives used: its user's recent jobs of the same application or name.",
+    "Ponder": "A line in the input size plus a margin, or the most that relatives used plus 128 MiB.",
 }
 
 
@@ -72,29 +76,29 @@ def _scatter(axes: Axes, name: str, used: np.ndarray, said: np.ndarray, killed: 
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(FixedLocator(_TICKS.get(name, _TICKS["time"])))
         axis.set_minor_locator(NullLocator())
-        axis.set_major_formatter(FuncFormatter(lambda value, _: SHOW[name](value)))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: shower(name)(value)))
 
 
-def _picture(recall: Recall, replay: Replay, risk: float) -> str:
-    judged, name = recall.outcomes.settled[replay.rows], recall.target.name
+def _picture(among: SimilarJobs, replay: Replay, risk: float) -> str:
+    judged, name = among.outcomes.settled[replay.rows], among.target.name
     rows = replay.rows[judged]
     if not len(rows):
         return ""
-    used, asked = recall.outcomes.value[rows], scoring.requests(recall, rows)
+    used, asked = among.outcomes.value[rows], scores.requests(among, rows)
     limit = np.fmin(replay.limit[judged], asked)
-    limited = bool(recall.target.limit) and not np.isnan(limit).all()
+    limited = bool(among.target.limit) and not np.isnan(limit).all()
     figure = Figure(figsize=(13, 4) if limited else (4.6, 4), layout="constrained")
     panels = figure.subplots(1, 3 if limited else 1, squeeze=False)[0]
     _scatter(panels[0], name, used, replay.estimate[judged], np.zeros(len(rows), bool), "estimate")
     panels[0].set_title("Estimates: on the line is exact")
     if limited:
-        killed = scoring.kills(limit, asked, used, recall.outcomes.at_limit[rows])
+        killed = scoring.kills(limit, asked, used, among.outcomes.at_limit[rows])
         _scatter(panels[1], name, used, limit, killed, "advised limit")
         panels[1].set_title("Limits: above the line, the job lives")
         # The share among the first few jobs is noise, and would set the scale.
         share, first = np.cumsum(killed) / np.arange(1, len(rows) + 1), len(rows) // 20
         panels[2].plot(
-            recall.submitted[rows][first:].astype("datetime64[s]"), share[first:], color=_BLUE, label="killed so far"
+            among.submitted[rows][first:].astype("datetime64[s]"), share[first:], color=_BLUE, label="killed so far"
         )
         panels[2].axhline(risk, color=_RED, linestyle="--", label="the risk asked for")
         panels[2].set(ylim=(0, 1.3 * max(risk, share[first:].max())), title="Was the risk kept?", xlabel="submitted")
@@ -122,23 +126,40 @@ def _table(rows: list[Row]) -> str:
     return f"<table>{''.join(lines)}</table>"
 
 
-def page(site: str, table: Table, replays: list[tuple[Recall, Replay]], risk: float) -> str:
+def _groups(rows: list[Row]) -> str:
+    """Each method's kills within each group."""
+    rows = [row for row in rows if row["killed"] is not None and row["method"] != "request"]
+    lines = [
+        f"<tr><td>{group.meaning.capitalize()}</td><td>{jobs:,}</td>"
+        + "".join(f"<td>{row[f'killed_{group.key}']:.1%}</td>" for row in rows)
+        + "</tr>"
+        for group in Group
+        if rows and (jobs := rows[0][f"jobs_{group.key}"])
+    ]
+    headings = "".join(
+        f"<th>{escape(text)}</th>" for text in ("Killed, by group", "Jobs", *(row["method"] for row in rows))
+    )
+    return f"<table><tr>{headings}</tr>{''.join(lines)}</table>" if lines else ""
+
+
+def page(site: str, table: Table, replays: list[tuple[SimilarJobs, Replay]], risk: float) -> str:
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Backtest of {escape(site)}</title>',
         f"<style>{_STYLE}</style><h1>Would the advice have worked at {escape(site)}?</h1>",
         '<div class="summary">' + "".join(f"<p>{escape(note)}</p>" for note in table.notes) + "</div>",
         "<p>Each job was answered with only what was known when it was submitted.</p>",
     ]
-    for recall, replay in replays:
-        name, boosted = recall.target.name, replay.methods.count("catboost")
+    for among, replay in replays:
+        name, boosted = among.target.name, replay.methods.count("catboost")
         parts += [
             f"<h2>{_TITLES[name]}</h2>",
             _table([row for row in table if row["target"] == name]),
-            _picture(recall, replay, risk),
+            _groups([row for row in table if row["target"] == name]),
+            _picture(among, replay, risk),
         ]
         parts.append(
-            f"<p>Fits: {len(replay.methods)}. CatBoost answered after {boosted}, and the simple "
-            f"method after {len(replay.methods) - boosted}.</p>"
+            f"<p>Fits: {len(replay.methods)}. CatBoost answered after {boosted}, and the baseline "
+            f"after {len(replay.methods) - boosted}.</p>"
         )
     terms = "".join(f"<dt>{term}</dt><dd>{escape(meaning)}</dd>" for term, meaning in _TERMS.items())
     return "\n".join([*parts, f"<h2>How to read this</h2><dl>{terms}</dl></html>\n"])

@@ -14,7 +14,7 @@ from haps_kg.benchmarking.regressions import Survey
 from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.terms import HAPS, short
-from haps_kg.learning.comparison import measured_and_predicted
+from haps_kg.models.comparison import measured_and_predicted
 from haps_kg.results import Row, Table, write_csv
 from haps_kg.service import figures
 from haps_kg.workloads import picture
@@ -59,7 +59,7 @@ def sizing(graph: KnowledgeGraph, form: Form) -> Row:
                 chosen = ("site", "partition") if any(counts.values()) else ("site", "partition", "nodes")
                 job |= {name: front[0][name] for name in chosen}
     try:
-        shown["answer"] = answer = graph.predict(**job, **common, explain=True)[0]
+        shown["answer"] = answer = graph.predict(**job, **common, input_size=form.get("input_size"), explain=True)[0]
     except HapsError as error:
         shown["no_answer"], answer = str(error).replace(str(graph.path), "The store"), {}
     if answer and not shown["front"] and answer["user"]:

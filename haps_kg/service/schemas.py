@@ -49,6 +49,9 @@ class Question(_OfApplication):
     cpus: Annotated[int, Field(ge=1, le=10**9)] | None = None
     gpus: Text | Annotated[int, Field(ge=0, le=10**6)] | None = None
     time: Duration = None
+    input_size: Size = None
+    features: dict[Text, Value] | None = Field(None, description="Those that the store's ontology declares, by column.")
+    comment: Text | None = None
     explain: bool = False
 
 

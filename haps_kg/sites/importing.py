@@ -217,12 +217,10 @@ class _Writer:
         cluster, types = self.cluster, self.node_types()
         plugin = cluster.config.get("AcctGatherEnergyType", "").rpartition("/")[2]
         meters = {"rapl": "cpu", "ipmi": "node", "pm_counters": "node", "xcc": "node"}.get(plugin)
-        self.add(
-            (),
-            ["Site"],
-            {"maxArrayTasks": _count(cluster.config, "MaxArraySize"), "meters": meters},
-            "scontrol show config",
-        )
+        # A bare number is the interval for tasks, and 0 is none.
+        sampling = re.search(r"(?:^|task=)([1-9]\d{0,8})\b", cluster.config.get("JobAcctGatherFrequency", ""))
+        facts: Facts = {"maxArrayTasks": _count(cluster.config, "MaxArraySize"), "meters": meters}
+        self.add((), ["Site"], facts | {"samplingInterval": sampling and int(sampling[1])}, "scontrol show config")
         partitions: dict[str, Entry] = {name: {} for kind in types for name in kind.partitions} | cluster.partitions
         for name, entry in partitions.items():
             self.partition(name, entry, types)

@@ -3,24 +3,25 @@
 import difflib
 from itertools import groupby
 
-import pandas as pd
-
 from haps_kg.errors import HapsError, unknown
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.ingest.export import plain_values
 from haps_kg.ingest.reading import Dialect, Reading
-from haps_kg.learning import history, registry
-from haps_kg.learning.campaigns import serving
-from haps_kg.learning.campaigns.inputs import BUILD
+from haps_kg.models import registry
+from haps_kg.models.campaign import serving
+from haps_kg.models.campaign.inputs import BUILD
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table, table_of
-from haps_kg.sizing import parameters, wording
-from haps_kg.sizing.answering import ANSWER_COLUMNS, Sizer, answer_rows, check_risk
+from haps_kg.sites.dialects import Dialect as Submission
+from haps_kg.sizing import parameters
+from haps_kg.sizing.answering import ANSWER_COLUMNS, Sizer, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
+from haps_kg.sizing.placing import site_warnings
 from haps_kg.sizing.predict import no_campaign_model
 from haps_kg.sources.source import open_source
 
 MOST_ROWS = 200_000
+_NUMBERS = ("nodes", "cpus", "gpus", "array_task_id", "time_limit_s", "memory_limit_bytes")
 
 
 def _read(snapshot: Snapshot, path: str) -> tuple[list[str], list[Row]]:
@@ -50,7 +51,7 @@ def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float, 
     check_risk(risk)
     columns, rows = _read(snapshot, path)
     for row in rows:
-        low = next((name for name in history.NUMBERS if (row.get(name) or 0) < 0), None)
+        low = next((name for name in _NUMBERS if (row.get(name) or 0) < 0), None)
         row["warnings"] = row["warnings"] or (low and f"{low} is negative")
         if only_user and row.get("user") not in (None, only_user):
             row["warnings"] = f"this token is for the jobs of {only_user} alone"
@@ -64,7 +65,8 @@ def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float, 
             if not any(row.get("application") for row in rows):
                 raise
             for row in unsited:
-                row["warnings"] = str(no_campaign_model(snapshot, name) if (name := row.get("application")) else error)
+                name = row.get("application")
+                row["warnings"] = str(no_campaign_model(snapshot, name, bool(only_user)) if name else error)
             waiting = [row for row in waiting if row.get("site")]
 
     def site_of(row: Row) -> str:
@@ -112,9 +114,9 @@ def _answer_by_campaigns(snapshot: Snapshot, rows: list[Row], site: str | None, 
                 continue
             ours.append(row)
             questions.append(question)
-        for row, answer in zip(ours, sizer.answers(questions, risk), strict=True):
+        for row, question, answer in zip(ours, questions, sizer.answers(questions, risk), strict=True):
             kept = {name: value for name, value in answer.items() if name not in ("energy_scope", "simulated")}
-            row |= kept | {"warnings": "; ".join(answer["warnings"]) or None}
+            row |= kept | {"warnings": _joined(snapshot, dict.fromkeys(ANSWER_COLUMNS) | question | answer)}
     return left
 
 
@@ -134,9 +136,15 @@ def _answer(snapshot: Snapshot, site: str, rows: list[Row], risk: float, only_us
             row["warnings"] = str(error)
         return
     user = only_user or sizer.default_user()
-    given: pd.DataFrame = sizer.framed([row | {"user": row.get("user") or user} for row in rows])
-    found = sizer.answer(given, sizer.completed(given), risk)
-    general = sizer.models.warnings + ["from simulated jobs"] * sizer.models.simulated
-    for index, (row, answer) in enumerate(zip(rows, answer_rows(given, found), strict=True)):
-        warnings = "; ".join(general + wording.doubts(found, index, risk)) or None
-        row |= answer | {"risk": risk, "model": wording.model_names(found), "warnings": warnings}
+    answers = sizer.answer([row | {"user": row.get("user") or user} for row in rows], risk).rows()
+    for row, answer in zip(rows, answers, strict=True):
+        row |= answer | {"warnings": _joined(snapshot, row | answer | {"site": site})}
+
+
+def _joined(snapshot: Snapshot, row: Row) -> str | None:
+    """The warnings that a single answer would have."""
+    site, partition = row["site"], row.get("partition")
+    dialect = snapshot.remembered(
+        (Submission, site, partition), lambda: Submission.of(snapshot.definitions.graph, site, partition)
+    )
+    return "; ".join([*row["warnings"], *site_warnings(dialect, row, partition, None)]) or None

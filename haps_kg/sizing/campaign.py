@@ -11,26 +11,38 @@ from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.graph.manifest import ModelEntry
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.ingest.derive import SiteFacts
-from haps_kg.learning import registry
-from haps_kg.learning.campaigns import serving
-from haps_kg.learning.campaigns.inputs import ALLOCATION, BUILD, PLACE, label, shown
-from haps_kg.learning.campaigns.model import Forecast
-from haps_kg.learning.campaigns.quantities import OUTPUT
-from haps_kg.learning.targets import Floats
-from haps_kg.quantities import MIB, counted, show_duration, show_size
+from haps_kg.models import registry
+from haps_kg.models.campaign import serving
+from haps_kg.models.campaign.inputs import ALLOCATION, BUILD, PLACE, label, shown
+from haps_kg.models.campaign.model import Forecast
+from haps_kg.models.campaign.quantities import OUTPUT
+from haps_kg.models.features import Features
+from haps_kg.models.shown import shower
+from haps_kg.models.site_limits import SiteLimits, past_cap, within_cap
+from haps_kg.models.targets import TARGETS, Floats
+from haps_kg.quantities import MIB, counted
 from haps_kg.results import Row
 
 _NUMBERS = ("nodes", "cpus", "gpus", "time_limit_s", "memory_limit_bytes")
+_CAPS = ("time_cap", "memory_cap")
 _FEW_AT_A_SITE = 5
 _CHUNK = 5000
 _TOO_FAR = math.log(1000)
 
 
 def prefers_campaign(snapshot: Snapshot, chosen: dict[str, ModelEntry], site: str, has_parameters: bool) -> bool:
-    """Only a campaign model can use parameters. Without any, the one that tested better answers."""
+    """Only a campaign model can use parameters. Without any, the one that tested better answers.
+
+    But a history model knows of kills, bursts and raised requests, so it answers where runs differ only as it can see.
+    """
     rivals = [(ours, registry.published(snapshot.manifest, site, target)) for target, ours in chosen.items()]
     scores = [(a.figures["accuracy"] or 0) - (b.figures["accuracy"] or 0) for a, b in rivals if b]
-    return bool(chosen) and (has_parameters or sum(scores) >= 0)
+    if has_parameters or not scores:
+        return True
+    main = CampaignSizer.of(snapshot, chosen).main
+    varied = {*main.model.inputs.varied_choices, *(axis.column for axis in main.model.inputs.varied_axes)}
+    in_history = main.entry.evidence_until and main.entry.run_sites == [site]
+    return sum(scores) >= 0 and not (in_history and varied <= set(Features.of(snapshot.definitions).of_the_work))
 
 
 def rounded_up(limits: Floats, target: str) -> Floats:
@@ -80,7 +92,7 @@ class CampaignSizer:
 
     @property
     def names(self) -> str:
-        kinds = {"scaling-laws": "scaling laws", "like-runs": "simple method"}
+        kinds = {"scaling-laws": "scaling laws", "like-runs": "baseline"}
         entry = self.main.entry
         scope = " ".join(filter(None, (entry.application, entry.version, entry.runtime_environment)))
         parts = (f"{name} {kinds[one.entry.method]} (model {one.entry.number})" for name, one in self.published.items())
@@ -106,7 +118,10 @@ class CampaignSizer:
         """In the models' terms, with `assumed`: what was left out of the allocation, and taken from the closest run."""
         types = dict.fromkeys((*PLACE, *BUILD), "str") | dict.fromkeys(_NUMBERS, "float64")
         frame = pd.DataFrame(requests, columns=list(types)).astype(types)
-        for column in sorted(name for name in set[str]().union(*requests) if name.startswith("param.")):
+        declared = Features.of(self.snapshot.definitions).of_the_work
+        for column in sorted(
+            name for name in set[str]().union(*requests) if name.startswith("param.") or name in declared
+        ):
             frame[column] = pd.Series([_cell(row.get(column)) for row in requests], dtype=object)
         model, given = self.main.model, frame.copy()
         frame = frame.fillna({name: build for name in BUILD if (build := getattr(self.main.entry, name))})
@@ -129,13 +144,17 @@ class CampaignSizer:
         options = ("partition", "nodes", "cpus", "gpus")
         taken = frame[list(options)].where(given[list(options)].isna()).itertuples(index=False)
         words = ([f"--{o} {shown(v)}" for o, v in zip(options, row, strict=True) if v and v == v] for row in taken)
-        return frame.assign(assumed=[" ".join(row) for row in words])
+        caps = np.full((len(_CAPS), len(frame)), np.nan)
+        for site, rows in frame.groupby("site").indices.items():
+            found = SiteLimits.of(self.snapshot, str(site)).for_partitions(frame.partition.iloc[rows])
+            caps[:, rows] = [found[cap] for cap in _CAPS]
+        return frame.assign(assumed=[" ".join(row) for row in words], **dict(zip(_CAPS, caps, strict=True)))
 
     def node_facts(self, frame: pd.DataFrame) -> pd.DataFrame:
         return self.facts.of(frame[["site", "partition"]].assign(node_list=""))
 
     def forecast(self, questions: pd.DataFrame, risk: float) -> Forecasts:
-        found = {name: one.model.forecast(questions, risk) for name, one in self.published.items()}
+        found = {name: one.model.answer(questions, risk) for name, one in self.published.items()}
         limited = (name for name, one in self.published.items() if one.model.quantity.limit)
         return Forecasts(questions, found, {name: rounded_up(found[name].limit, name) for name in limited})
 
@@ -156,7 +175,7 @@ class CampaignSizer:
             said.append(
                 f"it has run in several versions; this is for {self.main.entry.version or 'none'}, so give --version"
             )
-        remarks = {name: forecast.placed.said(index) for name, forecast in forecasts.by_target.items()}
+        remarks = {name: forecast.remarks(index) for name, forecast in forecasts.by_target.items()}
         for remark in dict.fromkeys(remark for some in remarks.values() for remark in some):
             about = [name.removeprefix("metric.") for name, some in remarks.items() if remark in some]
             said.append(remark if len(about) == len(remarks) else f"{', '.join(about)}: {remark}")
@@ -166,8 +185,10 @@ class CampaignSizer:
             if name == "energy":
                 row["energy_scope"] = model.table.energy_scope.iloc[forecast.placed.nearest[index]]
             if model.quantity.limit:
-                limit, asked = int(forecasts.limits[name][index]), question.get(model.quantity.asked, math.nan)
-                row[model.quantity.limit] = self._held(name, limit, asked, forecast.placed.borrowed[index], risk, said)
+                asked = question.get(model.quantity.asked, math.nan)
+                limit = self._allowing_for_raise(name, int(forecasts.limits[name][index]), asked, question, said)
+                limit = self._held(name, limit, asked, forecast.placed.borrowed[index], risk, said)
+                row[model.quantity.limit] = _capped(name, limit, asked, question, said)
         for column, asked in (
             ("advised_time_limit_s", "time_limit_s"),
             ("advised_memory_limit_bytes", "memory_limit_bytes"),
@@ -186,9 +207,20 @@ class CampaignSizer:
             *([f"this version has few runs, so the answer borrows {borrowed}"] if borrowed else []),
         ]
 
+    def _allowing_for_raise(
+        self, name: str, limit: int, asked: float, question: dict[Any, Any], said: list[str]
+    ) -> int:
+        """Where no parameter describes the run, a request above any before may be the only sign of a larger one."""
+        rise = asked / self.published[name].model.table.reindex(columns=["asked"]).asked.astype(float).max()
+        described = any(str(column).startswith("param.") and pd.notna(value) for column, value in question.items())
+        if described or not rise > 1 or limit >= asked:
+            return limit
+        said.append(f"{name}: it asks for more than any run did, so the limit allows for {rise:.2g} times as much")
+        return int(min(float(rounded_up(np.array(limit * rise), name)), asked))
+
     def _held(self, name: str, limit: int, asked: float, borrowed: bool, risk: float, said: list[str]) -> int:
         """A request is lowered only on runs that can show the risk."""
-        margins, show = self.published[name].model.margins, show_duration if name == "time" else show_size
+        margins, show = self.published[name].model.margins, shower(name)
         name = "disk" if name == OUTPUT else name
         thin = f"{counted(len(margins.misses), 'run')} cannot show a risk of {risk * 100:g}%"
         if limit < asked and (borrowed or not margins.shows(risk)):
@@ -203,3 +235,10 @@ class CampaignSizer:
         if limit > asked:
             said.append(f"{name}: your {show(asked)} is too little for a risk of {risk * 100:g}%; ask for more")
         return limit
+
+
+def _capped(name: str, limit: int, asked: float, question: dict[Any, Any], said: list[str]) -> int:
+    cap = question[TARGETS[name].cap] if name in TARGETS else math.nan
+    if (given := int(within_cap(*map(np.array, (limit, asked, cap))))) < limit:
+        said.append(f"{name}: {past_cap(shower(name)(limit), shower(name)(given))}")
+    return given

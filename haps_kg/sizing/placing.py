@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.graph.snapshot import Snapshot
+from haps_kg.models.targets import MEMORY, TIME
 from haps_kg.results import Row
 from haps_kg.sites import feasibility
 from haps_kg.sites.dialects import Dialect
@@ -15,15 +16,8 @@ def placed(snapshot: Snapshot, row: Row, request: Request, partitions: Collectio
     """The verdict, the lines and the warnings, added to a row. `partitions` and `qos` are those that jobs have used."""
     site = row["site"]
     verdict, reasons, partition = _fit(snapshot, row, {name.lower(): name for name in partitions}, qos)
-    dialect, warnings = Dialect.of(snapshot.definitions.graph, site, partition), list(row["warnings"])
-    if not dialect.takes_memory and row["advised_memory_limit_bytes"]:
-        cores = dialect.cores_bringing(row["advised_memory_limit_bytes"])
-        enough = f"at least {cores} a node in {partition}" if cores else "enough of those"
-        warnings.append(f"{site} takes no --mem: memory comes with cores, so ask for {enough}")
-    if (request.array_tasks or 0) > (dialect.most_tasks or math.inf):
-        warnings.append(
-            f"{site} allows arrays of at most {dialect.most_tasks} tasks, and this has {request.array_tasks}"
-        )
+    dialect = Dialect.of(snapshot.definitions.graph, site, partition)
+    warnings = [*row["warnings"], *site_warnings(dialect, row, partition, request.array_tasks)]
     cores = math.ceil((row["cpus"] or 1) / (row["nodes"] or 1) / dialect.threads)
     options = dialect.limit_options(
         row["advised_time_limit_s"],
@@ -40,10 +34,25 @@ def placed(snapshot: Snapshot, row: Row, request: Request, partitions: Collectio
     }
 
 
+def site_warnings(dialect: Dialect, row: Row, partition: str | None, array_tasks: int | None) -> list[str]:
+    site, warnings = row["site"], []
+    if not dialect.takes_memory and row["advised_memory_limit_bytes"]:
+        cores = dialect.cores_bringing(row["advised_memory_limit_bytes"])
+        enough = f"at least {cores} a node in {partition}" if cores else "enough of those"
+        warnings.append(f"{site} takes no --mem: memory comes with cores, so ask for {enough}")
+    if (array_tasks or 0) > (dialect.most_tasks or math.inf):
+        warnings.append(f"{site} allows arrays of at most {dialect.most_tasks} tasks, and this has {array_tasks}")
+    return warnings
+
+
 def _fit(snapshot: Snapshot, row: Row, seen: dict[str, str], seen_qos: Collection[str]) -> tuple[str, str, str | None]:
     """The best verdict among the places that the request leaves open, its reasons, and its partition."""
-    site, amounts = row["site"], ("advised_memory_limit_bytes", "advised_time_limit_s", "nodes", "cpus", "gpus")
-    need = feasibility.Need(*(row[name] for name in (*amounts, "gpu_type")), row.get("advised_disk_bytes"))  # type: ignore[call-arg]
+    # A limit that was held to the partition's cap does not make a larger job fit.
+    memory, time = (
+        row[one.limit or ""] and max(row[one.limit or ""], row[one.estimate] or 0) for one in (MEMORY, TIME)
+    )
+    allocation = (row.get(name) for name in ("nodes", "cpus", "gpus", "gpu_type", "advised_disk_bytes"))
+    site, need = row["site"], feasibility.Need(memory, time, *allocation)
     partitions = row["partition"].split(",") if row["partition"] else [None]
     if site not in snapshot.definitions.sites:
         for name in partitions:

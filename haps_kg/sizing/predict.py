@@ -4,23 +4,27 @@ from dataclasses import replace
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.learning import registry
+from haps_kg.models import importance, registry
+from haps_kg.models.features import Features
 from haps_kg.results import Row, Table
 from haps_kg.sites.dialects import Dialect
 from haps_kg.sizing import history, parameters
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
 from haps_kg.sizing.placing import placed
 from haps_kg.sizing.request import ASKED, Request
+from haps_kg.sources import input_size
 
 COLUMNS = [
-    *ASKED, *ANSWER_COLUMNS, "advised_disk_bytes", "energy_scope", "simulated", "risk", "sbatch", "verdict", "reasons",
-    "model", "evidence", "warnings", "explanation",
+    *ASKED, input_size.COLUMN, *ANSWER_COLUMNS, "advised_disk_bytes", "energy_scope", "simulated", "risk",
+    "sbatch", "verdict", "reasons", "model", "evidence", "warnings", "explanation",
 ]  # fmt: skip
 _APPLICATIONS = "SELECT ?name { [] a haps:Application ; haps:name ?name }"
 
 
-def no_campaign_model(snapshot: Snapshot, application: str) -> HapsError:
+def no_campaign_model(snapshot: Snapshot, application: str, private: bool = False) -> HapsError:
+    """A process's name comes from its job's name, so with `private` only those that `models` lists are suggested."""
     names = [row["name"] for row in snapshot.graph.select(_APPLICATIONS)]
+    names = [name for name in names if not private or any(m.application == name for m in snapshot.manifest.models)]
     if names and application not in names:
         return unknown("application", application, names)
     return NoAnswer(f"There is no model of {application} yet. Ingest a few of its runs, then run `haps-kg train`.")
@@ -29,18 +33,19 @@ def no_campaign_model(snapshot: Snapshot, application: str) -> HapsError:
 def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Table:
     check_risk(risk)
     request.check()
+    request = replace(request, features=Features.of(snapshot.definitions).checked(request.features))
     specific = bool(request.params or request.params_from or request.version or request.runtime_environment)
     if specific and not request.application:
         raise HapsError("Parameters, a version and an environment belong to an application. Add --application.")
     row = _of_campaign(snapshot, request, risk, explain, specific) if request.application else None
     row = row or history.one(snapshot, request, risk, explain)
-    columns = [*COLUMNS, *(name for name in row if name.startswith(("param.", "predicted_metric.")))]
+    extra = (name for name in row if name.startswith(("param.", "predicted_metric.")))
+    columns = list(dict.fromkeys([*COLUMNS, *request.features, *extra]))
     return Table(columns, [{column: row.get(column) for column in columns}])
 
 
 def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool) -> Row | None:
-    from haps_kg.learning.campaigns import serving
-    from haps_kg.sizing import campaign_wording
+    from haps_kg.models.campaign import explanation, serving
     from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
     from haps_kg.sizing.waits import Waits
 
@@ -48,7 +53,7 @@ def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: boo
     chosen = serving.entries(snapshot, application, request.version, request.runtime_environment)
     if not chosen:
         if request.params or request.params_from or not any(model.site for model in snapshot.manifest.models):
-            raise no_campaign_model(snapshot, application)
+            raise no_campaign_model(snapshot, application, request.private)
         return None
     values = parameters.resolved(snapshot.manifest, application, request.params, request.params_from)
     ran_at = {site for entry in chosen.values() for site in entry.run_sites}
@@ -70,11 +75,11 @@ def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: boo
     row |= {name: row[name] or getattr(sizer.main.entry, name) for name in ("version", "runtime_environment")}
     row["partition"] = question["partition"] if isinstance(question["partition"], str) else None
     row |= Waits(snapshot, request.user).of(str(row["site"]), [row])[0]
-    row["evidence"] = "\n".join(map(campaign_wording.evidence, sizer.published.values()))
+    row["evidence"] = "\n".join(explanation.evidence(one.entry, one.model) for one in sizer.published.values())
     if explain:
-        models = (one.model for one in sizer.published.values())
         row["explanation"] = "\n\n".join(
-            campaign_wording.explanation(model, forecasts.questions, request.private) for model in models
+            "\n".join([*one.model.explain(forecasts.questions, risk, request.private), *importance.lines(one.entry)])
+            for one in sizer.published.values()
         )
     table = sizer.main.model.table
     ran = table[table.site == row["site"]].reindex(columns=["partition", "qos"])

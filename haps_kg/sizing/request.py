@@ -46,10 +46,12 @@ class Request:
     runtime_environment: str | None = None
     params: Mapping[str, Value] = field(default_factory=dict)
     params_from: Settings | None = None
+    comment: str | None = None
+    features: Mapping[str, Value] = field(default_factory=dict)  # those of the work, such as its input size
     private: bool = False  # no job but the user's own may show in the answer
 
     def row(self) -> Row:
-        return {name: getattr(self, name) for name in ASKED}
+        return {name: getattr(self, name) for name in ASKED} | {"job_comment": self.comment, **self.features}
 
     def check(self) -> None:
         """Refuses amounts that no job has."""
@@ -111,6 +113,7 @@ def from_options(options: Mapping[str, sbatch.Option], name: str | None, given: 
         partition=text("partition"),
         qos=text("qos"),
         name=text("job_name") or name,
+        comment=text("comment"),
         array=text("array"),
         nodes=nodes,
         cpus=cpus,

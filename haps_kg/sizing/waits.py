@@ -1,10 +1,10 @@
 """Queue waits for runs that a campaign model sized, from each site's history."""
 
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.learning import registry
-from haps_kg.learning.targets import WAIT
+from haps_kg.models import registry
+from haps_kg.models.targets import WAIT
 from haps_kg.results import Row
-from haps_kg.sizing.answering import Sizer, answer_rows
+from haps_kg.sizing.answering import Sizer
 
 COLUMNS = ("predicted_wait_s", "wait_low_s", "wait_high_s")
 
@@ -20,12 +20,9 @@ class Waits:
         sizer = self._sizers.get(site) or self._sizers.setdefault(site, Sizer(self._snapshot, site))
         user = self._user or sizer.default_user()
         limits = {"time_limit_s": "advised_time_limit_s", "memory_limit_bytes": "advised_memory_limit_bytes"}
-        given = sizer.framed(
-            [row | {"user": user} | {name: row.get(own) for name, own in limits.items()} for row in rows]
-        )
-        answers = answer_rows(given, sizer.answer(given, sizer.completed(given), 0.1, [WAIT]))
-        used = sizer.models.jobs.partition.dropna()
-        known = given.partition.isna() | given.partition.isin(used.unique()) | used.empty
+        asked = [row | {"user": user} | {name: row.get(own) for name, own in limits.items()} for row in rows]
+        found, used = sizer.answer(asked, 0.1, [WAIT]), sizer.site.summary.partitions
+        answers, known = found.rows(), found.given.partition.isna() | found.given.partition.isin(used) | (not used)
         return [
             {name: answer[name] if ok else None for name in COLUMNS} for answer, ok in zip(answers, known, strict=True)
         ]

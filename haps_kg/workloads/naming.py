@@ -11,8 +11,8 @@ from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.manifest import ModelEntry
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.store import Store
-from haps_kg.learning import registry
-from haps_kg.learning.registry import Made
+from haps_kg.models import registry
+from haps_kg.models.registry import Made
 from haps_kg.results import Table
 from haps_kg.workloads import labels, vectors
 from haps_kg.workloads.classifier import Classifier

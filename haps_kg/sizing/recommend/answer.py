@@ -8,8 +8,8 @@ from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.terms import mint
-from haps_kg.learning.campaigns import serving
-from haps_kg.learning.campaigns.inputs import label
+from haps_kg.models.campaign import serving
+from haps_kg.models.campaign.inputs import label
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites import feasibility
@@ -39,7 +39,7 @@ class Recommender:
         wish.check()
         chosen = serving.entries(snapshot, wish.application, wish.version, wish.runtime_environment)
         if "time" not in chosen:
-            raise no_campaign_model(snapshot, wish.application)
+            raise no_campaign_model(snapshot, wish.application, wish.private)
         self.snapshot, self.wish, self.sizer = snapshot, wish, CampaignSizer.of(snapshot, chosen)
         self.places = feasibility.places_of(snapshot.definitions.graph, None, None, None)
         self.every_site = sorted(snapshot.known_sites)

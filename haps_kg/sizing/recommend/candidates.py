@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError
-from haps_kg.learning.campaigns.inputs import ALLOCATION, PLACE
-from haps_kg.learning.campaigns.quantities import OUTPUT
+from haps_kg.models.campaign.inputs import ALLOCATION, PLACE
+from haps_kg.models.campaign.quantities import OUTPUT
 from haps_kg.results import Row
 from haps_kg.sites.dialects import Dialect
 from haps_kg.sizing.billing import bills

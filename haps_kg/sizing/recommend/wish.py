@@ -37,6 +37,7 @@ class Wish:
     user: str | None
     most_nodes: float = math.inf
     checks_disk: bool = True
+    private: bool = False  # the asker may see no other user's jobs
 
     def check(self) -> None:
         if self.minimise not in AIMS:

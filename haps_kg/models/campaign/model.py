@@ -1,0 +1,227 @@
+"""A model of one quantity of one application: fitting it, testing it, and asking it."""
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_ndtr, ndtri
+from threadpoolctl import threadpool_limits
+
+from haps_kg.models.campaign import explanation
+from haps_kg.models.campaign.blend import Blend, Guess
+from haps_kg.models.campaign.inputs import Inputs, Placed, Scale
+from haps_kg.models.campaign.laws import KINDS, Evidence, Law
+from haps_kg.models.campaign.margins import Margins
+from haps_kg.models.campaign.quantities import Quantity
+from haps_kg.models.scoring import TEST_RISK
+from haps_kg.models.targets import Floats
+
+VERSION = 1
+MOST_RUNS = 2000
+MOST_CONFIGURATIONS = 150  # the cost is cubic in them
+_FEWEST_TO_GROUP = 3
+_FULLY_OUTSIDE = 0.2
+_LEAST_MARGIN = 0.05
+_ABOVE_A_KILL = 1.5
+
+
+@dataclass(frozen=True)
+class Runs:
+    """An application's runs that show a quantity, as `observed` gives them."""
+
+    table: pd.DataFrame
+    quantity: Quantity
+    declared: tuple[str, ...] = ()  # the ontology's features of the work
+    laws: tuple[str, ...] = KINDS
+
+
+@dataclass(frozen=True)
+class Forecast:
+    estimate: Floats
+    limit: Floats
+    placed: Placed
+
+    def remarks(self, index: int) -> list[str]:
+        return self.placed.said(index)
+
+
+def _configurations(runs: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+    """The runs with the number of their configuration. Past the limit, the extremes and the newest are kept."""
+    numbers = runs.groupby(inputs.columns, dropna=False, sort=False).ngroup()
+    if numbers[runs.settled].nunique() < _FEWEST_TO_GROUP:  # then each run is held out alone
+        numbers = pd.Series(np.arange(len(runs)), runs.index)
+    points = inputs.points(runs)
+    firsts = [np.unique(column, return_index=True)[1][:10] for column in points.levels.T]
+    extremes = np.concatenate([points.numbers.argmin(axis=0), points.numbers.argmax(axis=0), *firsts])
+    newest = [numbers[runs.settled].iloc[-_FEWEST_TO_GROUP:], numbers.iloc[::-1]]
+    kept = pd.concat([numbers.iloc[extremes], *newest]).unique()[:MOST_CONFIGURATIONS]
+    return runs.assign(configuration=numbers)[numbers.isin(kept)]
+
+
+def _summary(runs: pd.DataFrame, inputs: Inputs, scale: Scale, quantity: Quantity) -> tuple[pd.DataFrame, float]:
+    """A row for each configuration, and the variance between repeats."""
+    logs = pd.Series(scale.forward(runs.value.to_numpy(float)), runs.index)
+    whole = logs.where(runs.settled).groupby(runs.configuration)
+    table = runs.drop_duplicates("configuration", keep="last").set_index("configuration")
+    table = table[[*inputs.columns, "qos", "energy_scope"]].assign(
+        runs=runs.groupby("configuration").size(),
+        asked=runs.reindex(columns=[quantity.asked]).iloc[:, 0].groupby(runs.configuration).max(),
+        settled=whole.count(),
+        level=whole.median(),
+        highest=whole.max(),
+        bound=logs.where(~runs.settled).groupby(runs.configuration).max(),
+    )
+    spare = (whole.count() - 1).clip(lower=0)
+    return table, float((whole.var().fillna(0) * spare).sum() / max(spare.sum(), 1))
+
+
+def _evidence(table: pd.DataFrame, inputs: Inputs, repeat_variance: float, quantity: Quantity) -> Evidence:
+    axes = [axis.column for axis in inputs.varied_axes]
+    values, variance, settled = (table[name].to_numpy(float) for name in ("level", "variance", "settled"))
+    return Evidence(
+        inputs.points(table), values, variance, settled.clip(0, 1), repeat_variance, axes, inputs.varied_choices,
+        quantity.core_powers,
+    )  # fmt: skip
+
+
+def _with_bounds(table: pd.DataFrame, inputs: Inputs, repeat_variance: float, quantity: Quantity) -> pd.DataFrame:
+    """Where every run was killed, the value is what the other runs suggest, given that it is above the bound."""
+    table = table.assign(variance=repeat_variance / table.settled.clip(lower=1))
+    only = table.settled == 0
+    if not only.any():
+        return table
+    law = Law.fit("sum", _evidence(table[~only], inputs, repeat_variance, quantity))
+    mean, variance = law.predict(inputs.points(table[only]))
+    gap = (table.bound[only].to_numpy() - mean) / np.sqrt(variance)
+    pull = np.exp(-(gap**2) / 2 - np.log(2 * np.pi) / 2 - log_ndtr(-gap))
+    table.loc[only, "level"], table.loc[only, "variance"] = mean + pull * np.sqrt(variance), variance
+    # A bound that was to be expected teaches nothing, but is kept so that no limit goes under it.
+    table.loc[table.index[only][gap < -1], "variance"] = 100
+    return table
+
+
+@dataclass(frozen=True)
+class CampaignModel:
+    quantity: Quantity
+    inputs: Inputs
+    scale: Scale
+    table: pd.DataFrame  # the configurations that ran, oldest first
+    blend: Blend
+    margins: Margins
+    # Of a new model: each run that ran its course, with the `estimate`, `limit` and `nearest_value` that it was given
+    # while its `configuration` was held out.
+    held_out: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @classmethod
+    def fit(cls, evidence: Runs) -> Self:
+        runs, quantity = evidence.table, evidence.quantity
+        runs = runs[runs.groupby("settled").cumcount(ascending=False) < MOST_RUNS]
+        scale = Scale.of(runs.value.to_numpy(float))
+        inputs = Inputs.of(runs, scale.forward(runs.value.to_numpy(float)), evidence.declared)
+        runs = _configurations(runs, inputs)
+        table, repeat_variance = _summary(runs, inputs, scale, quantity)
+        with threadpool_limits(1):  # threads only slow matrices this small
+            table = _with_bounds(table, inputs, repeat_variance, quantity)
+            blend, held = Blend.fit(_evidence(table, inputs, repeat_variance, quantity), evidence.laws)
+        runs = runs[runs.settled]
+        rows = table.index.get_indexer(pd.Index(runs.configuration))
+        mean, spread = held.each[0][rows], np.sqrt(held.each[1][rows])
+        misses = (scale.forward(runs.value.to_numpy(float)) - mean) / spread
+        far = (table.level[held.largest] - held.beyond[0]) / np.sqrt(held.beyond[1])
+        margins = Margins(misses.tolist(), len(set(rows)), far[table.settled[held.largest] > 0].tolist())
+        # Each configuration's limit is calibrated on the others' misses alone.
+        multiples = {
+            row: replace(margins, misses=misses[rows != row].tolist()).multiple(TEST_RISK, np.zeros(1))[0]
+            for row in set(rows)
+        }
+        limit = mean + np.maximum(spread * [multiples[row] for row in rows], _LEAST_MARGIN)
+        apart = inputs.distances(table, table) + np.diag(np.full(len(table), np.inf))
+        nearest = table.level.to_numpy()[apart.argmin(axis=1)][rows]
+        said = {"estimate": scale.back(mean), "limit": scale.back(limit), "nearest_value": scale.back(nearest)}
+        table = table.assign(held_out=held.each[0]).reset_index(drop=True)
+        return cls(quantity, inputs, scale, table, blend, margins, runs.assign(**said))
+
+    @property
+    def method(self) -> str:
+        return "scaling-laws" if len(self.blend.laws) > 1 else "like-runs"
+
+    @property
+    def features(self) -> list[str]:
+        return self.inputs.columns
+
+    def estimate(self, questions: pd.DataFrame) -> Floats:
+        return self.answer(questions, 0.5).estimate
+
+    def explain(self, question: pd.DataFrame, risk: float, private: bool) -> list[str]:
+        return explanation.lines(self, question, private)
+
+    def guess(self, questions: pd.DataFrame) -> tuple[Guess, Placed]:
+        placed = self.inputs.place(questions, self.table, self.quantity.between_machines)
+        with threadpool_limits(1):
+            return self.blend.predict(placed.points, np.minimum(placed.outside / _FULLY_OUTSIDE, 1)), placed
+
+    def answer(self, questions: pd.DataFrame, risk: float) -> Forecast:
+        (mean, variance), placed = self.guess(questions)
+        multiple = self.margins.multiple(risk, np.minimum(placed.outside / _FULLY_OUTSIDE, 1))
+        # Held-out runs say nothing of what no run tried, so that doubt is never scaled down.
+        margin = np.sqrt(variance * multiple**2 + placed.variance * ndtri(1 - risk) ** 2)
+        limit = mean + np.maximum(margin, _LEAST_MARGIN)
+        closest, ran = self.table.iloc[placed.nearest], self.blend.laws[0].evidence.points[placed.nearest]
+        same = np.isclose(placed.points.numbers, ran.numbers).all(axis=1) & (placed.points.levels == ran.levels).all(
+            axis=1
+        )
+        bound = np.where(same & ~(closest.bound <= closest.highest), closest.bound, np.nan)
+        killed = "a run like this was cut short, so the limit is kept well above what it had used"
+        placed.remarks.append((~np.isnan(bound), killed, bound))
+        mean = np.fmax(mean, np.where(closest.settled == 0, bound, np.nan))
+        limit = np.fmax(np.maximum(limit, mean + _LEAST_MARGIN), bound + np.log(_ABOVE_A_KILL))
+        return Forecast(self.scale.back(mean), self.scale.back(limit), placed)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        laws = [
+            [law.kind, *(part.tolist() for part in (law.coefficients, law.kernel, law.distrust))]
+            for law in self.blend.laws
+        ]
+        saved = {
+            "version": VERSION,
+            "inputs": asdict(self.inputs),
+            "scale": asdict(self.scale),
+            "margins": asdict(self.margins),
+            "table": self.table.astype(object).where(self.table.notna(), None).to_dict("list"),
+            "repeat_variance": self.blend.laws[0].evidence.repeat_variance,
+            "laws": laws,
+            "weights": [self.blend.within.tolist(), self.blend.beyond.tolist()],
+        }
+        (folder / "model.json").write_text(json.dumps(saved))
+        if self.blend.trees is not None:
+            self.blend.trees.save_model(str(folder / "residuals.cbm"))
+
+    @classmethod
+    def load(cls, folder: Path, quantity: Quantity) -> Self:
+        """Raises OSError or ValueError if its files are damaged, or were made for other inputs."""
+        try:
+            saved = json.loads((folder / "model.json").read_text())
+            if saved["version"] != VERSION:
+                raise ValueError("it was made by another version")
+            inputs, table = Inputs.restored(saved["inputs"]), pd.DataFrame(saved["table"])
+            table = table.astype(dict.fromkeys(("level", "highest", "bound"), float))
+            evidence = _evidence(table, inputs, saved["repeat_variance"], quantity)
+            laws = [Law(kind, evidence, *map(np.array, parts)) for kind, *parts in saved["laws"]]
+            within, beyond = np.array(saved["weights"])
+            blend = Blend(laws, _load_trees(folder) if len(within) > len(laws) else None, within, beyond)
+            return cls(quantity, inputs, Scale(**saved["scale"]), table, blend, Margins(**saved["margins"]))
+        except (KeyError, TypeError, AttributeError):
+            raise ValueError("model.json is not a model's") from None
+
+
+def _load_trees(folder: Path) -> Any:
+    from catboost import CatBoostError, CatBoostRegressor
+
+    try:
+        return CatBoostRegressor().load_model(str(folder / "residuals.cbm"))
+    except CatBoostError as error:
+        raise ValueError(str(error)) from None

@@ -1,0 +1,97 @@
+"""The runs of applications as the models see them: the feature queries' results, with restarts folded."""
+
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+
+from haps_kg import resources
+from haps_kg.graph import cache
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.vocabulary import OPEN_PREFIXES
+from haps_kg.ingest.derive import SiteFacts
+from haps_kg.models.features import Features
+from haps_kg.results import Row
+from haps_kg.states import UNFINISHED
+
+_SUMMED = ("runtime_s", "energy_j")
+_FROM_THE_LAST = ("state", "cut_cause", "memory_limit_bytes")
+
+
+def load(snapshot: Snapshot) -> dict[str, pd.DataFrame]:
+    """By application, oldest first. A parameter's values are numbers or text, and `whole` is false for a fragment."""
+    if not snapshot.graph.select("ASK { [] haps:application [] }")[0]["answer"]:
+        return {}
+    jobs = pd.concat([_of_site(snapshot, site) for site in sorted(snapshot.manifest.sites_with_jobs)])
+    jobs = jobs.assign(at=jobs.started.fillna(jobs.ended).fillna(jobs.submitted))
+    jobs = jobs.sort_values(["at", "execution"], na_position="first", ignore_index=True)
+    jobs = _with_allocation(jobs, SiteFacts(snapshot.definitions)).assign(whole=True)
+    found = {}
+    for application, runs in _folded(jobs).groupby("application"):
+        # Simulated runs stand in only where nothing was measured.
+        real = runs.simulated != 1
+        runs = runs[~runs.state.isin(UNFINISHED) & (real if real.any() else True)].reset_index(drop=True)
+        found[str(application)] = pd.concat(
+            [runs.drop(columns="values"), pd.DataFrame(runs["values"].tolist())], axis=1
+        )
+    return found
+
+
+def _with_allocation(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
+    """Sites are compared by physical cores, whatever each counts as a CPU. With no node count, the fewest are taken."""
+    facts = site_facts.of(jobs.assign(node_list=""))
+    cores = np.ceil(jobs.cpus / facts.threads.fillna(1))
+    return jobs.assign(cores=cores, nodes=jobs.nodes.fillna(np.ceil(cores / facts.cores)), gpus=jobs.gpus.fillna(0))
+
+
+def _of_site(snapshot: Snapshot, site: str) -> pd.DataFrame:
+    jobs = cache.executions(snapshot, Features.of(snapshot.definitions).query("runs"), site)
+    words = cache.executions(snapshot, resources.query_text("features/run-parameters"), site)
+    texts = dict(zip(words.execution, words.words, strict=True))
+    values = [_values(texts.get(execution, "")) for execution in jobs.execution]
+    return jobs.assign(site=site, values=pd.Series(values, dtype=object))
+
+
+def _values(words: str) -> Row:
+    pairs = (word.split("=") for word in words.split())
+    return {unquote(name): unquote(text[1:]) if text[:1] == "'" else float(unquote(text)) for name, text in pairs}
+
+
+def _folded(jobs: pd.DataFrame) -> pd.DataFrame:
+    """A chain of restarts becomes one run, with the inputs of its first job and the ending of its last."""
+    if jobs.continues.isna().all():
+        return jobs
+    rows: dict[tuple[str, str], list[int]] = {}
+    for row, key in enumerate(zip(jobs.site, jobs.job_id, strict=True)):
+        rows.setdefault(key, []).append(row)
+    parents = {}
+    for row in np.flatnonzero(jobs.continues.notna()).tolist():
+        # Ids are reused, so of several, the latest before the restart is meant.
+        named = [other for other in rows.get((jobs.site[row], jobs.continues[row]), []) if other != row]
+        if named:
+            parents[row] = max((other for other in named if other < row), default=named[0])
+    chains = []
+    for last in sorted(set(np.flatnonzero(jobs.continues.notna()).tolist()) - set(parents.values())):
+        chain = [last]
+        while chain[0] in parents and parents[chain[0]] not in chain:
+            chain.insert(0, parents[chain[0]])
+        chains.append(pd.Series(_as_one(jobs.iloc[chain]), name=last))
+    rest = jobs[jobs.continues.isna() & ~jobs.index.isin(parents.values())]
+    return pd.concat([rest, pd.DataFrame(chains, columns=jobs.columns).astype(jobs.dtypes)]).sort_index()
+
+
+def _as_one(chain: pd.DataFrame) -> Row:
+    run: Row = {str(name): value for name, value in chain.bfill().iloc[0].items()}
+    run |= {name: chain[name].iloc[-1] for name in _FROM_THE_LAST}
+    # Time on one allocation and then another says nothing of either.
+    steady = chain.nodes.nunique() <= 1 and chain.cores.nunique() <= 1
+    run |= {name: chain[name].sum(skipna=False) if steady else np.nan for name in _SUMMED}
+    values: Row = {}
+    for given in chain["values"]:
+        values = given | values | {name: value for name, value in given.items() if name.startswith(OPEN_PREFIXES[1])}
+    return run | {
+        "values": values,
+        "memory_bytes": chain.memory_bytes.max(),
+        "energy_scope": "shared" if chain.energy_scope.eq("shared").any() else run["energy_scope"],
+        "whole": bool(chain.continues.isna().iloc[0]),
+    }

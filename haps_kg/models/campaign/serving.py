@@ -1,0 +1,55 @@
+"""Which published campaign models answer for an application."""
+
+from dataclasses import dataclass
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.manifest import ModelEntry
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.terms import mint
+from haps_kg.models import registry
+from haps_kg.models.campaign import quantities
+from haps_kg.models.campaign.model import CampaignModel
+
+_NEWER_RUNS = """SELECT (COUNT(*) AS ?runs) { VALUES (?ingest ?application) { }
+  ?run haps:ingest ?ingest . FILTER EXISTS { ?run haps:application ?application } }"""
+
+
+@dataclass(frozen=True)
+class Published:
+    entry: ModelEntry
+    model: CampaignModel
+
+
+def entries(
+    snapshot: Snapshot, application: str, version: str | None, environment: str | None
+) -> dict[str, ModelEntry]:
+    """For each target, that of the version and environment asked for, or else the latest."""
+    standing = [m for m in snapshot.manifest.models if (m.application, m.status) == (application, "published")]
+
+    def match(entry: ModelEntry) -> tuple[bool, bool, int]:
+        same_environment = bool(environment) and entry.runtime_environment == environment
+        return bool(version) and entry.version == version, same_environment, entry.number
+
+    return {entry.target: entry for entry in sorted(standing, key=match)}
+
+
+def load(snapshot: Snapshot, chosen: dict[str, ModelEntry]) -> dict[str, Published]:
+    found = {}
+    for target in sorted(chosen, key=lambda name: (name != "time", name != "memory", name)):
+        entry = chosen[target]
+        try:
+            model = CampaignModel.load(registry.folder_of(snapshot, entry), quantities.named(target))
+        except (OSError, ValueError) as error:
+            raise HapsError(
+                f"Model {entry.number} cannot be read ({error}). Replace it with `haps-kg train`."
+            ) from None
+        found[target] = Published(entry, model)
+    return found
+
+
+def newer_runs(snapshot: Snapshot, entry: ModelEntry) -> int:
+    """How many runs of its application came or changed since the application was last trained."""
+    seen = max(m.ingest for m in snapshot.manifest.models if m.application == entry.application)
+    application = mint("application", entry.application or "")
+    later = [{"ingest": one.iri, "application": application} for one in snapshot.manifest.ingests if one.number > seen]
+    return int(snapshot.graph.select(_NEWER_RUNS, later)[0]["runs"]) if later else 0

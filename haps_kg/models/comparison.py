@@ -1,0 +1,27 @@
+"""What a published model said of jobs that it had not seen, beside what they used."""
+
+import numpy as np
+
+from haps_kg.graph.manifest import ModelEntry
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.models.campaign import serving
+from haps_kg.models.history.serving import SiteModels
+from haps_kg.models.targets import TARGETS
+
+MOST_PAIRS = 600
+
+
+def measured_and_predicted(snapshot: Snapshot, entry: ModelEntry) -> tuple[list[float], list[float]]:
+    if entry.application:
+        model = serving.load(snapshot, {entry.target: entry})[entry.target].model
+        ran = model.table[model.table.settled > 0]
+        return model.scale.back(ran.level.to_numpy()).tolist(), model.scale.back(ran.held_out.to_numpy()).tolist()
+    published = SiteModels.of(snapshot, entry.site or "").everyone.published(TARGETS[entry.target])
+    if published is None:
+        return [], []
+    among, setting = published[1].among, published[1].estimator.setting
+    rows = np.flatnonzero(among.outcomes.settled & (among.submitted >= setting.trained_until))
+    rows = rows[:: len(rows) // MOST_PAIRS + 1]
+    estimate = published[1].estimate(among.jobs.iloc[rows])
+    known = ~np.isnan(estimate)
+    return among.outcomes.value[rows][known].tolist(), estimate[known].tolist()

@@ -1,0 +1,159 @@
+"""From a description of jobs to an estimate and a limit at each risk level: the baseline alone, or CatBoost with it."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.models.history import baseline, inputs
+from haps_kg.models.history.curves import Curves, KillCosts, limits_by_level
+from haps_kg.models.history.description import Description
+from haps_kg.models.history.exceedance import Exceedance
+from haps_kg.models.history.similar import OWN, RELATIVES, SAME_REQUEST, SimilarJobs
+from haps_kg.models.targets import MEMORY, TIME, WAIT, Flags, Floats, Target
+from haps_kg.quantities import MIB
+
+_BASELINE_WEIGHT = 0.25  # the most that it counts for, beside CatBoost
+# A job counts as its size to this power, so that large jobs take more of the risk, but not all of it.
+_POWER = 0.65
+_HELD_OUT = 0.15
+MOST_TESTED = 4000
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a model keeps of the history that it was made from."""
+
+    trained_until: float  # jobs from then on are fair tests of it
+    stride: int  # of which every so many are used for calibration
+    span: tuple[float, float]  # the range of the target's values
+    has_names: bool
+    has_requests: bool
+    typical_reservation: float
+    typical_work: float
+
+    @classmethod
+    def of(cls, among: SimilarJobs, now: float) -> Self:
+        count = int(np.searchsorted(among.submitted, now))
+        held = count - int(count * (1 - _HELD_OUT))
+        jobs, ended = among.jobs.iloc[:count], among.outcomes.known[:count] < now
+        values = among.outcomes.value[:count][ended & among.outcomes.settled[:count]]
+        recent = jobs.iloc[-max(held, 50) :]
+        runtimes = np.where(ended, jobs.runtime_s, np.nan)[-len(recent) :]
+        reservation, work = (
+            float(size[size > 0].mean()) if (size > 0).any() else 1.0 for size in _sizes(recent, runtimes, among.target)
+        )
+        return cls(
+            trained_until=float(among.submitted[count - held]),
+            stride=math.ceil(held / MOST_TESTED),
+            span=(float(np.quantile(values, 0.01)), float(2 * values.max())),
+            has_names=bool(recent.name.notna().mean() > 0.5),
+            has_requests=bool(among.target.asked and recent[among.target.asked].notna().mean() > 0.2),
+            typical_reservation=reservation,
+            typical_work=work,
+        )
+
+
+def _sizes(jobs: pd.DataFrame, runtimes: Floats, target: Target) -> tuple[Floats, Floats]:
+    """Each job's reservation of the target over time, and its CPU work."""
+    cpus, limit = jobs.cpus.fillna(1).to_numpy(float), jobs.time_limit_s.to_numpy(float)
+    if target is not MEMORY:
+        return cpus * limit, cpus * limit
+    runtimes = np.fmin(runtimes, limit)
+    return jobs.memory_limit_bytes.to_numpy(float) * jobs.nodes.fillna(1).to_numpy(float) * runtimes, cpus * runtimes
+
+
+def _log_odds(chances: Floats) -> Floats:
+    chances = np.clip(chances, 1e-3, 1 - 1e-3)
+    return np.log(chances / (1 - chances))
+
+
+def rounded_up(amounts: Floats, target: Target) -> Floats:
+    """To what a person would write: whole minutes, or memory in steps of 1 to 2% and at least 16 MiB."""
+    amounts = np.minimum(amounts, 2**60)
+    if target is MEMORY:
+        step = np.maximum(16 * MIB, 2 ** (np.floor(np.log2(amounts)) - 6))
+        return np.asarray(np.ceil(amounts / step) * step)
+    return np.ceil(amounts / 60) * 60 if target is TIME else np.ceil(amounts)
+
+
+@dataclass(frozen=True)
+class Estimator:
+    setting: Setting
+    exceedance: Exceedance | None = None
+
+    def without_trees(self) -> "Estimator":
+        """The baseline learns from no job, so every job is a fair test of it."""
+        return Estimator(replace(self.setting, trained_until=0))
+
+    def curves(self, description: Description) -> Curves:
+        amounts = inputs.candidates(description, *self.setting.span)
+        chances = baseline.chances(description, amounts)
+        if self.exceedance:
+            # A long series of similar jobs knows its own shape better than trees that were fitted to everyone's.
+            series = description.levels[SAME_REQUEST].count + description.kinds_known
+            count = series[:, None] * (description.found.among.target is not WAIT)
+            weight = _BASELINE_WEIGHT * count / (count + 20)
+            odds = weight * _log_odds(chances) + (1 - weight) * _log_odds(self.exceedance.chances(description, amounts))
+            chances = 1 / (1 + np.exp(-odds))
+        return Curves(amounts, chances, description.found.asked)
+
+    def estimates(self, description: Description, curves: Curves) -> Floats:
+        blind = np.all([level.count == 0 for level in description.levels], axis=0)
+        return np.where(blind, np.nan, np.maximum(np.round(curves.estimate()), 1))
+
+    def limits(self, description: Description, curves: Curves) -> Floats:
+        """For each question and risk level. NaN keeps the request."""
+        target, doubts = description.found.among.target, description.doubts
+        amounts = np.fmax(curves.amounts, doubts.floor[:, None]) if doubts else curves.amounts
+        limits = limits_by_level(curves, self._costs(description), rounded_up(amounts, target))
+        if doubts:
+            limits[np.isinf(doubts.floor) | ~self._has_grounds(description)] = np.nan
+        return limits
+
+    def _costs(self, description: Description) -> KillCosts:
+        target, setting = description.found.among.target, self.setting
+        reservation, work = _sizes(description.found.questions, description.runtimes, target)
+        # Most heavy jobs that get killed have a name that was seldom seen, so their work counts for more.
+        novelty = 1 + 2.5 / (1 + description.levels[RELATIVES].count)
+        reservation, work = (
+            np.nan_to_num(size / typical, nan=1) ** _POWER
+            for size, typical in ((reservation, setting.typical_reservation), (work, setting.typical_work))
+        )
+        return KillCosts(reservation, work, novelty, target is TIME)
+
+    def _has_grounds(self, description: Description) -> Flags:
+        """Others' jobs can suggest an estimate, but only the user's own can justify a limit."""
+        levels, named = description.levels, description.found.questions.name.notna().to_numpy(bool)
+        if self.exceedance:
+            return levels[OWN].count > 0
+        # The baseline cannot judge how far a user's other jobs speak for this one.
+        return (
+            (levels[SAME_REQUEST].count > 0) | (named & (levels[RELATIVES].count > 0)) | (description.kinds_known > 0)
+        )
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir()
+        (folder / "model.json").write_text(json.dumps({"features": inputs.VERSION, **asdict(self.setting)}))
+        if self.exceedance:
+            self.exceedance.save(folder / "exceedance.cbm")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            saved = json.loads((folder / "model.json").read_text())
+            if saved.pop("features") != inputs.VERSION:
+                raise OtherVersion("it was made by another version")
+            setting = Setting(**saved)
+        except (KeyError, TypeError, AttributeError):
+            raise ValueError("model.json is not a model's") from None
+        trees = folder / "exceedance.cbm"
+        return cls(setting, Exceedance.load(trees) if trees.exists() else None)
+
+
+class OtherVersion(ValueError):
+    """The model is whole, but its trees read other inputs than this version gives."""

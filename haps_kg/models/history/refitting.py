@@ -1,0 +1,100 @@
+"""Deciding which of a site's history models to refit, and refitting them."""
+
+import math
+import time
+import uuid
+
+import numpy as np
+
+from haps_kg.graph.manifest import ModelEntry
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.models import importance, registry
+from haps_kg.models.history import training
+from haps_kg.models.history.estimator import Estimator
+from haps_kg.models.history.model import HistoryModel, Past
+from haps_kg.models.history.serving import SiteModels
+from haps_kg.models.registry import Made
+from haps_kg.models.scoring import kills_too_many
+from haps_kg.models.targets import ENERGY, TARGETS
+from haps_kg.progress import Progress
+from haps_kg.quantities import counted
+
+_FEWEST_FOR_DRIFT = 30
+_DRIFT = 0.1  # in accuracy
+
+
+def _why_refit(site: SiteModels, past: Past, entry: ModelEntry, current: Estimator) -> str | None:
+    among, last = past.among, [m for m in site.snapshot.manifest.models if m.scope == entry.scope][-1]
+    if len(among.jobs) >= training.due_at(last.history_jobs):
+        return f"{counted(len(among.jobs) - last.history_jobs, 'new job')}"
+    if new := [name for name in HistoryModel(past, current).features if name not in importance.used_by(last)]:
+        return f"the feature {new[0]}"
+    rows = np.flatnonzero((among.submitted > (last.evidence_until or 0)) & among.outcomes.settled)[-2000:]
+    if len(rows) < _FEWEST_FOR_DRIFT:
+        return None
+    now, then = training.measure(past, current, rows), entry.figures.get("accuracy") or 0
+    if (now["accuracy"] or 0) < then - max(_DRIFT, 1 / math.sqrt(len(rows))):
+        return f"drift: accuracy fell from {then:.2f} to {now['accuracy']:.2f}"
+    return f"drift: it {fault}" if (fault := kills_too_many(now)) else None
+
+
+def _refit(site: SiteModels, past: Past, if_needed: bool, notes: list[str]) -> list[Made]:
+    manifest, target, summary = site.snapshot.manifest, past.among.target, site.summary
+    entry = registry.published(manifest, site.site, target.name)
+    current = site.load(entry) if entry else None
+    if if_needed and entry and current:
+        if entry.imported or not (why := _why_refit(site, past, entry, current)):
+            notes.append(f"{site.site} {target.name}: model {entry.number} is up to date.")
+            return []
+        notes.append(f"{site.site} {target.name}: refitting for {why}.")
+    tested, winner = training.contest(past, current)
+    if entry and winner is current:
+        notes.append(f"{site.site} {target.name}: model {entry.number} stays.")
+    elif entry and not current:
+        notes.append(f"{site.site} {target.name}: model {entry.number} could not be read, and is replaced.")
+    made = []
+    for one in tested:
+        new = ModelEntry(
+            number=0,
+            site=site.site,
+            target=target.name,
+            method=one.model.method,
+            status="published" if one.passed else "rejected",
+            reason=one.verdict + ("; simulated jobs" if summary.simulated else ""),
+            at=time.time(),
+            ingest=manifest.ingests[-1].number,
+            folder=uuid.uuid4().hex[:12] if one.passed else None,
+            trained_jobs=one.trained_jobs,
+            tested_jobs=int(one.figures.get("jobs") or 0),
+            trained_until=one.model.estimator.setting.trained_until or None,
+            evidence_until=summary.newest,
+            history_jobs=summary.jobs,
+            simulated=summary.simulated,
+            figures=importance.unmeasured(one.model) | one.figures,
+        )
+        made.append(Made(new, one.model.save))
+        if new.folder and target is not ENERGY:  # so that the first prediction does not have to
+            for hidden in one.model.usual_ways():
+                site.trial(target, one.model.estimator, new.folder, hidden)
+    return made
+
+
+def refit_site(
+    snapshot: Snapshot, name: str, if_needed: bool, progress: Progress, notes: list[str]
+) -> list[Made] | None:
+    """None if nothing can be learnt from the site's history."""
+    progress.advance(f"Querying the features of {name}", 0, None)
+    site, made, lacking = SiteModels.of(snapshot, name), list[Made](), []
+    for step, target in enumerate(TARGETS.values()):
+        progress.advance(f"Training {name} {target.name}", step, len(TARGETS))
+        past = site.everyone.past(target)
+        if past.among.outcomes.settled.sum() < training.FEWEST_JOBS:
+            lacking.append(target.name)
+        else:
+            made += _refit(site, past, if_needed, notes)
+    if lacking and site.summary.jobs:
+        notes.append(
+            f"{name}: no history model of {' or '.join(lacking)}, "
+            f"since fewer than {training.FEWEST_JOBS} completed jobs measure it."
+        )
+    return made if len(lacking) < len(TARGETS) else None

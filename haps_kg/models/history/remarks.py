@@ -1,0 +1,118 @@
+"""Why an answer is less sure than usual, and why a limit was kept, raised or not given, in words."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from haps_kg.models.history.advice import Advice, Basis
+from haps_kg.models.history.estimator import Setting
+from haps_kg.models.history.groups import Group
+from haps_kg.models.history.kinds import NAME_NUMBERS
+from haps_kg.models.history.similar import OWN, RELATIVES
+from haps_kg.models.scoring import fewest_jobs
+from haps_kg.models.shown import shower
+from haps_kg.models.site_limits import past_cap
+from haps_kg.models.targets import MEMORY
+from haps_kg.quantities import counted
+
+_NOTABLE = math.log(1.1)
+_QUALITIES = {
+    "cache": "similar jobs' peaks seem to include file cache, so less may do",
+    "estimated": "similar jobs' peaks on one node are estimated, not measured",
+}
+
+
+def of(advice: Advice, setting: Setting) -> list[list[str]]:
+    """Energy and waits have no limit, and so nothing to remark on."""
+    found, count = advice.description.found, len(advice.limit)
+    if not found.among.target.asked:
+        return [[] for _ in range(count)]
+    name, kinds = found.among.target.name, found.questions.kind.isna().tolist()
+    qualities = found.among.jobs.memory_quality.take(found.relatives[:, :5].ravel()).to_numpy().reshape(count, -1)
+    remarks = []
+    for row in range(count):
+        said = [*_doubts(advice, row), *_outcome(advice, row)]
+        if found.among.target is MEMORY:
+            shown = set(qualities[row][found.relatives[row, :5] >= 0])
+            said += [remark for quality, remark in _QUALITIES.items() if quality in shown]
+        remarks.append([f"{name}: {remark}" for remark in said])
+        if setting.has_names and found.levels[OWN].count[row] and kinds[row]:
+            remarks[-1].append("no --name was given, so all of this user's jobs count as similar; a name does better")
+        elif found.levels[OWN].count[row] and not found.levels[RELATIVES].count[row]:
+            remarks[-1].append("no job of this kind has finished, so the answer leans on this user's other jobs")
+    return remarks
+
+
+def _excess(advice: Advice, row: int, cause: str) -> str:
+    found = advice.description.found
+    features, target = found.among.features, found.among.target
+    if cause in NAME_NUMBERS:
+        return "a number in its name may be a size, and few similar jobs had one like it"
+    if cause in features.sizes:
+        sizes = found.past(cause, found.relatives[row])
+        own, low, high = found.questions[cause].iloc[row], np.fmin.reduce(sizes), np.fmax.reduce(sizes)
+        seen = " to ".join(dict.fromkeys(features.shown(cause, float(size)) for size in (low, high)))
+        place = "is near few" if low <= own <= high else "is outside those"
+        return f"its {features.label(cause)} of {features.shown(cause, float(own))} {place} of similar jobs ({seen})"
+    allocations = {"nodes": "fewer nodes", "gpus": "fewer GPUs", "cpus": "fewer CPUs"}
+    allocations |= {"cpus": "more CPUs a node"} if target is MEMORY else {}
+    return (
+        f"it has {allocations[cause]} than similar jobs" if cause in allocations else "it asks for more than they did"
+    )
+
+
+def _doubts(advice: Advice, row: int) -> Iterator[str]:
+    doubts, features = advice.description.doubts, advice.description.found.among.features
+    if not doubts:
+        return
+    if causes := [_excess(advice, row, cause) for cause, excess in doubts.excess.items() if excess[row] > _NOTABLE]:
+        causes[0] = causes[0].replace("they", "similar jobs")
+        yield f"{' and '.join(dict.fromkeys(causes))}, so the limit allows for {doubts.growth[row]:.2g} times as much"
+    for column in (column for column, unsaid in doubts.unsaid.items() if unsaid[row] and column in features.by_column):
+        yield (
+            f"similar jobs differ by their {features.label(column)}, which was not given, so the limit covers the "
+            f"largest of them; give {features.option(column)}"
+        )
+    found = advice.description.found
+    for size in (size for size in features.sizes if size not in found.hidden and (found.relatives[row] >= 0).any()):
+        if np.isnan(found.past(size, found.relatives[row])).all():
+            yield f"no similar job has its {features.label(size)} recorded, so the answer cannot follow it"
+    if doubts.overdue[row]:
+        yield f"{counted(int(doubts.overdue[row]), 'similar job')} ran on past any that finished, and may need more"
+    if doubts.brief[row]:
+        yield "most similar jobs ended between two samples of their memory, so the estimate is only a lower bound"
+
+
+def _outcome(advice: Advice, row: int) -> Iterator[str]:
+    description, short = advice.description, advice.shortfall
+    assert description.doubts and short
+    show, asked, limit = shower(description.found.among.target.name), advice.asked[row], advice.limit[row]
+    outcome = "no limit is advised" if math.isnan(asked) else "your request is kept"
+    calibration, risk, group = advice.calibrations[row], advice.risk, Group(description.groups[row])
+    if advice.wanted[row] > limit:
+        yield past_cap(show(advice.wanted[row]), show(min(limit, advice.cap[row])))
+    if short.need[row] > asked:
+        shown = [
+            f"{counted(int(count), 'similar job')} {did}"
+            for count, did in ((short.killed[row], "died at such a limit"), (short.larger[row], "needed more"))
+            if count
+        ]
+        way_out = "; ask for more" + ", unless they are meant to stop there" * bool(short.killed[row])
+        yield f"your {show(asked)} is too little: {' and '.join(shown)}" + way_out * bool(limit > asked)
+    elif not description.levels[OWN].count[row]:
+        yield f"no finished job of this user is known, so {outcome}"
+    elif limit < asked or (math.isnan(asked) and limit > 0):
+        return
+    elif group is Group.AFTER_KILL:
+        yield f"a similar job was killed at {show(description.doubts.killed_at[row])}, so {outcome}"
+    elif np.isinf(description.doubts.floor[row]):
+        yield f"nothing shows yet how much is enough, so {outcome}"
+    elif advice.basis[row] != Basis.NOTHING:
+        why = "similar jobs vary too much" if math.isnan(asked) else "a lower limit is not worth its risk"
+        yield f"{why}, so {outcome}"
+    elif calibration.jobs < fewest_jobs(risk):
+        past = f"{counted(calibration.jobs, 'past job')} of its group ({group.meaning})"
+        yield f"{past} cannot show a risk of {risk * 100:g}%, which takes {fewest_jobs(risk)}; {outcome}"
+    else:
+        yield f"no limit kept a risk of {risk * 100:g}% on recent jobs of its group ({group.meaning}), so {outcome}"

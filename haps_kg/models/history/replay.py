@@ -1,0 +1,44 @@
+"""Replaying a history: each job is answered with what was known when it was submitted, with periodic refits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from haps_kg.models.history import training
+from haps_kg.models.history.estimator import Estimator
+from haps_kg.models.history.groups import Group
+from haps_kg.models.history.model import HistoryModel, Past
+from haps_kg.models.history.similar import SimilarJobs
+from haps_kg.models.targets import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Replay:
+    rows: Ints
+    estimate: Floats
+    low: Floats
+    limit: Floats
+    group: Ints
+    methods: list[str]  # which answered, after each refit
+
+
+def replay(among: SimilarJobs, start: float, risk: float, advance: Callable[[float], None]) -> Replay:
+    total, first = len(among.submitted), int(np.searchsorted(among.submitted, start))
+    rows = np.arange(first, total)
+    estimate, low, limit = np.full((3, len(rows)), np.nan)
+    result = Replay(rows, estimate, low, limit, np.full(len(rows), Group.FIRST), [])
+    estimator: Estimator | None = None
+    at = first
+    while at < total:
+        advance((at - first) / len(rows))
+        past = Past(among, among.submitted[at])
+        _, estimator = training.contest(past, estimator, thorough=False)
+        end = min(training.due_at(at) if estimator else at + max(at // 20, 1), total)
+        if estimator:
+            model, part = HistoryModel(past, estimator), slice(at - first, end - first)
+            said = model.answer(among.jobs.iloc[at:end], risk, with_remarks=False)
+            estimate[part], low[part], limit[part], result.group[part] = said.estimate, said.low, said.limit, said.group
+            result.methods.append(model.method)
+        at = end
+    return result

@@ -1,0 +1,48 @@
+"""The figures of answers for some of a history's jobs."""
+
+import numpy as np
+
+from haps_kg.models import scoring
+from haps_kg.models.history.groups import Group
+from haps_kg.models.history.similar import SimilarJobs
+from haps_kg.models.protocol import Figures
+from haps_kg.models.targets import MEMORY, Floats, Ints
+
+
+def work(among: SimilarJobs, rows: Ints) -> Floats:
+    """CPU-seconds."""
+    cpus, runtimes = (among.jobs[column].to_numpy(float)[rows] for column in ("cpus", "runtime_s"))
+    return np.asarray(np.nan_to_num(cpus, nan=1) * np.nan_to_num(runtimes))
+
+
+def requests(among: SimilarJobs, rows: Ints) -> Floats:
+    column = among.target.asked
+    return among.jobs[column].to_numpy(float)[rows] if column else np.full(len(rows), np.nan)
+
+
+def score(
+    among: SimilarJobs, rows: Ints, estimate: Floats, limit: Floats | None = None, groups: Ints | None = None
+) -> Figures:
+    """Over those of the rows that ran their course. A job with no answer keeps its request."""
+    judged = among.outcomes.settled[rows]
+    rows = rows[judged]
+    used, asked = among.outcomes.value[rows], requests(among, rows)
+    figures: Figures = {"jobs": len(rows), "accuracy": None, "killed": None, "killed_work": None, "saved": None}
+    if not len(rows):
+        return figures
+    figures["accuracy"] = scoring.accuracy(np.where(np.isnan(estimate[judged]), asked, estimate[judged]), used)
+    if limit is None or not among.target.limit or np.isnan(limit := np.fmin(limit[judged], asked)).all():
+        return figures
+    killed, spent = scoring.kills(limit, asked, used, among.outcomes.at_limit[rows]), work(among, rows)
+    figures["killed"] = float(killed.mean())
+    figures["killed_work"] = float((spent * killed).sum() / spent.sum()) if spent.any() else None
+    # A killed job is charged its whole attempt, and then a rerun at its first request.
+    spare = np.maximum(asked - used, 0)
+    waste = np.where(killed, limit + spare, np.maximum(limit - used, 0)) + 0 * asked
+    held = np.nan_to_num(among.jobs["runtime_s" if among.target is MEMORY else "cpus"].to_numpy(float)[rows], nan=1)
+    if total := np.nansum(held * spare):
+        figures["saved"] = float(1 - np.nansum(held * waste) / total)
+    for group in Group if groups is not None else ():
+        if (members := np.asarray(groups)[judged] == group).any():
+            figures |= {f"jobs_{group.key}": int(members.sum()), f"killed_{group.key}": float(killed[members].mean())}
+    return figures

@@ -1,0 +1,252 @@
+"""What similar jobs had shown by the instant that a job was submitted.
+
+Training, backtests and predictions all come through `SimilarJobs.find`, which is what keeps the future out. It takes
+the last few jobs of each of a few groups, so an answer rests on a bounded set of jobs however long the history is.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.models.features import REQUEST, Features
+from haps_kg.models.history.kinds import NAME_NUMBERS
+from haps_kg.models.history.outcomes import outcomes
+from haps_kg.models.history.timelines import SPAN, Events, Keyring, Keys, Timeline, combined, taken
+from haps_kg.models.targets import WAIT, Floats, Ints, Target
+
+DEPTH = 20  # similar jobs taken at each level
+LONG_DEPTH = 60  # and at the three closest
+# The levels of similarity, from the closest. A job's relatives are its user's jobs of the same kind.
+SAME_JOB, SAME_REQUEST, RELATIVES, OWN_REQUEST, OWN, EVERYONE = range(6)
+# The newest relatives may all be of one size, so more are taken from bands of sizes around the question's. For narrow
+# bands and for wide ones: their width in natural logarithms, which of them, and how many jobs from each.
+_BANDS = ((0.15, range(-2, 3), 8), (1.0, range(-3, 3), 6))
+_QUEUE_LEVELS = (
+    ("user", "partition", *REQUEST),
+    ("partition", *REQUEST),
+    ("user",),
+    ("partition", "cpus", "gpus"),
+    ("partition",),
+    (),
+)
+
+
+def levels_of(target: Target, features: Features) -> tuple[tuple[str, ...], ...]:
+    """What jobs have in common at each level."""
+    if target is WAIT:
+        return _QUEUE_LEVELS
+    kind, asked = ("user", "kind", *features.groupings), (target.asked,) if target.asked else ()
+    same_job = (*kind, "name", *features.sizes, *REQUEST)
+    return same_job, (*kind, "cpus", *asked), kind, ("user", *(asked or ("cpus",))), ("user",), REQUEST
+
+
+@dataclass(frozen=True)
+class Level:
+    """For each question, its similar jobs at one level. Matrices run from the newest, and are padded with NaN or -1."""
+
+    rows: Ints  # of the jobs that had run their course
+    values: Floats
+    count: Floats
+    age: Floats  # since the newest of them ended
+    latest: Floats  # the value of the one submitted last
+    ended: Ints  # the rows of the newest that ended, in whatever way
+    at_limit: Floats  # the share of the last five of those that died at their limit
+    bound: Floats  # the largest of the newest lower bounds
+    bound_age: Floats
+    unresolved: Floats  # submitted, and not ended
+    gap: Floats  # since the last was submitted
+    longest_running: Floats
+    watched: Floats  # for the jobs begun last: how long ago that was
+    reached: Floats  # and how far each had got
+
+
+@dataclass(frozen=True)
+class Found:
+    """Questions, and their similar jobs."""
+
+    among: "SimilarJobs"
+    questions: pd.DataFrame
+    keys: Keyring  # of the questions
+    hidden: frozenset[str]
+    request: Floats  # of the target, even where it is hidden because past jobs have none
+    levels: list[Level]
+    relatives: Ints  # the rows of the newest, and of those near in size; each once, from the newest
+    running_for: Floats  # of the relatives that started last, how long each had run; NaN once it had ended
+    pioneers: Ints  # the rows of the user's last jobs that were each the first of a kind
+
+    @cached_property
+    def asked(self) -> Floats:
+        column = self.among.target.asked
+        return self.questions[column].to_numpy(float) if column else np.full(len(self.questions), np.nan)
+
+    def past(self, column: str, rows: Ints) -> Floats:
+        return taken(self.among.jobs[column].to_numpy(float), rows)
+
+
+class _Index:
+    """The history, grouped by some columns. A job can be in two groups: that of its application, and of its name."""
+
+    def __init__(self, among: "SimilarJobs", keys: list[Keys], wanted: Keys | None) -> None:
+        self._among, self._distinct = among, pd.Index(pd.unique(np.concatenate(keys) if wanted is None else wanted))
+        first, *others = map(self.groups, keys)
+        self._groupings = [first, *(np.where(other == first, -1, other) for other in others)]
+        self._members = None if wanted is None else np.flatnonzero(np.max(self._groupings, axis=0) >= 0)
+        self._timelines: dict[str, Timeline] = {}
+
+    def groups(self, keys: Keys) -> Ints:
+        if len(self._distinct) == 1:
+            return np.asarray((keys == self._distinct[0]) - np.int64(1))
+        return self._distinct.get_indexer(pd.Index(keys))
+
+    def timeline(self, event: str) -> Timeline:
+        if event not in self._timelines:
+            self._timelines[event] = self._among.events[event].by(self._groupings, self._members)
+        return self._timelines[event]
+
+    @cached_property
+    def settled(self) -> Timeline:
+        return self.timeline("known").only(self._among.outcomes.settled)
+
+    @cached_property
+    def pioneers(self) -> Timeline:
+        among = self._among
+        return self.settled.only(~pd.Index(among.keys(among.levels[RELATIVES])).duplicated())
+
+    @cached_property
+    def _bounds(self) -> Timeline:
+        seen = self._among.outcomes
+        return self.timeline("known").only(~seen.settled & ~np.isnan(seen.value))
+
+    @cached_property
+    def _busy_until(self) -> Ints:
+        return self.timeline("begun").running_most(self._among.busy_until)
+
+    def level(self, keys: Keys, now: Floats, depth: int) -> Level:
+        groups, seen, submitted = self.groups(keys), self._among.outcomes, self._among.submitted
+        rows, count = self.settled.last(groups, now, depth)
+        values = taken(seen.value, rows)
+        submitted_last = np.where(rows >= 0, submitted[rows], -1).argmax(axis=1)
+        bounds, _ = self._bounds.last(groups, now, 5)
+        previous, queued = self.timeline("submitted").last(groups, now, 1)
+        begins = self.timeline("begun")
+        first, end = begins.span(groups, now)
+        oldest = np.searchsorted(self._busy_until, groups * SPAN + np.ceil(now).astype(np.int64))
+        oldest = begins.at(oldest, (oldest >= first) & (oldest < end))
+        begun, _ = begins.last(groups, now, DEPTH)
+        ended, used = taken(seen.known, begun) < now[:, None], taken(seen.value, begun)
+        watched = np.minimum(now[:, None], taken(seen.seen_until, begun)) - taken(seen.begun, begun)
+        # A job that was stopped was watched only until then.
+        stopped = ended & (taken(seen.settled, begun) != 1)
+        newest, over = self.timeline("known").last(groups, now, DEPTH)
+        died = taken(seen.at_limit, newest[:, :5]) == 1
+        return Level(
+            rows=rows,
+            values=values,
+            count=count.astype(float),
+            age=now - taken(seen.known, rows[:, 0]),
+            latest=values[np.arange(len(rows)), submitted_last],
+            ended=newest,
+            at_limit=died.sum(axis=1) / np.where(over > 0, np.minimum(over, 5), np.nan),
+            bound=np.fmax.reduce(taken(seen.value, bounds), axis=1),
+            bound_age=now - taken(seen.known, bounds[:, 0]),
+            unresolved=(queued - over).astype(float),
+            gap=now - taken(submitted, previous[:, 0]),
+            longest_running=np.minimum(now, taken(seen.seen_until, oldest)) - taken(seen.begun, oldest),
+            watched=np.where(stopped, used, watched),
+            reached=np.where(ended, used, watched),
+        )
+
+    def running_for(self, keys: Keys, now: Floats) -> Floats:
+        seen, at = self._among.outcomes, now[:, None]
+        rows, _ = self.timeline("started").last(self.groups(keys), now, LONG_DEPTH)
+        running = (taken(seen.known, rows) >= at) & (taken(self._among.busy_until, rows) >= at)
+        elapsed = np.minimum(at, taken(seen.seen_until, rows)) - taken(self._among.started, rows)
+        return np.where(running, elapsed, np.nan)
+
+
+def _bands(sizes: "pd.Series[float]", width: float) -> Ints:
+    return np.nan_to_num(np.log(sizes.where(sizes > 0).to_numpy(float)) // width, nan=-(2**20)).astype(np.int64)
+
+
+class SimilarJobs:
+    def __init__(
+        self,
+        jobs: pd.DataFrame,
+        target: Target,
+        features: Features,
+        sampling_interval_s: float,
+        keys: Keyring | None = None,
+    ) -> None:
+        self.jobs, self.target, self.features, self.keys = jobs, target, features, keys or Keyring(jobs)
+        self.levels = levels_of(target, features)
+        self.outcomes = seen = outcomes(jobs, target, sampling_interval_s)
+        self.submitted, self.started = jobs.submitted.to_numpy(float), jobs.started.to_numpy(float)
+        instants = {"known": seen.known, "submitted": self.submitted, "begun": seen.begun, "started": self.started}
+        self.events = {name: Events(each) for name, each in instants.items()}
+        # A job that was last seen running is taken to be over a day later.
+        self.busy_until = np.minimum(np.minimum(seen.known, seen.seen_until + 86400), SPAN - 1).astype(np.int64)
+        self._has_applications = bool(jobs.application.notna().any())
+        self._indexes: dict[tuple[object, ...], _Index] = {}
+        self._searches = 0
+
+    def hidden(self, no_name: bool, no_request: bool, no_features: bool = False) -> frozenset[str]:
+        """The columns to do without when a question leaves out the name, this target's request, or the features."""
+        if self.target is WAIT:
+            return frozenset()
+        unsaid = ("name", "family", "kind", *NAME_NUMBERS) * no_name + self.features.of_the_work * no_features
+        return frozenset([*unsaid, *([self.target.asked] if no_request and self.target.asked else [])])
+
+    def find(self, questions: pd.DataFrame, hidden: frozenset[str] = frozenset()) -> Found:
+        """`hidden` names what the questions do not say: jobs are then similar whatever it was."""
+        request = questions[self.target.asked].to_numpy(float) if self.target.asked else np.full(len(questions), np.nan)
+        questions = questions.assign(**{name: questions[name].where(np.zeros(len(questions), bool)) for name in hidden})
+        keys, now = Keyring(questions), questions.submitted.to_numpy(float)
+        self._searches += 1
+        shared = [tuple(name for name in fields if name not in hidden) for fields in self.levels]
+        indexes = [self._index(fields, keys(fields)) for fields in shared]
+        levels = [
+            index.level(keys(fields), now, LONG_DEPTH if level <= RELATIVES else DEPTH)
+            for level, (index, fields) in enumerate(zip(indexes, shared, strict=True))
+        ]
+        if self.target is WAIT:
+            no_rows, no_values = levels[0].rows[:, :0], levels[0].values[:, :0]
+            return Found(self, questions, keys, hidden, request, levels, no_rows, no_values, no_rows)
+        kind, rows = shared[RELATIVES], [level.rows[:, :DEPTH] for level in levels[:RELATIVES]]
+        for size in (size for size in self.features.sizes if questions[size].notna().any()):
+            for width, steps, depth in _BANDS:
+                wanted = [combined(keys(kind), _bands(questions[size], width) + step) for step in steps]
+                index = self._index(kind, np.concatenate(wanted), size, width)
+                near = np.hstack([index.settled.last(index.groups(band), now, depth)[0] for band in wanted])
+                rows.append(np.where(questions[size].to_numpy(float)[:, None] > 0, near, -1))
+        relatives = self._newest_first(np.hstack([levels[RELATIVES].rows, *rows]))
+        running_for = indexes[RELATIVES].running_for(keys(kind), now)
+        pioneers, _ = indexes[OWN].pioneers.last(indexes[OWN].groups(keys(shared[OWN])), now, LONG_DEPTH)
+        return Found(self, questions, keys, hidden, request, levels, relatives, running_for, pioneers)
+
+    def _index(self, fields: tuple[str, ...], wanted: Keys, size: str | None = None, width: float = 0) -> _Index:
+        if index := self._indexes.get((fields, size, width)):
+            return index
+        by_name = tuple("family" if name == "kind" else name for name in fields)
+        keys = [self.keys(one) for one in dict.fromkeys([fields, by_name if self._has_applications else fields])]
+        keys = [combined(one, _bands(self.jobs[size], width)) for one in keys] if size else keys
+        # For one question, sorting the few rows that matter is much faster; for many, sorting all of them once.
+        if len(wanted) < 20 and self._searches < 4:
+            return _Index(self, keys, wanted)
+        return self._indexes.setdefault((fields, size, width), _Index(self, keys, None))
+
+    @cached_property
+    def _order_of_ending(self) -> tuple[Ints, Ints]:
+        """The rows from the last to end, and each row's place there. Both have the row -1 last."""
+        rows = np.append(np.argsort(self.outcomes.known, kind="stable")[::-1], -1)
+        places = np.empty_like(rows)
+        places[rows] = np.arange(len(rows))
+        return rows, places
+
+    def _newest_first(self, rows: Ints) -> Ints:
+        ordered, places = self._order_of_ending
+        found = np.sort(places[rows], axis=1)
+        found[:, 1:][found[:, 1:] == found[:, :-1]] = places[-1]
+        found.sort(axis=1)
+        return ordered[found[:, : max((found < places[-1]).sum(axis=1).max(initial=0), LONG_DEPTH)]]

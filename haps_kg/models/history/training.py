@@ -1,0 +1,92 @@
+"""Testing a new history model on later jobs, and deciding which model answers."""
+
+import math
+
+import numpy as np
+
+from haps_kg.models import importance
+from haps_kg.models.history import scores
+from haps_kg.models.history.estimator import MOST_TESTED, Estimator, Setting
+from haps_kg.models.history.model import HistoryModel, Past
+from haps_kg.models.protocol import Figures, Tested
+from haps_kg.models.scoring import TEST_RISK, kills_too_many
+from haps_kg.models.targets import Ints
+
+FEWEST_JOBS = 3
+_FEWEST_TESTED = 20
+# Within this of the baseline's accuracy, savings decide.
+_NEAR = 0.01
+# A refit is due once the history has grown by this share, or this many jobs if that is more.
+_GROWTH, _FEWEST_NEW = 0.15, 50
+
+
+def due_at(jobs: int) -> int:
+    """The size of history at which a model made from so many jobs is refitted."""
+    return jobs + max(_FEWEST_NEW, math.ceil(_GROWTH * jobs))
+
+
+def measure(past: Past, estimator: Estimator, rows: Ints) -> Figures:
+    """How its calibrated answers did on those of the rows that had ended."""
+    rows = rows[past.among.outcomes.known[rows] < past.now]
+    said = HistoryModel(past, estimator).answer(past.among.jobs.iloc[rows], TEST_RISK, with_remarks=False)
+    return scores.score(past.among, rows, said.estimate, said.limit, said.group)
+
+
+def _accuracy(past: Past, estimator: Estimator, rows: Ints) -> float:
+    """Of its estimates alone, which needs no calibration."""
+    estimates = HistoryModel(past, estimator).estimate(past.among.jobs.iloc[rows])
+    return scores.score(past.among, rows, estimates)["accuracy"] or 0
+
+
+def _importances(model: HistoryModel, rows: Ints) -> Figures:
+    return importance.measured(model, model.among.jobs.iloc[rows], model.among.outcomes.value[rows])
+
+
+def contest(
+    past: Past, current: Estimator | None, thorough: bool = True
+) -> tuple[list[Tested[HistoryModel]], Estimator | None]:
+    """The new models with their verdicts, and what answers from now on, which may be the current model.
+
+    Without `thorough`, the figures that decide nothing are not worked out.
+    """
+    among, seen = past.among, past.among.outcomes
+    usable = seen.settled & (seen.known < past.now)
+    if usable.sum() < FEWEST_JOBS:
+        return [], current
+    setting = Setting.of(among, past.now)
+    first, end = map(int, np.searchsorted(among.submitted, [setting.trained_until, past.now]))
+    rows = np.arange(first, end, setting.stride)
+    rows, plain = rows[usable[rows]], HistoryModel.baseline(past)
+    model = HistoryModel.fit(past) if len(rows) >= _FEWEST_TESTED else plain
+    boosted, tested = bool(model.estimator.exceedance), []
+    baseline = _accuracy(past, plain.estimator, rows)
+    rival = _accuracy(past, current, rows) if current and current.exceedance else 0
+    if boosted:
+        figures = measure(past, model.estimator, rows) | {"baseline_accuracy": baseline}
+        near = baseline - _NEAR <= (figures["accuracy"] or 0) < baseline
+        thriftier = near and (figures["saved"] or 0) > (measure(past, plain.estimator, rows)["saved"] or 0)
+        fault = _fault(figures, 0 if thriftier else baseline, rival)
+        merit = "as accurate as the baseline, and saved more," if thriftier else "beat the baseline"
+        figures |= _importances(model, rows) if thorough and not fault else {}
+        trained = int((seen.settled & (seen.known < setting.trained_until)).sum())
+        tested.append(Tested(model, trained, figures, fault or f"{merit} on later jobs", not fault))
+        if not fault:
+            return tested, model.estimator
+    if rival > baseline:
+        return tested, current
+    rows = rows if boosted else np.flatnonzero(usable)[-MOST_TESTED:]
+    figures = measure(past, plain.estimator, rows) | _importances(plain, rows) if thorough else {}
+    why = f"{'CatBoost did no better' if boosted else 'too few jobs for CatBoost'}, so the baseline answers"
+    figures["baseline_accuracy"] = figures.get("accuracy")
+    return [*tested, Tested(plain, 0, figures, why, True)], plain.estimator
+
+
+def _fault(figures: Figures, baseline: float, rival: float) -> str | None:
+    accuracy = figures["accuracy"] or 0
+    if fault := kills_too_many(figures):
+        return fault
+    if accuracy < baseline:
+        return f"less accurate than the baseline ({accuracy:.3f} against {baseline:.3f})"
+    if accuracy < rival:
+        return f"less accurate than the current model on the same jobs ({accuracy:.3f} against {rival:.3f})"
+    return None

@@ -1,0 +1,64 @@
+"""What a history model and a campaign model have in common."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, Self, TypeVar
+
+import pandas as pd
+
+from haps_kg.models.targets import Floats
+
+Figures = dict[str, float | None]
+Evidence_contra = TypeVar("Evidence_contra", contravariant=True)
+
+
+class Forecast(Protocol):
+    """For each question. NaN where there is no answer."""
+
+    @property
+    def estimate(self) -> Floats: ...
+
+    @property
+    def limit(self) -> Floats: ...
+
+    def remarks(self, index: int) -> list[str]:
+        """Why one question's answer is less sure than usual, in words."""
+
+
+class Model(Protocol[Evidence_contra]):
+    """A model of one target. Questions are jobs that have not run: a row each, and a column for each feature."""
+
+    @classmethod
+    def fit(cls, evidence: Evidence_contra) -> Self: ...
+
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def features(self) -> Sequence[str]:
+        """The columns that it reads."""
+
+    def estimate(self, questions: pd.DataFrame) -> Floats:
+        """Quicker than `answer`, since it sets no limit."""
+
+    def answer(self, questions: pd.DataFrame, risk: float) -> Forecast: ...
+
+    def explain(self, question: pd.DataFrame, risk: float, private: bool) -> list[str]:
+        """Lines on one question's answer. With `private`, they show no job that may be another user's."""
+
+    def save(self, folder: Path) -> None: ...
+
+
+AnyModel = TypeVar("AnyModel", bound=Model[Any])
+
+
+@dataclass(frozen=True)
+class Tested(Generic[AnyModel]):
+    """A new model, with how it did on jobs that it had not seen."""
+
+    model: AnyModel
+    trained_jobs: int
+    figures: Figures
+    verdict: str  # in words
+    passed: bool

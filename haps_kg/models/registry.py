@@ -1,0 +1,132 @@
+"""Which models a store has, and which of them answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from haps_kg.errors import HapsError, unknown
+from haps_kg.graph import disk
+from haps_kg.graph.manifest import Manifest, ModelEntry
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.graph.store import Store
+from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.models import importance
+from haps_kg.models.history.groups import Group
+from haps_kg.quantities import show_instant
+from haps_kg.results import Row, Table
+
+_FIGURES = ("accuracy", "baseline_accuracy", "killed", "killed_work", "saved", "micro_f1", "macro_f1")
+BY_GROUP = [f"{figure}_{group.key}" for group in Group for figure in ("jobs", "killed")]
+COLUMNS = [
+    "model", "site", "application", "version", "runtime_environment", "campaign", "target", "method", "status",
+    "trained_at", "trained_jobs", "tested_jobs", "trained_until", "evidence_until", *_FIGURES, "simulated", "reason",
+    "features", "features_that_mattered", *BY_GROUP,
+]  # fmt: skip
+# For each scope, beside the published one.
+KEPT_MODELS = 10
+
+
+@dataclass(frozen=True)
+class Made:
+    """A model that has been tested, and has no number yet."""
+
+    entry: ModelEntry
+    save: Callable[[Path], None]
+
+
+def published(manifest: Manifest, site: str, target: str) -> ModelEntry | None:
+    return next((m for m in manifest.models if (m.site, m.target, m.status) == (site, target, "published")), None)
+
+
+def choose_site(snapshot: Snapshot, site: str | None) -> str:
+    """The site named, or the only one with jobs."""
+    sites = snapshot.manifest.sites_with_jobs
+    if site is not None and site not in (known := snapshot.known_sites):
+        raise unknown("site", site, known)
+    if site is None and len(sites) > 1:
+        raise HapsError(f"The store has jobs of several sites. Choose one with --site: {', '.join(sorted(sites))}.")
+    return site or next(iter(sites), "any site")
+
+
+def enter(manifest: Manifest, entry: ModelEntry) -> None:
+    for former in manifest.models:
+        if entry.status == former.status == "published" and former.scope == entry.scope:
+            former.status, former.reason = "retired", f"replaced by model {entry.number}"
+    manifest.models = sorted([m for m in manifest.models if m.number != entry.number] + [entry], key=lambda m: m.number)
+    others = [m for m in manifest.models if m.scope == entry.scope and m.status != "published"]
+    dropped = {model.number for model in others[:-KEPT_MODELS]}
+    manifest.models = [model for model in manifest.models if model.number not in dropped]
+
+
+def folder_of(snapshot: Snapshot, entry: ModelEntry) -> Path:
+    return snapshot.model_folder(entry.folder) if entry.folder else snapshot.root / "models"
+
+
+def record(store: Store, snapshot: Snapshot, made: list[Made]) -> None:
+    with updated_draft(store) as draft:
+        if snapshot.folder and draft.manifest.epoch != snapshot.manifest.epoch:
+            raise HapsError("The store was rebuilt during training, perhaps by `forget`. Run `haps-kg train` again.")
+        for one in made:
+            one.entry.number = draft.manifest.last_model = draft.manifest.last_model + 1
+            if one.entry.folder:
+                one.save(folder := store.root / "models" / one.entry.folder)
+                disk.sync_tree(folder)
+                draft.manifest.checksums[one.entry.folder] = disk.checksum(folder)
+            enter(draft.manifest, one.entry)
+        folders = {model.folder for model in draft.manifest.models}
+        draft.manifest.checksums = {name: one for name, one in draft.manifest.checksums.items() if name in folders}
+
+
+def _row(model: ModelEntry) -> Row:
+    until = [None if at is None else show_instant(at) for at in (model.trained_until, model.evidence_until)]
+
+    def figure(name: str) -> float | None:
+        return None if (value := model.figures.get(name)) is None else round(value, 4)
+
+    values = [
+        model.number, model.site or ", ".join(model.run_sites), model.application, model.version,
+        model.runtime_environment, model.campaign, model.target, model.method, model.status, show_instant(model.at),
+        model.trained_jobs, model.tested_jobs, *until, *map(figure, _FIGURES), model.simulated,
+        model.reason + "; imported" * model.imported, ", ".join(importance.used_by(model)) or None,
+        importance.mattered_to(model) or None, *map(figure, BY_GROUP),
+    ]  # fmt: skip
+    return dict(zip(COLUMNS, values, strict=True))
+
+
+def table(entries: list[ModelEntry], notes: list[str]) -> Table:
+    made_up = sorted({entry.application or entry.site or "the classifier" for entry in entries if entry.simulated})
+    caveat = (
+        [f"The figures for {', '.join(made_up)} are of simulated jobs, and say nothing of real ones."]
+        if made_up
+        else []
+    )
+    return Table(COLUMNS, [_row(entry) for entry in entries], notes + caveat)
+
+
+def models(snapshot: Snapshot, site: str | None, every: bool) -> Table:
+    site = site and choose_site(snapshot, site)
+    entries = [
+        m
+        for m in snapshot.manifest.models
+        if site in (None, m.site, *m.run_sites) and (every or m.status == "published")
+    ]
+    return table(entries, [] if entries else ["There is no model yet. Make some with `haps-kg train`."])
+
+
+def roll_back(store: Store, number: int) -> Table:
+    def find(manifest: Manifest) -> ModelEntry:
+        entry = next((model for model in manifest.models if model.number == number), None)
+        if entry is None or entry.status != "retired":
+            state = f"is {entry.status}" if entry else "does not exist"
+            raise HapsError(
+                f"Model {number} {state}; only a retired one can be published again. See `haps-kg models --all`."
+            )
+        return entry
+
+    with store.read() as snapshot:
+        find(snapshot.manifest)
+    with store.write() as draft:
+        entry = find(draft.manifest)
+        restored = replace(entry, status="published", reason="rolled back to")
+        enter(draft.manifest, restored)
+    return table([restored], [])

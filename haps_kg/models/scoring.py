@@ -1,0 +1,38 @@
+"""How answers did against what jobs then used."""
+
+import math
+
+import numpy as np
+
+from haps_kg.models.protocol import Figures
+from haps_kg.models.targets import Flags, Floats
+
+TEST_RISK = 0.05  # at which a new model is tested
+
+
+def fewest_jobs(risk: float) -> int:
+    """With no kill among n jobs, the next one's risk is still 1 / (n + 1)."""
+    return math.ceil(1 / risk - 1e-9) - 1
+
+
+def closeness(estimate: Floats, used: Floats) -> Floats:
+    """The smaller over the larger: 1 is exact, and 0.5 is out by a factor of two either way. No answer scores 0."""
+    return np.nan_to_num(np.minimum(estimate, used) / np.maximum(estimate, used))
+
+
+def accuracy(estimate: Floats, used: Floats) -> float:
+    """The mean closeness. An application's own metric may be zero or negative."""
+    alike = np.sign(estimate) == np.sign(used)
+    return float((alike * closeness(np.abs(estimate) + 1e-300, np.abs(used) + 1e-300)).mean())
+
+
+def kills(limit: Floats, asked: Floats, used: Floats, at_limit: Flags) -> Flags:
+    """Whether a lowered limit would have killed the job. Any lowering kills one that died at its own."""
+    return ~(limit >= asked) & ((limit < used) | (at_limit & (limit < asked)))
+
+
+def kills_too_many(figures: Figures) -> str | None:
+    """Twice the risk, and then some for chance: one burst can take a test well past it."""
+    killed, jobs = figures["killed"] or 0, figures["jobs"] or 1
+    too_many = killed > 2 * TEST_RISK + math.sqrt(TEST_RISK / jobs)
+    return f"killed {killed:.1%} of later jobs at a risk of {TEST_RISK:.0%}" if too_many else None

@@ -1,0 +1,13 @@
+"""How each target's amounts are written."""
+
+from collections.abc import Callable
+
+from haps_kg.quantities import show_duration, show_energy, show_size
+
+_SHOW: dict[str, Callable[[float], str]] = {"time": show_duration, "energy": show_energy, "wait": show_duration}
+
+
+def shower(target: str) -> Callable[[float], str]:
+    """For an application's own metrics too."""
+    is_size = target in ("memory", "disk") or target.endswith("_bytes")
+    return _SHOW.get(target, show_size if is_size else "{:.4g}".format)
