@@ -1,4 +1,4 @@
-"""Bursts of like jobs, replayed as arrays under `tighten --apply --watch`: tighten.py DUMP
+"""Bursts of similar jobs, replayed as arrays under `tighten --apply --watch`: tighten.py DUMP
 
 A burst is 40 or more jobs with one user, name (digits aside) and request, each submitted within a day of the last.
 Its jobs are all taken to be pending from the first, indexed in order of submission, and to start when they really did.

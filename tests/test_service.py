@@ -63,6 +63,13 @@ def test_each_route_answers_as_the_python_method_does(central, staff):
     assert any("The last 5 of" in note for note in staff("/api/v1/jobs?last=5").json()["notes"])
 
 
+def test_a_client_measures_its_own_inputs_and_sends_the_size(staff, file, monkeypatch):
+    monkeypatch.setenv("HAPS_KG_TOKEN", staff.token)
+    [measured] = KnowledgeGraph(server=staff.url).predict(**ALIGN, input=[file(b"x" * 2048)])
+    assert [measured] == staff.rows("predict", json=ALIGN | {"input_size": "2K"})
+    assert measured["haps.input_bytes"] == 2048
+
+
 def test_the_command_line_uses_a_server_in_place_of_its_store(central, staff, kg, file, monkeypatch):
     monkeypatch.setenv("HAPS_KG_TOKEN", staff.token)
     script, settings = file("#!/bin/sh\n#SBATCH -J align1 -c4 -t 600 --mem-per-cpu=4G\nrun"), file("[a]\nsize=300")
@@ -113,6 +120,8 @@ def test_a_token_is_not_sent_in_the_clear(monkeypatch):
     [
         ("predict", {"json": {"sight": "lab"}}, 422, "sight"),
         ("predict", {"json": {"site": "mars"}}, 400, 'no site "mars"'),
+        ("predict", {"json": ALIGN | {"input": ["/"]}}, 422, "input"),
+        ("predict", {"json": ALIGN | {"input_size": "-1G"}}, 400, "expected a size"),
         ("predict", {"json": {"user": "new", "cpus": 999, "time": "1h"}}, 422, "No past job"),
         ("predict", {"data": "{", "headers": {"Content-Type": "application/json"}}, 422, "JSON"),
         ("predict", {"data": iter([b" " * 600_000] * 2)}, 413, "1,000,000 bytes"),

@@ -60,7 +60,7 @@ class ModelEntry:
     reason: str
     at: float
     ingest: int  # the newest that it saw
-    folder: str | None  # in models/; the simple method needs none
+    folder: str | None  # in models/; the baseline needs none
     trained_jobs: int
     tested_jobs: int
     trained_until: float | None

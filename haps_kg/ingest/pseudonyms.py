@@ -33,7 +33,7 @@ class Key:
     def disguise(self, kind: str, text: str) -> str:
         if kind != "name":
             return f"{kind}-{self._hash(kind, text)[:14].translate(_LETTERS)}"
-        # Names that differ only in their digits are like jobs to the model, and so are their pseudonyms.
+        # Names that differ only in their digits are one kind to the model, and so are their pseudonyms.
         family = self.disguise("job", re.sub(r"[0-9]+", "#", text))
         return f"{family}-{int(self._hash(kind, text)[:8], 16)}" if re.search(r"[0-9]", text) else family
 

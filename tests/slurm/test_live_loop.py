@@ -127,15 +127,16 @@ def test_names_never_reach_a_shell(alice):
 
 def test_each_task_tracks_itself_and_a_wrong_call_does_not_fail_it(alice):
     script = alice.script(
-        "set -e\nhaps-kg track --param size=$SLURM_ARRAY_TASK_ID\nhaps-kg track --no-such-option\n"
+        "set -e\nhaps-kg track --param size=$SLURM_ARRAY_TASK_ID --input-size ${SLURM_ARRAY_TASK_ID}G\n"
+        "haps-kg track --no-such-option\n"
         "haps-kg track --metric steps=1$SLURM_ARRAY_TASK_ID --metric broken=$UNSET"
     )
     array = alice.run("sbatch", "--parsable", "--array=1-3", "--output=/dev/null", script).stdout.strip()
     alice.haps("track", "--job", array, "--application", "solver", "--version", "2", "--continues", "1")
     alice.collect_all()
-    columns = ("state", "application", "version", "param.size", "metric.steps", "continues")
+    columns = ("state", "application", "version", "param.size", "metric.steps", "continues", "haps.input_bytes")
     assert {name: pick(job, *columns) for name, job in alice.jobs().items()} == {
-        f"{array}_{task}": ("COMPLETED", "solver", "2", task, 10 + task, "1") for task in (1, 2, 3)
+        f"{array}_{task}": ("COMPLETED", "solver", "2", task, 10 + task, "1", task * GIB) for task in (1, 2, 3)
     }
 
 

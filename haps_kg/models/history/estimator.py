@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.models.history import baseline, inputs
-from haps_kg.models.history.curves import Curves, KillCosts, limits_by_level
+from haps_kg.models.history.curves import RISK_LEVELS, Curves, KillCosts, limits_by_level
 from haps_kg.models.history.description import Description
 from haps_kg.models.history.exceedance import Exceedance
+from haps_kg.models.history.groups import Group
 from haps_kg.models.history.similar import OWN, RELATIVES, SAME_REQUEST, SimilarJobs
 from haps_kg.models.targets import MEMORY, TIME, WAIT, Flags, Floats, Target
 from haps_kg.quantities import MIB
@@ -20,6 +21,8 @@ from haps_kg.quantities import MIB
 _BASELINE_WEIGHT = 0.25  # the most that it counts for, beside CatBoost
 # A job counts as its size to this power, so that large jobs take more of the risk, but not all of it.
 _POWER = 0.65
+# A user has too few kinds of job to show a small chance, so past what they show a new kind's need has a long tail.
+_NEW_KIND_MARGINS = np.maximum(0.02 / RISK_LEVELS, 1) ** 0.25
 _HELD_OUT = 0.15
 MOST_TESTED = 4000
 
@@ -112,6 +115,11 @@ class Estimator:
         amounts = np.fmax(curves.amounts, doubts.floor[:, None]) if doubts else curves.amounts
         limits = limits_by_level(curves, self._costs(description), rounded_up(amounts, target))
         if doubts:
+            first = doubts.group == Group.FIRST
+            raised = np.maximum(
+                limits[first], rounded_up(np.fmax(doubts.floor[first, None], 1) * _NEW_KIND_MARGINS, target)
+            )
+            limits[first] = np.where(raised >= curves.asked[first, None], np.nan, raised)
             limits[np.isinf(doubts.floor) | ~self._has_grounds(description)] = np.nan
         return limits
 

@@ -14,7 +14,7 @@ from haps_kg.models.targets import Ints
 
 FEWEST_JOBS = 3
 _FEWEST_TESTED = 20
-# Within this of the baseline's accuracy, savings decide.
+# CatBoost is preferred within this of the baseline's accuracy and savings, since it can also answer at low risks.
 _NEAR = 0.01
 # A refit is due once the history has grown by this share, or this many jobs if that is more.
 _GROWTH, _FEWEST_NEW = 0.15, 50
@@ -64,9 +64,9 @@ def contest(
     if boosted:
         figures = measure(past, model.estimator, rows) | {"baseline_accuracy": baseline}
         near = baseline - _NEAR <= (figures["accuracy"] or 0) < baseline
-        thriftier = near and (figures["saved"] or 0) > (measure(past, plain.estimator, rows)["saved"] or 0)
+        thriftier = near and (figures["saved"] or 0) > (measure(past, plain.estimator, rows)["saved"] or 0) - _NEAR
         fault = _fault(figures, 0 if thriftier else baseline, rival)
-        merit = "as accurate as the baseline, and saved more," if thriftier else "beat the baseline"
+        merit = "did as well as the baseline" if thriftier else "beat the baseline"
         figures |= _importances(model, rows) if thorough and not fault else {}
         trained = int((seen.settled & (seen.known < setting.trained_until)).sum())
         tested.append(Tested(model, trained, figures, fault or f"{merit} on later jobs", not fault))
