@@ -18,7 +18,7 @@ from haps_kg.graph.store import Store
 from haps_kg.loop.central import Keeper
 from haps_kg.loop.spool import Record, Resubmission, Spool
 from haps_kg.loop.tracking import Labels, chosen_site
-from haps_kg.quantities import MIB, parse_duration, round_memory, sbatch_size, sbatch_time, show_duration, show_size
+from haps_kg.quantities import parse_duration, sbatch_size, sbatch_time, show_duration, show_size
 from haps_kg.results import Row, Table
 from haps_kg.sites.dialects import Dialect
 from haps_kg.sizing import request as requests
@@ -33,8 +33,6 @@ COLUMNS = [
     "advised_memory_limit_bytes", "sbatch",
 ]  # fmt: skip
 PATIENCE_S = 60
-# SLURM only samples memory, and a shell or a module command needs some of its own.
-_LEAST_MEMORY = 128 * MIB
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
@@ -164,8 +162,6 @@ class _Planner:
         )
         if not advised or advised == asked:
             return
-        if asked and advised < asked:
-            advised = min(max(round_memory(advised), _LEAST_MEMORY), asked)
         if not dialect.takes_memory:
             cores = math.ceil((request.cpus or 1) / (request.nodes or 1) / dialect.threads)
             for name, cpus in dialect.limit_options(

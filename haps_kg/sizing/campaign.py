@@ -20,7 +20,7 @@ from haps_kg.models.features import Features
 from haps_kg.models.shown import shower
 from haps_kg.models.site_limits import SiteLimits, past_cap, within_cap
 from haps_kg.models.targets import TARGETS, Floats
-from haps_kg.quantities import MIB, counted
+from haps_kg.quantities import LEAST_MEMORY, MIB, counted
 from haps_kg.results import Row
 
 _NUMBERS = ("nodes", "cpus", "gpus", "time_limit_s", "memory_limit_bytes")
@@ -50,6 +50,7 @@ def rounded_up(limits: Floats, target: str) -> Floats:
     if target == "time":
         step = np.where(limits >= 1800, 60, 1)
     else:
+        limits = np.maximum(limits, LEAST_MEMORY * (target == "memory"))
         step = np.maximum(MIB, 2 ** (np.floor(np.log2(np.maximum(limits, 1))) - 7))
     return np.asarray(np.clip(np.ceil(limits / step), 1, 2**61 // step) * step)
 
@@ -186,7 +187,11 @@ class CampaignSizer:
                 row["energy_scope"] = model.table.energy_scope.iloc[forecast.placed.nearest[index]]
             if model.quantity.limit:
                 asked = question.get(model.quantity.asked, math.nan)
-                limit = self._allowing_for_raise(name, int(forecasts.limits[name][index]), asked, question, said)
+                limit = forecasts.limits[name][index]
+                limit = int(
+                    min(limit, asked) if forecast.limit[index] <= asked else limit
+                )  # rounding raises no request
+                limit = self._allowing_for_raise(name, limit, asked, question, said)
                 limit = self._held(name, limit, asked, forecast.placed.borrowed[index], risk, said)
                 row[model.quantity.limit] = _capped(name, limit, asked, question, said)
         for column, asked in (

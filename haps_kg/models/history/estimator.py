@@ -16,7 +16,7 @@ from haps_kg.models.history.exceedance import Exceedance
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.similar import OWN, RELATIVES, SAME_REQUEST, SimilarJobs
 from haps_kg.models.targets import MEMORY, TIME, WAIT, Flags, Floats, Target
-from haps_kg.quantities import MIB
+from haps_kg.quantities import LEAST_MEMORY, MIB
 
 _BASELINE_WEIGHT = 0.25  # the most that it counts for, beside CatBoost
 # A job counts as its size to this power, so that large jobs take more of the risk, but not all of it.
@@ -80,7 +80,7 @@ def rounded_up(amounts: Floats, target: Target) -> Floats:
     amounts = np.minimum(amounts, 2**60)
     if target is MEMORY:
         step = np.maximum(16 * MIB, 2 ** (np.floor(np.log2(amounts)) - 6))
-        return np.asarray(np.ceil(amounts / step) * step)
+        return np.asarray(np.maximum(np.ceil(amounts / step) * step, LEAST_MEMORY))
     return np.ceil(amounts / 60) * 60 if target is TIME else np.ceil(amounts)
 
 
