@@ -10,7 +10,7 @@ from haps_kg.models.scoring import fewest_jobs
 from haps_kg.quantities import counted, round_time, show_duration
 
 _MARGIN = 1.3
-_HORIZON = 2  # times the tasks that have run, in number and in the span of their indices
+_HORIZON = 2  # times the span of the indices that have run
 _WORTH_IT = 0.8
 # Tasks that end almost at once may have had nothing to do, and the last of a limit saves too little to bet on that.
 _LEAST_SHARE = 0.05
@@ -65,8 +65,9 @@ def advise(tasks: Sequence[Task], pending: dict[int, int], asked_s: float, risk:
     needs *= _growth(indices, times, ahead) * _growth(-indices, times, behind)
     needs = np.maximum(needs, _LEAST_SHARE * asked_s)
     near = ahead + behind <= _HORIZON * (np.ptp(indices) + 1)
-    # Lowering is final, so a few tasks must not decide for a great many. The lowest indices start first.
-    near &= near.cumsum() <= _HORIZON * len(fair)
+    # Lowering is final, so a few tasks must not decide for a great many, of which the running ones have proved
+    # nothing yet. The lowest indices start first.
+    near &= near.cumsum() <= len(fair) - sum(task.state == "RUNNING" for task in tasks)
     limits = {
         int(index): round_time(60 * _STEP ** math.ceil(math.log(max(need / 60, 1), _STEP)))
         for index, need in zip(waiting[near], needs[near], strict=True)
