@@ -95,11 +95,12 @@ class Estimator:
 
     def curves(self, description: Description) -> Curves:
         amounts = inputs.candidates(description, *self.setting.span)
+        if self.exceedance and description.found.among.target is WAIT:
+            return Curves(amounts, self.exceedance.chances(description, amounts), description.found.asked)
         chances = baseline.chances(description, amounts)
         if self.exceedance:
             # A long series of similar jobs knows its own shape better than trees that were fitted to everyone's.
-            series = description.levels[SAME_REQUEST].count + description.kinds_known
-            count = series[:, None] * (description.found.among.target is not WAIT)
+            count = (description.levels[SAME_REQUEST].count + description.kinds_known)[:, None]
             weight = _BASELINE_WEIGHT * count / (count + 20)
             odds = weight * _log_odds(chances) + (1 - weight) * _log_odds(self.exceedance.chances(description, amounts))
             chances = 1 / (1 + np.exp(-odds))

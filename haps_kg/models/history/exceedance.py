@@ -1,5 +1,6 @@
 """One CatBoost classifier of "this job will use more than c". A sweep over c gives a job's whole distribution."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,11 +83,11 @@ def fit(among: SimilarJobs, until: float, span: tuple[float, float]) -> Exceedan
     if (ended & seen.settled).sum() < FEWEST_JOBS:
         return None
     # The wait matters less, and is noisier, so it gets less of the time.
-    effort = 0.5 if target is WAIT else 1
+    effort = 0.3 if target is WAIT else 1
     rows = np.flatnonzero(np.where(ended, seen.settled, seen.begun < until))
     weights = _weights(among, rows)
-    if len(rows) > MOST_JOBS:
-        chance = np.minimum(weights * MOST_JOBS / weights.sum(), 1)
+    if len(rows) > (most := MOST_JOBS * math.sqrt(effort)):
+        chance = np.minimum(weights * most / weights.sum(), 1)
         taken = random.random(len(rows)) < chance
         rows, weights = rows[taken], (weights / chance)[taken]
     per_job = int(np.clip(effort * MOST_PAIRS // len(rows), 1, 24))
@@ -96,7 +97,9 @@ def fit(among: SimilarJobs, until: float, span: tuple[float, float]) -> Exceedan
         amounts = random.permuted(candidates(description, *span), axis=1)[:, :per_job]
         passed, usable = _labelled(among, rows[ways == way], description.found.asked, amounts, until)
         inputs, _ = pairs(description, amounts)
-        parts.append((inputs[usable.ravel()], passed[usable], (usable * weights[ways == way, None])[usable]))
+        parts.append(
+            (inputs.T.compress(usable.ravel(), axis=1).T, passed[usable], (usable * weights[ways == way, None])[usable])
+        )
     inputs, labels, weight = map(np.concatenate, zip(*parts, strict=True))
     if len(np.unique(labels)) < 2:
         return None

@@ -51,7 +51,7 @@ def _logs(values: Floats) -> Floats:
 
 
 def _past(found: Found, size: str, rows: Ints) -> Floats:
-    logs = _logs(found.past(size, rows))
+    logs = taken(found.among.remembered(size, _logs), rows)
     if size in NAME_NUMBERS:  # the jobs of one application may have unlike names
         logs[found.among.keys(["family"])[rows] != found.keys(["family"])[:, None]] = np.nan
     return logs
@@ -103,7 +103,7 @@ def scaling(found: Found) -> Scaling:
     distances[rows < 0] = np.inf
     powers, errors = np.zeros((2, len(rows), len(sizes)))
     follows, unsaid = np.zeros(len(rows), bool), np.zeros(powers.shape, bool)
-    if sizes:
+    if any(not np.isnan(found.among.remembered(size, _logs)).all() for size in sizes):
         apart = distances + sum(_apart(one) for one in gaps[: len(declared)])
         weights = np.nan_to_num(1 / (1 + ((apart - np.fmin(apart.min(axis=1), 1e9)[:, None]) / _NEAR) ** 2))
         weights *= np.minimum(_MOST_WEIGHT / np.maximum(weights.sum(axis=1), 1e-9), 1)[:, None]

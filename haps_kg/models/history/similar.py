@@ -4,6 +4,7 @@ Training, backtests and predictions all come through `SimilarJobs.find`, which i
 the last few jobs of each of a few groups, so an answer rests on a bounded set of jobs however long the history is.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -189,7 +190,14 @@ class SimilarJobs:
         self.busy_until = np.minimum(np.minimum(seen.known, seen.seen_until + 86400), SPAN - 1).astype(np.int64)
         self._has_applications = bool(jobs.application.notna().any())
         self._indexes: dict[tuple[object, ...], _Index] = {}
+        self._columns: dict[tuple[str, object], Floats] = {}
         self._searches = 0
+
+    def remembered(self, column: str, function: Callable[[Floats], Floats]) -> Floats:
+        """A function of one of the jobs' columns."""
+        if (column, function) not in self._columns:
+            self._columns[column, function] = function(self.jobs[column].to_numpy(float))
+        return self._columns[column, function]
 
     def hidden(self, no_name: bool, no_request: bool, no_features: bool = False) -> frozenset[str]:
         """The columns to do without when a question leaves out the name, this target's request, or the features."""

@@ -70,9 +70,9 @@ class Timeline:
         return np.searchsorted(self.stamps, groups * SPAN), np.searchsorted(self.stamps, groups * SPAN + places)
 
     def at(self, positions: Ints, wanted: Flags) -> Ints:
-        rows = np.full(positions.shape, -1)
-        rows[wanted] = self.rows[self.stamps[positions[wanted]] & _PLACE]
-        return rows
+        if not len(self.stamps):
+            return np.full(positions.shape, -1)
+        return np.where(wanted, self.rows.take(self.stamps.take(positions, mode="clip") & _PLACE), -1)
 
     def last(self, groups: Ints, instants: Floats, depth: int) -> tuple[Ints, Ints]:
         first, end = self.span(groups, instants)
@@ -82,7 +82,9 @@ class Timeline:
 
 def taken(values: Floats | Flags | Ints, rows: Ints) -> Floats:
     """NaN for the row -1."""
-    return np.where(rows >= 0, values[rows], np.nan) if len(values) else np.full(rows.shape, np.nan)
+    if rows.size >= len(values):  # copying the column then costs less than a second pass over the result
+        return np.asarray(np.append(values, np.nan).take(rows))
+    return np.where(rows >= 0, values[rows], np.nan)
 
 
 def combined(keys: Keys, more: Keys | Ints) -> Keys:
