@@ -169,3 +169,22 @@ def test_rules_derive_application_version_and_parameters_and_yield_to_a_table(kg
 def test_a_bad_rule_is_named(ingest, file, text, message):
     with pytest.raises(HapsError, match=message):
         ingest("JobID\n1\n", rules=file(text))
+
+
+def test_rows_that_share_a_job_id_and_differ_are_set_aside(kg, ingest):
+    done = ingest("job_id,runtime_s,size\n7,100,\n7,,3\n7,200,4\n")
+    assert (done[0]["new"], done[0]["set_aside"]) == (1, 1) and "another outcome" in done.notes[0]
+    assert [(job["runtime_s"], job["param.size"]) for job in kg.jobs()] == [(100, 3)]
+
+
+def test_a_task_is_found_by_its_raw_id_and_a_parameter_in_any_case(kg, ingest):
+    ingest("JobID|JobIDRaw\n90_3|94\n90_4|95\n")
+    ingest("job_id,imsize\n94,5\n")
+    ingest("job_id,ImSize\n95,9\n")
+    assert [(job["job_id"], job["param.imsize"]) for job in kg.jobs()] == [("90_3", 5), ("90_4", 9)]
+
+
+def test_tz_may_be_a_path(kg, file, monkeypatch):
+    monkeypatch.setenv("TZ", ":/usr/share/zoneinfo/Europe/Paris")
+    kg.ingest(file("job_id,submitted\n1,2026-01-01T12:00:00\n2,2026-07-01T12:00:00\n"))
+    assert [job["submitted"] for job in kg.jobs()] == ["2026-01-01T11:00:00Z", "2026-07-01T10:00:00Z"]

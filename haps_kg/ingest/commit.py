@@ -41,7 +41,7 @@ class Committer:
     def __post_init__(self) -> None:
         self.executions, self._rollups = Executions(self.draft), RollUps(self.draft)
 
-    def commit(self, batch: Batch) -> None:
+    def commit(self, batch: Batch, is_run_table: bool = False) -> None:
         """Records that cannot go in are moved to the batch's refusals."""
         identity.array_columns(batch.frame)
         identity.name_families(batch.frame, self._repeats)
@@ -49,6 +49,8 @@ class Committer:
         batch.warnings += self.executions.drop_doubtful(batch.frame)
         kept = records.having(self.draft, "family", batch.frame.family, set(batch.frame.site))
         batch.refuse(identity.assign(batch.frame, kept, self.place))
+        if is_run_table:
+            batch.refuse(identity.unlike_twins(batch.frame, kept[kept.ingest == self.entry.number]))
         batch.frame = batch.frame.assign(ingest=float(self.entry.number), changed=True)
         before, after = self.executions.of(kept), self._merged(kept, batch)
         touched = after[after.execution.isin(batch.frame.execution)]

@@ -15,6 +15,8 @@ from haps_kg.quantities import show_duration
 from haps_kg.states import UNFINISHED
 
 _SEVERAL = "several executions have this job id; add Submit, to the second, to tell them apart"
+_UNLIKE = "an earlier row has this job id, and another outcome; give each run an id of its own, such as 17_3 for a task"
+_OUTCOME = ["started", "ended", "runtime_s", "memory_bytes", "energy_j"]
 
 
 def _prefix(frame: pd.DataFrame) -> "pd.Series[str]":
@@ -88,6 +90,16 @@ def assign(frame: pd.DataFrame, kept: pd.DataFrame, place: str) -> "pd.Series[st
     placed = [_place(known[stem], record) for stem, record in zip(rest_stems, records, strict=True)]
     frame.loc[rest.index, "execution"] = pd.Series(placed, rest.index, dtype="str")
     return pd.Series(_SEVERAL, frame.index[frame.execution.isna()], dtype="str")
+
+
+def unlike_twins(frame: pd.DataFrame, earlier: pd.DataFrame) -> "pd.Series[str]":
+    """Why not, for the rows of a table that have an earlier row's job id and submit time, and another outcome."""
+    columns = ["execution", "state", *_OUTCOME]
+    rows = pd.concat([earlier[columns], frame[columns]], ignore_index=True)
+    rows[_OUTCOME] = rows[_OUTCOME].mask(rows.state.isin(UNFINISHED))
+    first = rows.groupby("execution")[_OUTCOME].transform("first")
+    differs = (rows[_OUTCOME].notna() & rows[_OUTCOME].ne(first)).any(axis=1).to_numpy()[len(earlier) :]
+    return pd.Series(_UNLIKE, frame.index[differs], dtype="str")
 
 
 def _note(known: list[_Known], record: _Known) -> None:

@@ -30,9 +30,9 @@ _WORDY = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%a %d %
 def zone_named(name: str | None) -> tzinfo:
     """This machine's zone if there is no name, which is right for a dump made here."""
     if name is None:
-        link = str(Path("/etc/localtime").resolve()).partition("zoneinfo/")[2]
+        own = os.environ.get("TZ", "").lstrip(":") or "/etc/localtime"
         try:
-            return ZoneInfo(os.environ.get("TZ", "").lstrip(":") or link)
+            return ZoneInfo(str(Path(own).resolve()).partition("zoneinfo/")[2] if own.startswith("/") else own)
         except (ZoneInfoNotFoundError, ValueError, OSError):
             return datetime.now().astimezone().tzinfo or UTC
     if offset := re.fullmatch(r"(?:UTC)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", name):

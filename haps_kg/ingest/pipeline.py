@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pandas as pd
@@ -15,7 +15,7 @@ from haps_kg.graph.manifest import IngestEntry
 from haps_kg.graph.store import Store
 from haps_kg.graph.triples import segments
 from haps_kg.ingest import live_command, marks, pseudonyms, records, rules
-from haps_kg.ingest.batch import Batch
+from haps_kg.ingest.batch import DOUBT, Batch
 from haps_kg.ingest.commit import Committer
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.ingest.rebuild import bring_up_to_date, updated_draft
@@ -93,7 +93,7 @@ class Ingest:
         progress.advance(f"Reading {self._source.name}", 0, self._source.size)
         for batch in self._reading.batches():
             self._prepare(batch)
-            committer.commit(batch)
+            committer.commit(batch, self._reading.is_run_table)
             self._rejected.add(batch.refusals)
             self._warnings += batch.warnings
             self._filled.update({str(name): int(count) for name, count in batch.frame.count().items()})
@@ -127,8 +127,9 @@ class Ingest:
             self._warnings[f'no site was given, so they were filed under "{usual}"; use --site'] = self._tally[
                 "unsited"
             ]
-        if self._reading.is_telemetry:
+        if self._reading.is_telemetry or self._reading.is_run_table:
             _name_tasks(self._draft, frame)
+        _respell_parameters(self._draft, batch)
         if options.simulated:
             frame["simulated"] = 1.0
         matched, faults = rules.apply(self._rules, frame)
@@ -218,11 +219,27 @@ def ingest_all(store: Store, sources: list[Source], options: Options) -> Table:
 
 
 def _name_tasks(draft: Draft, frame: pd.DataFrame) -> None:
-    """Monitoring knows an array's task by its own number, and accounting as 17_3."""
+    """Monitoring and $SLURM_JOB_ID know an array's task by its own number, and accounting as 17_3."""
     tasks = records.having(draft, "raw_job_id", frame.job_id, set(frame.site))
-    names = dict(zip(zip(tasks.site, tasks.raw_job_id, strict=True), tasks.job_id, strict=True))
-    given = zip(frame.site, frame.job_id, strict=True)
-    frame["job_id"] = pd.Series([names.get((site, raw), raw) for site, raw in given], frame.index, "str")
+    if tasks.empty:
+        return
+    found = frame[["site", "job_id"]].merge(
+        tasks[["site", "raw_job_id", "job_id", "submitted"]].drop_duplicates(["site", "raw_job_id"], keep="last"),
+        how="left", left_on=["site", "job_id"], right_on=["site", "raw_job_id"], suffixes=("", "_of_task"),
+    ).set_axis(frame.index)  # fmt: skip
+    reused = (frame.submitted - found.submitted).abs() > 86400
+    frame["job_id"] = found.job_id_of_task.mask(reused).fillna(frame.job_id)
+
+
+def _respell_parameters(draft: Draft, batch: Batch) -> None:
+    """A parameter keeps the letter case that the store first knew it by."""
+    known = [parameter.column for parameter in draft.manifest.parameters]
+    first = {column.lower(): column for column in reversed(known)}
+    names = {name: first[name.lower()] for name in batch.frame.columns if name.lower() in first and name not in known}
+    names = {name: own for name, own in names.items() if own not in batch.frame.columns}
+    names |= {DOUBT + name: DOUBT + own for name, own in names.items()}
+    batch.frame.columns = [names.get(name, name) for name in batch.frame.columns]
+    batch.parameters = [replace(one, column=names.get(one.column, one.column)) for one in batch.parameters]
 
 
 def _standard_report(committer: Committer) -> str:

@@ -29,6 +29,8 @@ _FROM_ACCOUNTING = (
 )  # fmt: skip
 _SUBMITTED_WITHIN_S = 2.0
 
+_RUN_TABLES = ("run-table", "run-table-json", "parquet")
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -74,12 +76,16 @@ class Reading:
         )
         if is_table and run_table.find_header(self.source, self.table.is_column):
             self.format = "run-table"
-        if self.is_table and self.format not in ("run-table", "run-table-json", "parquet"):
+        if self.is_table and self.format not in _RUN_TABLES:
             raise HapsError(f"{self.source.name} is {self.format}, and a run table is needed: CSV, TSV or Parquet.")
 
     @property
     def is_sacct(self) -> bool:
         return self.format.startswith("sacct")
+
+    @property
+    def is_run_table(self) -> bool:
+        return self.format in _RUN_TABLES and not (self.is_telemetry or self.is_exacb)
 
     def batches(self) -> Iterator[Batch]:
         yield from self._sacct_batches() if self.is_sacct else self._table_batches()
