@@ -9,6 +9,7 @@ from haps_kg.errors import HapsError
 MIB, GIB = 2**20, 2**30
 # No advice goes below this: SLURM only samples memory, and a shell or a module command needs some of its own.
 LEAST_MEMORY = 128 * MIB
+DEFAULT_RISK = 0.05
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"\d{1,18}(?:\.\d{1,18})?"
 _TIME_UNIT = r"(?:w(?:eeks?)?|d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"

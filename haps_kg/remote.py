@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, urlencode, urlsplit
@@ -15,11 +14,16 @@ from haps_kg import asker
 from haps_kg.errors import HapsError, NoAnswer, Unreachable
 from haps_kg.hosts import is_loopback
 from haps_kg.results import Table
+from haps_kg.slurm import reading
+from haps_kg.slurm.script import Script
 from haps_kg.sources import parameter_file
-from haps_kg.sources.source import open_source
 
 TIMEOUT_S = 600
-_MOST_SCRIPT_CHARACTERS = 900_000
+
+
+def _sent(script: Script | None) -> dict[str, str]:
+    """Only its request: the commands are none of the server's business."""
+    return {"script": script.without_commands(reading.READ), "script_name": script.name} if script else {}
 
 
 class Remote:
@@ -79,24 +83,16 @@ class Remote:
         settings = source if source is None or isinstance(source, Mapping) else parameter_file.read(os.fspath(source))
         return options | {"settings": settings}
 
-    def predict(self, script: Any = None, **options: Any) -> Table:
-        if script:
-            with open_source(os.fspath(script)) as source:
-                lines = source.whole(4 * _MOST_SCRIPT_CHARACTERS).split("\n")
-            # Only its head: the commands are none of the server's business.
-            head = takewhile(lambda line: not line.strip() or line.lstrip().startswith("#"), lines)
-            kept = (line if line.startswith(("#SBATCH", "#MSUB")) else "" for line in head)
-            options |= {"script": "\n".join(kept) + "\n#", "script_name": source.name}
+    def predict(self, script: Script | None = None, **options: Any) -> Table:
         options["features"] = options.get("features") or None
-        return self.call("predict", body=self._with_settings(options))
+        return self.call("predict", body=self._with_settings(options | _sent(script)))
 
     def predict_batch(self, file: Any, **options: Any) -> Table:
         with nullcontext(sys.stdin.buffer) if os.fspath(file) == "-" else Path(file).open("rb") as body:
             return self.call("predict/batch", options | {"name": Path(file).name}, body)
 
-    def fit(self, **options: Any) -> Table:
-        units = {"memory": "B", "disk": "B", "time": "s"}
-        return self.call("fit", {k: f"{v}{units.get(k, '')}" if isinstance(v, int) else v for k, v in options.items()})
+    def fit(self, script: Script | None = None, **options: Any) -> Table:
+        return self.call("fit", body=options | _sent(script))
 
     def recommend(self, application: str, **options: Any) -> Table:
         sites = options.get("sites") or []

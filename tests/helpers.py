@@ -145,3 +145,23 @@ def simulated_jobs(count=60, runtime=600, memory=GIB // 2, size=lambda chance: {
 
 def job_table(rows, first=1):
     return run_table([{"job_id": first + index, "application": ""} | row for index, row in enumerate(rows)])
+
+
+def slurm_site(partition="", node="", qos=("normal",), config="", more=""):
+    """What scontrol and sacctmgr would print of the cluster `lab`: two nodes of 64 CPUs and 256 GiB, in `main`.
+
+    Settings that are given come first, and so win. A QoS is its name, and then words such as MaxWall=1:00:00.
+    """
+    limits = [dict(word.split("=", 1) for word in f"Name={one}".split()) for one in qos]
+    columns = list(dict.fromkeys(["Name", "MaxWall", *(name for one in limits for name in one)]))
+    usual = "CoresPerSocket=32 Sockets=2 CPUTot=64 RealMemory=262144 AvailableFeatures=ib"
+    return "\n".join(
+        [
+            f"ClusterName = lab\nAccountingStorageEnforce = associations,limits,qos\n{config}",
+            f"PartitionName=main {partition} Default=YES MaxTime=7-00:00:00 Nodes=n[1-2] TotalNodes=2",
+            *(f"NodeName={name} {node} {usual}" for name in ("n1", "n2")),
+            "|".join(columns),
+            *("|".join(one.get(name, "") for name in columns) for one in limits),
+            more,
+        ]
+    )

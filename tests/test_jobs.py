@@ -23,10 +23,8 @@ def test_use_against_request_with_advice(read):
     assert pick(jobs["1"], "time_efficiency", "memory_efficiency", "cpu_efficiency") == pytest.approx(
         (1 / 24, 3.1 / 64, 1 / 8), abs=1e-5
     )
-    assert jobs["1"]["advice"] == (
-        "Used 1 h of 24 h and 3.1 GiB of 64 GiB. Next time: --time=01:20:00 --mem=3968M. Its 8 CPUs were busy 12% of the time; try fewer."
-    )
-    assert "within 5% of its time limit" in jobs["2"]["advice"] and "Try --time=02:00:00" in jobs["3"]["advice"]
+    assert jobs["1"]["advice"] == "Its 8 CPUs were busy 12% of the time; 2 CPUs would do."
+    assert "within 5% of its time limit" in jobs["2"]["advice"] and "Ran out of time" in jobs["3"]["advice"]
     assert jobs["5"]["advice"] is None
 
 
@@ -39,7 +37,7 @@ def test_an_array_is_summed_up_by_its_most_demanding_task(kg, ingest):
         1200,
         1500,
     )
-    assert "--mem=4G" in array["advice"]
+    assert "out of memory" in array["advice"]
     assert "4_* (3)" in run(kg, "jobs").stdout and "4_2" in run(kg, "jobs", "--format", "csv").stdout
 
 

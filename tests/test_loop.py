@@ -146,7 +146,7 @@ def test_a_site_with_its_own_command_gets_lines_and_no_submission(kg, file):
     assert (
         done.returncode == 1
         and "with ccc_msub" in done.stderr
-        and 1560 < int(done.stdout.removeprefix("#MSUB -T ")) < 2000
+        and 1560 < int(done.stdout.removeprefix("#MSUB -q rome\n#MSUB -Q normal\n#MSUB -T ")) < 2000
     )
 
 
@@ -155,7 +155,7 @@ def test_no_mem_option_is_given_where_it_is_refused(kg, file):
         file(run_table(solver_runs(sizes=(1000, 2000, 3000, 4000) * 2, cpus=1), site="jean-zay", partition="cpu_p1"))
     )
     kg.train()
-    words = ["-N1", "-t", "20:00:00", "--wrap=true"]
+    words = ["-N1", "--hint=nomultithread", "-t", "20:00:00", "--wrap=true"]
     [row] = kg.submit(
         *words, site="jean-zay", application="solver", params={"size": 2000}, dry_run=True, allow_raise=True
     )

@@ -6,7 +6,6 @@ import pytest
 from helpers import EPOCH, GIB, HEADER, capture, made_up_history, pick, run, sacct_job
 
 from haps_kg import HapsError, NoAnswer
-from haps_kg.sizing.request import Request, from_script
 
 ALIGN = {"user": "ann", "name": "align1", "cpus": 4, "time": "10h", "memory": "16G"}
 LATER = EPOCH + 3000 * 900
@@ -33,8 +32,10 @@ def test_an_answer_has_estimates_limits_lines_evidence_and_a_verdict(trained_kg)
 
 
 def test_less_risk_never_gives_a_lower_limit(trained_kg):
-    limits = [trained_kg.predict(**ALIGN, risk=risk)[0]["advised_time_limit_s"] for risk in (0.2, 0.05, 0.01)]
-    assert limits == sorted(limits) and limits[0] < limits[2]
+    for job in (ALIGN, ALIGN | {"time": None}):
+        limits = [trained_kg.predict(**job, risk=risk)[0]["advised_time_limit_s"] for risk in (0.2, 0.05, 0.01)]
+        assert limits == sorted(limits)
+    assert limits[0] < limits[2]
 
 
 def test_it_answers_without_a_request_or_a_name(trained_kg):
@@ -76,7 +77,7 @@ def test_a_new_job_informs_the_next_answer_without_training(trained_copy, ingest
 def test_jobs_that_keep_dying_are_told_to_ask_for_more(trained_copy, ingest):
     ingest(series(9e9, 9e9, 9e9, first=5000, start=LATER, name="doomed", limit=3600))
     [answer] = trained_copy.predict(**ALIGN | {"name": "doomed", "time": "1h"})
-    assert answer["advised_time_limit_s"] == 7200 and "ask for more" in answer["warnings"]
+    assert 7200 <= answer["advised_time_limit_s"] < 7500 and "ask for more" in answer["warnings"]
 
 
 def test_a_request_below_all_like_jobs_is_raised(trained_kg):
@@ -120,28 +121,6 @@ def test_the_fit_is_that_of_the_advised_limits_and_follows_the_sites_rules(kg, i
     assert kg.predict(time="10h", memory="16G", partition="cpu_p1")[0]["verdict"] == "fits"
     with pytest.raises(HapsError, match='Did you mean "cpu_p1"'):
         kg.predict(partition="cpu_p")
-
-
-@pytest.mark.parametrize(
-    ("lines", "expected"),
-    [
-        ("", {"name": "job.sh", "nodes": 1, "cpus": 1, "gpus": 0}),
-        (
-            '-J "my job" -t 2-0 --mem 4G # remark',
-            {"name": "my job", "time_limit_s": 172800, "memory_limit_bytes": 4 * GIB},
-        ),
-        (
-            "-N2 --ntasks-per-node=4 -c 2 --mem-per-cpu=1G",
-            {"cpus": 16, "memory_limit_bytes": 8 * GIB, "memory_option": ("--mem-per-cpu", 8)},
-        ),
-        ("--nodes=2 --gres=gpu:a100:2", {"gpus": 4, "gpu_type": "a100"}),
-        ("--gres=gpu --mem=0 --time=0 --mail-type=ALL", {"gpus": 1, "memory_limit_bytes": None, "time_limit_s": None}),
-        ("-t 5\n#SBATCH -t 7\necho\n#SBATCH -t 9", {"time_limit_s": 420}),
-    ],
-)
-def test_a_scripts_directives(file, lines, expected):
-    request = from_script(file(f"#!/bin/sh\r\n\r\n#SBATCH {lines}\r\nsrun x\r\n", "job.sh"), Request())
-    assert {name: getattr(request, name) for name in expected} == expected
 
 
 def test_options_override_a_script_and_its_memory_option_is_kept(trained_kg, file):

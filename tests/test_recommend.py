@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 
 from haps_kg import HapsError, NoAnswer
 from haps_kg.graph.definitions import Definitions
-from haps_kg.sites.dialects import Allocation, Dialect
+from haps_kg.sites import dialects
+from haps_kg.sites.places import Place
+from haps_kg.sites.rulebook import Qos, Rulebook, Site
 from haps_kg.sizing.recommend import search
 from haps_kg.sizing.recommend.front import front
+from haps_kg.slurm.resources import Resources
 
 SMALL, WIDE = {"imsize": 8000, "subbands": 12}, {"imsize": 15000, "subbands": 24}
 HAPS_KEYS = {"account", "target", "qos", "time", "nodes", "ntasks", "ntasks_per_node", "cpus_per_task", "gpus_per_node", "hint", "threads_per_core", "filesystems"}  # fmt: skip
@@ -40,7 +43,7 @@ def test_every_row_is_accepted_by_fit_at_its_limits(ddf_kg):
 
 def test_ruling_candidates_out_in_bulk_changes_nothing(ddf_kg, monkeypatch):
     quick = recommend(ddf_kg, WIDE, nodes="1-6,300,600").rows
-    monkeypatch.setattr(search.Search, "_learn", lambda *_: None)
+    monkeypatch.setattr(search.Search, "_past_limits", lambda self, *_: np.zeros(len(self.frame)))
     assert recommend(ddf_kg, WIDE, nodes="1-6,300,600").rows == quick
 
 
@@ -120,7 +123,7 @@ def test_gpus_come_with_their_cores_and_cost_their_share_of_a_node(kg, file):
 
 
 def test_runs_with_only_a_cpu_count_are_spread_over_nodes(kg, file):
-    rows = [{"size": size, "cpus": cpus, "runtime_s": 60 + 4000 * size / cpus} for size in (100, 200) for cpus in (40, 80, 160, 320)]  # fmt: skip
+    rows = [{"size": size, "cpus": 2 * cores, "runtime_s": 60 + 4000 * size / cores} for size in (100, 200) for cores in (40, 80, 160, 320)]  # fmt: skip
     kg.ingest(file(run_table(rows, site="jean-zay", partition="cpu_p1")))
     kg.train()
     row = kg.recommend("solver", params={"size": 200}, deadline="1h", memory="8G")[0]
@@ -180,11 +183,13 @@ def test_a_campaign_is_forecast(ddf_kg):
     ],
 )  # fmt: skip
 def test_each_site_gets_the_lines_that_it_accepts(site, partition, qos, lines):
-    dialect = Dialect.of(Definitions().graph, site, partition)
-    job = Allocation(1, 8, 26 * 3600, 100 * GIB, partition=partition, qos=qos, account="abc")
+    place = Place(Rulebook.of(Definitions()).site(site).partition(partition), qos and Qos(qos))
+    job = dialects.whole_request(
+        place.partition, Resources(account="abc", nodes=1, memory=100 * GIB, time_s=26 * 3600), 8
+    )
     mark = "#MSUB " if site == "joliot-curie" else "#SBATCH "
-    assert dialect.lines(dialect.options(job)).removeprefix(mark).replace("\n" + mark, " ") == lines
-    table = tomllib.loads(dialect.haps_table(job))["resources"]
+    assert dialects.all_lines(place, job).removeprefix(mark).replace("\n" + mark, " ") == lines
+    table = tomllib.loads(dialects.haps_table(place, job))["resources"]
     assert set(table) <= HAPS_KEYS and pick(table, "time", "target") == ("26:00:00", partition)
     assert table["cpus_per_task"] == {"jean-zay": 25, "adastra": 26, "joliot-curie": 57, "nowhere": 8}[site]
 
@@ -195,7 +200,9 @@ def test_a_dialect_is_a_fact_that_a_user_can_change(kg, file):
     kg.import_site(
         file(kg.site_turtle("fritz") + '<https://w3id.org/haps-kg/site/fritz> haps:dialect "msub" .', "f.ttl")
     )
-    assert kg.predict(application="solver", params={"size": 300})[0]["sbatch"].startswith("#MSUB -T ")
+    assert kg.predict(application="solver", params={"size": 300})[0]["sbatch"].startswith(
+        "#MSUB -q multinode\n#MSUB -T "
+    )
 
 
 def test_predict_buys_memory_with_cores_where_mem_is_refused(ddf_kg):
@@ -205,7 +212,7 @@ def test_predict_buys_memory_with_cores_where_mem_is_refused(ddf_kg):
 
 
 def test_a_name_stays_one_word_in_a_script():
-    line = Dialect().lines([("--partition", "a\nrm -rf $(x)'")])
+    line = dialects.lines(Site("lab"), {"partition": "a\nrm -rf $(x)'"})
     assert "\n" not in line and shlex.split(line) == ["#SBATCH", "--partition=a rm -rf $(x)'"]
 
 

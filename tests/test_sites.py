@@ -45,9 +45,10 @@ def test_a_full_ddf_run_on_one_node(kg):
         "needs 69 h, but the partition allows 24 h",
         "--time 1-00:00:00",
     )
-    assert rows["joliot-curie", "xlarge", "long"]["verdict"] == "unsure"
     assert [(place, row["kind"]) for place, row in rows.items() if row["verdict"] == "fits"] == [
-        (("jean-zay", "gpu_p2l", "qos_gpu-t4"), "gpu")
+        (("joliot-curie", "xlarge", "long"), "large-memory"),
+        (("jean-zay", "gpu_p2l", "qos_gpu-t4"), "gpu"),
+        (("jean-zay", "gpu_p6", "qos_gpu_h100-t4"), "gpu"),
     ]
     assert only(kg, "adastra GENOA", memory="400G", time="14.4h", nodes=6)["verdict"] == "fits"
 
@@ -73,7 +74,9 @@ def test_a_full_ddf_run_on_one_node(kg):
         ("jupiter booster", {"gpus": 5, "nodes": 1}, "no", "5 GPUs a node"),
         ("jupiter booster", {"gpus": "a100:1"}, "no", "of type gh200"),
         ("jean-zay gpu_p13 qos_gpu-t4", {"gpus": "V100:20"}, "no", "the QoS allows 16"),
-        ("jean-zay gpu_p6", {}, "unsure", "QoS limits are not known"),
+        ("jean-zay gpu_p6 qos_gpu_h100-t3", {"gpus": 8}, "unsure", "GPU cap is not known"),
+        ("joliot-curie rome long", {"cpus": 1024}, "fits", ""),
+        ("joliot-curie rome long", {"cpus": 1280}, "unsure", "QoS CPU cap of 2,064 is unconfirmed"),
         ("jean-zay prepost", {}, "fits", "a service partition"),
         ("adastra HPDA", {}, "unsure", "time limit is not known"),
         ("adastra GENOA", {"disk": "600G"}, "unsure", "disk quota is not known"),

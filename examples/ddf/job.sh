@@ -1,5 +1,7 @@
 #!/bin/bash
 #SBATCH --job-name=ddf-wide-15000px-24sb
+#SBATCH --account=astro
+#SBATCH --constraint=GENOA
 #SBATCH --nodes=6
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=384

@@ -30,7 +30,7 @@ NODE_CPUS, NODE_GIB = 384, 700
 # Site, partition, CPUs and usable GiB of a node, slowness, and metered watts a node.
 SITES = [
     ("adastra", "GENOA", 384, 744, 1.0, 700),
-    ("jean-zay", "cpu_p1", 40, 160, 2.4, 260),
+    ("jean-zay", "cpu_p1", 80, 160, 2.4, 260),
     ("joliot-curie", "rome", 128, 228, 1.35, 0),
 ]
 

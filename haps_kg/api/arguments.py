@@ -2,14 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from haps_kg import quantities
 from haps_kg.errors import HapsError
+from haps_kg.slurm import script as scripts
+from haps_kg.slurm.resources import Need
 from haps_kg.sources.parameter_file import Settings, Value
+from haps_kg.sources.source import open_source
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
-DEFAULT_RISK = 0.05
+DEFAULT_RISK = quantities.DEFAULT_RISK
 
 
 def size(value: str | int | None, option: str) -> int | None:
@@ -22,6 +26,24 @@ def duration(value: str | int | None) -> int | None:
 
 def gpus(value: str | int | None) -> tuple[int | None, str | None]:
     return (None, None) if value is None else quantities.parse_gpus(str(value))
+
+
+def need(
+    memory: str | int | None, time: str | int | None, nodes: int | None, cpus: int | None, gpu_count: str | int | None
+) -> Need:
+    return Need(size(memory, "--memory"), duration(time), nodes, cpus, *gpus(gpu_count))
+
+
+def script(file: File | scripts.Script | None) -> scripts.Script | None:
+    """With this process's SBATCH_* variables. A service passes one that it has read without its own."""
+    if file is None or isinstance(file, scripts.Script):
+        return file
+    with open_source(os.fspath(file)) as source:
+        read = scripts.read(source.whole(scripts.MOST_CHARACTERS), source.name, os.environ)
+        with source.binary() as stream:
+            from_windows = stream.readline(1000).endswith(b"\r\n")
+    remark = f"{source.name} has Windows line ends, so sbatch would refuse it; run dos2unix on it"
+    return replace(read, remarks=(*read.remarks, *[remark] * from_windows))
 
 
 def instant(value: str | None, option: str) -> float | None:

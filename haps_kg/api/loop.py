@@ -67,14 +67,14 @@ class Loop(Base):
         site: str | None = None,
     ) -> Table:
         """Run sbatch with these words and advised limits, and track the job. The row has its id and exit code."""
-        from haps_kg.loop import submitting
+        from haps_kg.loop import submit_plan, submitting
 
         build = application, version, runtime_environment
         labels = tracking.Labels(
             *build, campaign, params or {}, arguments.path(params_from), continues=continues,
             inputs=arguments.paths(input), input_size=input_size, features=features or {},
         )  # fmt: skip
-        choices = submitting.Choices(
+        choices = submit_plan.Choices(
             self._keeper, labels, arguments.site(site), risk, allow_raise, retry, tighten, dry_run
         )
         return submitting.submit(self._store, [os.fspath(word) for word in words], choices)

@@ -1,12 +1,16 @@
 """Sites, and where a job fits."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 
 from haps_kg.api import arguments
 from haps_kg.api.arguments import File
-from haps_kg.api.base import Base, served
+from haps_kg.api.base import Base
+from haps_kg.errors import HapsError, unknown
 from haps_kg.results import Table
-from haps_kg.sites import catalogue, feasibility
+from haps_kg.sites import catalogue, fitting
+from haps_kg.sites.rulebook import Rulebook
 
 
 class Sites(Base):
@@ -39,28 +43,37 @@ class Sites(Base):
 
         remove_site(self._store, name)
 
-    @served
     def fit(
         self,
+        script: File | None = None,
         *,
-        memory: str | int,
-        time: str | int,
+        memory: str | int | None = None,
+        time: str | int | None = None,
         nodes: int | None = None,
         cpus: int | None = None,
         gpus: str | int | None = None,
         disk: str | int | None = None,
-        site: str | None = None,
+        site: str | Sequence[str] | None = None,
         partition: str | None = None,
         qos: str | None = None,
     ) -> Table:
-        """Where a job fits. `memory` is for each node; `cpus` and `gpus` are for the whole job."""
-        need = feasibility.Need(
-            arguments.size(memory, "--memory"),
-            arguments.duration(time),
-            nodes,
-            cpus,
-            *arguments.gpus(gpus),
-            arguments.size(disk, "--disk"),
-        )
+        """Where a job fits. `memory` is for each node; `cpus` and `gpus` are for the whole job.
+
+        A script is judged where sbatch would send it, and arguments override it. `site` is one, or several.
+        """
+        names, read = list(dict.fromkeys([site] if isinstance(site, str) else site or ())), arguments.script(script)
+        if not read and None in (memory, time):
+            raise HapsError("Give a job script, or both --memory and --time.")
+        if self._server:
+            return self._server.fit(
+                read, memory=memory, time=time, nodes=nodes, cpus=cpus, gpus=gpus, disk=disk, site=names,
+                partition=partition, qos=qos,
+            )  # fmt: skip
+        need = replace(arguments.need(memory, time, nodes, cpus, gpus), disk=arguments.size(disk, "--disk"))
+        question = fitting.Question.of(read, need, partition=partition, qos=qos)
         with self._read() as snapshot:
-            return feasibility.fit(snapshot.graph.of_sites(snapshot.definitions.graph), need, site, partition, qos)
+            rulebook, known = Rulebook.of(snapshot.definitions), {name.lower(): name for name in snapshot.known_sites}
+            for name in (name for name in names if name.lower() not in known):
+                raise unknown("site", name, known.values())
+            chosen = [name if name in snapshot.known_sites else known[name.lower()] for name in names]
+            return fitting.fit(rulebook, [*map(rulebook.site, chosen or sorted(snapshot.known_sites))], question)

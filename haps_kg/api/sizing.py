@@ -41,47 +41,30 @@ class Sizing(Base):
         risk: float = DEFAULT_RISK,
         explain: bool = False,
     ) -> Table:
-        """What one job will use and what to ask for. A script gives its #SBATCH lines; arguments override them.
+        """What one job will use and what to ask for. A script is read as sbatch would; arguments override it.
 
         `input` is measured here, even with a server. Raises NoAnswer where there is no evidence.
         """
         features = sizes.added_to(features or {}, arguments.paths(input), input_size)
         if self._server:
             return self._server.predict(
-                script, site=site, partition=partition, qos=qos, user=user, name=name, application=application,
-                version=version, runtime_environment=runtime_environment, params=params, params_from=params_from,
-                array=array, nodes=nodes, cpus=cpus, gpus=gpus, time=time, memory=memory, features=features,
-                comment=comment, risk=risk, explain=explain,
+                arguments.script(script), site=site, partition=partition, qos=qos, user=user, name=name,
+                application=application, version=version, runtime_environment=runtime_environment, params=params,
+                params_from=params_from, array=array, nodes=nodes, cpus=cpus, gpus=gpus, time=time, memory=memory,
+                features=features, comment=comment, risk=risk, explain=explain,
             )  # fmt: skip
-        from haps_kg.sizing import predict, request
+        from haps_kg.sites.fitting import Question
+        from haps_kg.sizing import predict
+        from haps_kg.sizing.request import Request
 
-        count, gpu_type = arguments.gpus(gpus)
-        given = request.Request(
-            site,
-            partition,
-            qos,
-            self._only_user or user,
-            name,
-            application,
-            array,
-            nodes,
-            cpus,
-            count,
-            gpu_type,
-            arguments.duration(time),
-            arguments.size(memory, "--memory"),
-            version=version,
-            runtime_environment=runtime_environment,
-            params=params or {},
-            params_from=arguments.settings(params_from),
-            comment=comment,
-            features=features,
+        read, need = arguments.script(script), arguments.need(memory, time, nodes, cpus, gpus)
+        request = Request(
+            Question.of(read, need, partition=partition, qos=qos, array=array), site, self._only_user or user, name,
+            application, version, runtime_environment, params or {}, arguments.settings(params_from), comment, features,
             private=bool(self._only_user),
-        )
+        )  # fmt: skip
         with self._read() as snapshot:
-            return predict.one(
-                snapshot, request.from_script(os.fspath(script), given) if script else given, risk, explain
-            )
+            return predict.one(snapshot, request.named_by(read), risk, explain)
 
     @served
     def predict_batch(self, file: File, *, site: str | None = None, risk: float = DEFAULT_RISK) -> Table:

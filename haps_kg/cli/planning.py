@@ -94,6 +94,7 @@ def _plan_view(table: Table) -> None:
             "start": show_duration(row["planned_start_s"]),
             "end": show_duration(row["planned_end_s"]),
             "core-hours": _hours(row["predicted_core_hours"]),
+            "GPU-hours": _hours(row["predicted_gpu_hours"]),
             "doubt": ", ".join(one for one in doubts if one and one not in ("within the runs", "fits")) or None,
         }  # fmt: skip
 
@@ -144,6 +145,7 @@ def _explore_view(table: Table) -> None:
         settings = {name.removeprefix("param.") + " ": row[name] for name in row if name.startswith("param.")}
         return settings | _allocation(row) | {
             "core-hours": _hours(row["predicted_core_hours"]),
+            "GPU-hours": _hours(row["predicted_gpu_hours"]),
             "at most": _hours(row["most_core_hours"]),
             "doubt removed": f"{row['doubt_removed']:.1%}",
         }  # fmt: skip

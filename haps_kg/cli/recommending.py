@@ -110,6 +110,7 @@ def _view(lines: str, table: Table) -> None:
             "--time": sbatch_time(row["advised_time_limit_s"]),
             "--mem": memory and show_size(memory),
             "core-hours": round(cost) if (cost := row["predicted_core_hours"]) >= 100 else cost,
+            "GPU-hours": row["predicted_gpu_hours"],
             "energy": energy and f"{show_energy(energy)} {row['energy_scope']}".removesuffix(" unknown"),
             "regime": row["regime"],
             "wait": row["wait_high_s"] and f"{show_duration(row['wait_low_s'])} to {show_duration(row['wait_high_s'])}",

@@ -1,5 +1,6 @@
 """Commands about sites and their limits."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -7,19 +8,20 @@ from typer import Argument, Exit, Option
 from haps_kg.cli import views
 from haps_kg.cli.console import Format, show, tell
 from haps_kg.cli.graph import RdfFormat, RdfFormatOption
-from haps_kg.cli.options import Cpus, FormatOption, Gpus, Nodes, Partition, Qos, Server, Site, StoreOption, opened
+from haps_kg.cli.options import Cpus, FormatOption, Gpus, Nodes, Partition, Qos, Server, StoreOption, opened
 
 Name = Annotated[str, Argument(metavar="SITE", help="The site's name.")]
 
 
 def fit(
-    memory: Annotated[str, Option("--memory", "--mem", help="Memory on each node, such as 400G.")],
-    time: Annotated[str, Option(help="Wall time, such as 69h or 2-12:00:00.")],
+    script: Annotated[Path | None, Argument(help="A job script, read as sbatch would. Options override it.")] = None,
+    memory: Annotated[str | None, Option("--memory", "--mem", help="Memory on each node, such as 400G.")] = None,
+    time: Annotated[str | None, Option(help="Wall time, such as 69h or 2-12:00:00.")] = None,
     nodes: Nodes = None,
     cpus: Cpus = None,
     gpus: Gpus = None,
     disk: Annotated[str | None, Option(help="Scratch space, such as 600G.")] = None,
-    site: Site = None,
+    site: Annotated[list[str] | None, Option(help="Only this site. Repeatable.")] = None,
     partition: Partition = None,
     qos: Qos = None,
     server: Server = None,
@@ -28,8 +30,9 @@ def fit(
 ) -> None:
     """Say where a job fits, why not elsewhere, and the nearest change that would. Exits 1 if nothing fits."""
     result = opened(store, server).fit(
-        memory=memory, time=time, nodes=nodes, cpus=cpus, gpus=gpus, disk=disk, site=site, partition=partition, qos=qos
-    )
+        script, memory=memory, time=time, nodes=nodes, cpus=cpus, gpus=gpus, disk=disk, site=site, partition=partition,
+        qos=qos,
+    )  # fmt: skip
     show(result, form, views.fit)
     raise Exit(1 if all(row["verdict"] == "no" for row in result) else 0)
 

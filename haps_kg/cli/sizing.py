@@ -80,7 +80,7 @@ def import_models(
 
 
 def predict(
-    script: Annotated[Path | None, Argument(help="A job script, for its #SBATCH lines. Options override them.")] = None,
+    script: Annotated[Path | None, Argument(help="A job script, read as sbatch would. Options override it.")] = None,
     site: OneSite = None,
     partition: Partition = None,
     qos: Qos = None,

@@ -1,9 +1,10 @@
 """Everything in the graph that is written rather than measured: the ontology, the shapes and the sites."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any, TypeVar
 
 import pyoxigraph as ox
 
@@ -12,6 +13,11 @@ from haps_kg.graph import turtle
 from haps_kg.graph.sparql import Graph
 from haps_kg.graph.terms import HAPS, SH, TYPE, Iri, describe, mint, short
 from haps_kg.graph.vocabulary import Indicator, read_indicator
+
+T = TypeVar("T")
+_WITH_SEVERAL_VALUES = (
+    "note", "changedWith", "nodeFeature", "uncheckedLimit", "allowsAccount", "deniesAccount", "parentAccount",
+)  # fmt: skip
 
 
 def digest(parts: Iterable[str]) -> str:
@@ -30,13 +36,17 @@ class Definitions:
         def texts(pattern: str) -> dict[Path, str]:
             return {path: path.read_text("utf-8-sig", "replace") for path in resources.files(pattern, extensions)}
 
-        self.extensions = extensions
+        self.extensions, self._memory = extensions, dict[Hashable, Any]()
         self._ontology, self._shapes = texts("ontology/*.ttl"), texts("shapes/*.ttl")
         site_files = texts("ontology/sites/*.ttl")
         self.sites = {path.stem: text for path, text in site_files.items()} | dict(own_sites or {})
         self.extended = bool(extensions) and any(
             extensions in path.parents for path in (*self._ontology, *self._shapes, *site_files)
         )
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that follows from these definitions alone."""
+        return self._memory[key] if key in self._memory else self._memory.setdefault(key, make())  # type: ignore[no-any-return]
 
     def shared(self) -> "Definitions":
         """An earlier one of the same texts, if there is any, with all that it has parsed."""
@@ -79,7 +89,7 @@ class Definitions:
         """The shape files, and a shape for the datatype that the ontology gives each property."""
         graph = Graph.of(quad for path, text in self._shapes.items() for quad in turtle.parse(text, str(path)))
         for name, datatype in self.datatypes.items():
-            several = name in (HAPS + "note", HAPS + "changedWith")
+            several = name.removeprefix(HAPS) in _WITH_SEVERAL_VALUES
             facts: dict[str, object] = {
                 TYPE: Iri(SH + "PropertyShape"),
                 SH + "targetSubjectsOf": Iri(name),

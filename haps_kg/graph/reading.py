@@ -67,7 +67,8 @@ def site_descriptions(graph: Graph) -> dict[str, str]:
         if not isinstance(site, ox.NamedNode):
             continue
         parts = graph.select(
-            "SELECT DISTINCT ?part { VALUES (?site) { } VALUES ?class { haps:Partition haps:QoS haps:NodeType }"
+            "SELECT DISTINCT ?part { VALUES (?site) { }"
+            " VALUES ?class { haps:Partition haps:QoS haps:Association haps:NodeType }"
             " ?part a ?class ; haps:ofSite ?site FILTER isIRI(?part) }",
             [{"site": Iri(site.value)}],
         )
@@ -84,4 +85,4 @@ def site_descriptions(graph: Graph) -> dict[str, str]:
 
 
 def _is_listed(graph: Graph, part: str) -> bool:
-    return any(graph.subjects(HAPS + link, part) for link in ("allowsQoS", "hasNodeType"))
+    return any(graph.subjects(HAPS + link, part) for link in ("allowsQoS", "partitionQoS", "defaultQoS", "hasNodeType"))

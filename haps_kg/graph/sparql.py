@@ -121,10 +121,6 @@ class Graph:
         assert isinstance(found, ox.QuerySolutions)
         return found.serialize(format=ox.QueryResultsFormat.CSV) or b""
 
-    def of_sites(self, described: "Graph") -> "Graph":
-        """A graph with all sites and their parts, for the feasibility queries, which are too much for some servers."""
-        return self
-
     def about(self, subject: Any) -> Iterator[ox.Quad]:
         node = ox.NamedNode(subject) if isinstance(subject, str) else subject
         return self.store.quads_for_pattern(node, None, None)

@@ -87,11 +87,14 @@ def describe(subject: str, facts: dict[str, object]) -> list[ox.Quad]:
     ]
 
 
+def nested(subject: str, link: str, facts: dict[str, object]) -> list[ox.Quad]:
+    """Triples about something with no name of its own, which a resource links to."""
+    node = ox.BlankNode()
+    own = (ox.Quad(node, quad.predicate, quad.object) for quad in describe(subject, facts))
+    return [ox.Quad(ox.NamedNode(subject), ox.NamedNode(HAPS + link), node), *own]
+
+
 def evidence(subject: str, about: list[str], grade: str, source: str) -> list[ox.Quad]:
     """Where some of a resource's facts come from."""
-    node = ox.BlankNode()
-    facts = describe(
-        subject, {"about": [Iri(HAPS + name) for name in about], "grade": Iri(f"{HAPS}Grade{grade}"), "source": source}
-    )
-    link = ox.Quad(ox.NamedNode(subject), ox.NamedNode(HAPS + "evidence"), node)
-    return [link, *(ox.Quad(node, quad.predicate, quad.object) for quad in facts)] if about else []
+    facts = {"about": [Iri(HAPS + name) for name in about], "grade": Iri(f"{HAPS}Grade{grade}"), "source": source}
+    return nested(subject, "evidence", {**facts}) if about else []

@@ -1,8 +1,11 @@
 """Reading this machine's own accounting, a window at a time. Each window is committed, so a rerun resumes."""
 
+import math
+import os
 import tempfile
 import time
 from collections.abc import Iterator
+from typing import IO
 
 from haps_kg.errors import HapsError
 from haps_kg.graph.store import Store
@@ -18,6 +21,7 @@ from haps_kg.sources.source import Source
 
 # sacct trails the controller, so each run reads the end of the last one again.
 _OVERLAP_S = 600
+_SHORTEST_S = 600
 
 
 def windows(since: float, now: float, done: list[float] | None, length: float) -> Iterator[tuple[float, float]]:
@@ -32,6 +36,20 @@ def windows(since: float, now: float, done: list[float] | None, length: float) -
         start += length
 
 
+def _dumped(fields: list[str], start: float, end: float, all_users: bool, out: IO[bytes], longest: float) -> float:
+    """In parts, where the site's MaxQueryTimeRange is shorter. Returns the length of part that it allows."""
+    while start < end:
+        length, written = min(longest, end - start), out.seek(0, os.SEEK_END)
+        try:
+            client.sacct(fields, start, start + length, all_users, out)
+            start += length
+        except client.TooWide:
+            if (longest := length / 2) < _SHORTEST_S:
+                raise
+            out.truncate(written)
+    return longest
+
+
 def ingest_live(store: Store, options: Options, since: float, all_users: bool) -> Table:
     now = time.time()
     if since >= now:
@@ -43,10 +61,11 @@ def ingest_live(store: Store, options: Options, since: float, all_users: bool) -
     # A whole centre's week can be more than slurmdbd will return at once.
     spans = list(windows(since, now, done, 86400 * (1 if all_users else 14)))
     result, empty = Table(COLUMNS, []), list[float]()
+    longest = math.inf
     for index, (start, end) in enumerate(spans):
         store.progress.advance("Asking sacct", index, len(spans))
         with tempfile.TemporaryFile() as dump:
-            client.sacct(fields, start, end, all_users, dump)
+            longest = _dumped(fields, start, end, all_users, dump, longest)
             source = Source(f"sacct {show_instant(start)} to {show_instant(end)}", dump)
             try:
                 with updated_draft(store) as draft:

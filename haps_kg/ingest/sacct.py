@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haps_kg.ingest.batch import DOUBT, Batch, Refusal
+from haps_kg.ingest.hidden_kills import NEAR_LIMIT
 from haps_kg.ingest.instants import Clock, settle_repeated_hour
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.ingest.step_energy import fold_energy, shared_nodes
@@ -18,8 +19,6 @@ from haps_kg.sources.source import Rows, repaired
 from haps_kg.states import KILLED, UNFINISHED
 
 _USAGE = ["cpu_time_s", "memory_bytes", "memory_total_bytes", "memory_quality", "energy_j"]
-# A peak this near the limit killed the job or, if the job lived, is file cache that grew to fill it.
-_NEAR_LIMIT = 0.98
 
 
 def cells_of(rows: Rows) -> pd.DataFrame:
@@ -135,7 +134,7 @@ def _fold(jobs: pd.DataFrame, steps: pd.DataFrame, unallocated: "pd.Series[bool]
     jobs["energy_scope"] = pd.Series("shared", jobs.index, dtype="str").where(shared_nodes(jobs))
     _cut_short(jobs, steps, never_ran)
     held = np.fmax(jobs.memory_limit_bytes, jobs.allocated_memory_bytes)
-    brimming = (jobs.memory_bytes / held).between(_NEAR_LIMIT, 2 - _NEAR_LIMIT) & jobs.cut_cause.ne("memory")
+    brimming = (jobs.memory_bytes / held).between(NEAR_LIMIT, 2 - NEAR_LIMIT) & jobs.cut_cause.ne("memory")
     jobs["memory_quality"] = jobs.memory_quality.mask(brimming & jobs.memory_quality.eq("measured"), "cache")
 
 
@@ -148,6 +147,7 @@ def _request(jobs: pd.DataFrame, nodes: "pd.Series[float]") -> None:
         jobs._asked_per_node.fillna(jobs._asked_per_cpu * jobs.cpus / nodes).fillna(total).round()
     )
     jobs[DOUBT + "memory_limit_bytes"] = jobs[DOUBT + "_asked_total"] + guessed + jobs._allocated_total.isna() * 1e-6
+    jobs["haps.memory_per"] = pd.Series("cpu", jobs.index, dtype="str").where(jobs._asked_per_cpu.notna())
     jobs["allocated_memory_bytes"] = (jobs._allocated_total / nodes).round()
     jobs[DOUBT + "allocated_memory_bytes"] = jobs[DOUBT + "_allocated_total"]
     jobs["gpus"] = jobs.gpus.fillna(jobs._gpus_per_node * nodes)
@@ -167,7 +167,7 @@ def _cut_short(jobs: pd.DataFrame, steps: pd.DataFrame, never_ran: "pd.Series[bo
     by_state = jobs.state.map(KILLED).astype("str")
     # Without cgroups, a memory kill shows only as signal 9 sent by root, or on a job that had reached its limit.
     by_root = in_a_step(steps._state_detail.eq("CANCELLED BY 0")) & jobs.memory_bytes.isna()
-    full = jobs.memory_bytes >= _NEAR_LIMIT * jobs.memory_limit_bytes
+    full = jobs.memory_bytes >= NEAR_LIMIT * jobs.memory_limit_bytes
     memory = in_a_step(steps.state == "OUT_OF_MEMORY") | signalled(125) | (signalled(9) & (by_root | full))
     other = in_a_step(steps.state.isin(list(KILLED))) | signalled(9, 15)
     hidden = pd.Series(np.nan, jobs.index, dtype="str").mask(other, "other")

@@ -6,7 +6,7 @@ from pathlib import Path
 from haps_kg.errors import HapsError
 from haps_kg.graph.store import Store
 from haps_kg.ingest.rebuild import bring_up_to_date
-from haps_kg.sites import catalogue, importing
+from haps_kg.sites import catalogue, cluster_info, importing
 from haps_kg.sources import scontrol
 from haps_kg.sources.detect import TURTLE
 from haps_kg.sources.source import open_source
@@ -14,7 +14,7 @@ from haps_kg.sources.source import open_source
 
 def import_sites(store: Store, files: Sequence[str | Path], site: str | None) -> tuple[list[str], list[str]]:
     """From Turtle, from saved SLURM output or, with no files, from this machine's SLURM. Returns names and notes."""
-    cluster, notes = (scontrol.Cluster(), []) if files else importing.ask_slurm()
+    cluster, notes = (scontrol.Cluster(), []) if files else cluster_info.ask()
     texts, from_slurm = [], not files
     for file in files:
         with open_source(file) as source:

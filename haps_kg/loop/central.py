@@ -4,7 +4,7 @@ import io
 import json
 import shutil
 import tempfile
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,11 @@ from haps_kg.graph.store import Store
 from haps_kg.quantities import counted
 from haps_kg.remote import Remote
 from haps_kg.results import Row
-from haps_kg.sites.dialects import Dialect
+from haps_kg.sites.fitting import Question
+from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing.request import Request
+from haps_kg.slurm.resources import Need
+from haps_kg.slurm.script import Script
 
 Labelled = dict[str, dict[str, Any]]
 
@@ -23,11 +26,11 @@ Labelled = dict[str, dict[str, Any]]
 class Here:
     store: Store
 
-    def dialect(self, site: str, partition: str | None) -> Dialect:
+    def dialect(self, site: str) -> str:
         with self.store.read() as snapshot:
-            return Dialect.of(snapshot.definitions.graph, site, partition)
+            return Rulebook.of(snapshot.definitions).site(site).dialect
 
-    def predict(self, request: Request, risk: float) -> Row:
+    def predict(self, request: Request, script: Script, risk: float) -> Row:
         from haps_kg.sizing import predict
 
         with self.store.read() as snapshot:
@@ -35,7 +38,7 @@ class Here:
             if request.site not in known and not request.application:
                 other = f" If this is {' or '.join(sorted(known))}, give --site." if known else ""
                 raise HapsError(f"The store holds no jobs of {request.site} yet.{other}")
-            return predict.one(snapshot, request, risk, False)[0]
+            return predict.one(snapshot, replace(request, question=Question.of(script, Need())), risk, False)[0]
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         from haps_kg.loop.storing import store_jobs
@@ -55,22 +58,13 @@ class Central:
     server: Remote
     store: Store  # the user's own, for its extensions and for what is set aside
 
-    def dialect(self, site: str, partition: str | None) -> Dialect:
-        [row] = self.server.call("dialect", {"site": site, "partition": partition})
-        return Dialect(**{field.name: row[field.name] for field in fields(Dialect) if field.name in row})
+    def dialect(self, site: str) -> str:
+        return str(self.server.call("dialect", {"site": site})[0]["dialect"])
 
-    def predict(self, request: Request, risk: float) -> Row:
-        same = ("site", "partition", "qos", "user", "name", "application", "version", "runtime_environment", "array")
-        if request.counts_cores and request.application and request.cpus:
-            request = replace(request, cpus=request.cpus * self.dialect(request.site or "", request.partition).threads)
-        return self.server.predict(
-            **{name: getattr(request, name) for name in (*same, "nodes", "cpus", "params", "params_from", "comment")},
-            gpus=f"{request.gpu_type}:{request.gpus}" if request.gpu_type else request.gpus,
-            time=request.time_limit_s,
-            memory=request.memory_limit_bytes,
-            features=dict(request.features),
-            risk=risk,
-        )[0]
+    def predict(self, request: Request, script: Script, risk: float) -> Row:
+        same = ("site", "user", "name", "application", "version", "runtime_environment", "params", "params_from")
+        options = {name: getattr(request, name) for name in same}
+        return self.server.predict(script, **options, features=dict(request.features), risk=risk)[0]
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         """Joined in a store that lasts only for this, and sent as JoPInS. Returns once the server has confirmed."""

@@ -19,7 +19,7 @@ from haps_kg.loop.matching import Standing, family, key
 from haps_kg.loop.spool import Progress, Record, Resubmission, Spool
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table
-from haps_kg.slurm import queue, sbatch
+from haps_kg.slurm import queue, sbatch, script
 from haps_kg.slurm.queue import Attempt
 
 COLUMNS = ["job_id", "site", "application", "state", "outcome"]
@@ -196,12 +196,22 @@ def _shared_out(record: Record, ready: list[Attempt]) -> list[tuple[Attempt, dic
     return [(attempt, record.values if reporting[attempt.job_id] is attempt else labels) for attempt in ready]
 
 
+def _lasting_dependency(job: Resubmission) -> str:
+    """The jobs that it once waited for are over, and SLURM may have forgotten them. But singleton still holds."""
+    waits = script.read(job.script or "", "", job.environment, sbatch.parse(job.words)).text("dependency")
+    return "singleton" * ("singleton" in (waits or "").lower())
+
+
 def _resubmit(job: Resubmission, progress: Progress, scratch: Path) -> str | None:
-    """Of an array, only the tasks that died. What it once waited for is over, and SLURM may have forgotten it."""
+    """Of an array, only the tasks that died."""
     tasks = [job_id.partition("_")[2] for job_id in progress.died if "_" in job_id]
-    words = [*job.words, "--dependency=", *([f"--array={','.join(tasks)}{job.throttle}"] if tasks else [])]
-    with tempfile.NamedTemporaryFile(dir=scratch, prefix=".") as script:
-        script.write((job.script or "").encode(errors="surrogateescape"))
-        script.flush()
-        rest = [] if job.script is None else [script.name, *job.arguments]
+    words = [
+        *job.words,
+        f"--dependency={_lasting_dependency(job)}",
+        *([f"--array={','.join(tasks)}{job.throttle}"] if tasks else []),
+    ]
+    with tempfile.NamedTemporaryFile(dir=scratch, prefix=".") as copy:
+        copy.write((job.script or "").encode(errors="surrogateescape"))
+        copy.flush()
+        rest = [] if job.script is None else [copy.name, *job.arguments]
         return sbatch.run_again([*words, *rest], job.folder, job.environment)

@@ -1,7 +1,7 @@
 """`tighten`: lowering the time limits of pending jobs, and checking what came of it."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from haps_kg.errors import HapsError
@@ -15,11 +15,13 @@ from haps_kg.loop.spool import Record, Spool
 from haps_kg.loop.tracking import NONE_PENDING, job_and_cluster
 from haps_kg.quantities import counted, round_time, show_duration
 from haps_kg.results import Row, Table
-from haps_kg.sizing import predict
+from haps_kg.sites.fitting import Question
+from haps_kg.sizing import advice, predict
 from haps_kg.sizing.answering import check_risk
 from haps_kg.sizing.request import Request
 from haps_kg.slurm import client, queue
 from haps_kg.slurm.queue import Queued
+from haps_kg.slurm.resources import UNLIMITED, Need, Resources
 
 COLUMNS = ["job_id", "tasks", "time_limit_s", "advised_time_limit_s", "lowered", "outcome", "evidence"]
 OPT_IN = "haps-kg:tighten"
@@ -114,16 +116,11 @@ class Tightener:
         limits = {job.task or 0: job.limit_s or 0 for job in able}
         asked = max([0, *limits.values(), *(record.values.get("original_time_limit_s") or 0 for record in records)])
         verdict = array_limits.advise(_started(jobs), limits, asked, self.risk) if able else None
-        least, lead = (
-            (queue.least_time(able[-1]), queue.signal_lead_s(able[-1])) if verdict and verdict.limits else (0, 0)
-        )
+        asked_for = queue.request(able[-1]) if verdict and verdict.limits else Resources()
         groups: dict[tuple[int, int | None, str], list[Queued]] = {}
         for job in sorted(able, key=lambda job: job.task or 0):
-            if (
-                verdict
-                and job.task in verdict.limits
-                and (limit := round_time(max(verdict.limits[job.task] + lead, least))) < (job.limit_s or 0)
-            ):
+            needs = verdict and verdict.limits.get(job.task or 0)
+            if needs and (limit := round_time(advice.time_limit(asked_for, needs))) < (job.limit_s or 0):
                 groups.setdefault((limit, job.limit_s, job.account), []).append(job)
         why = verdict.reason if verdict else "they have no limit, or cannot be changed safely"
         if not groups:
@@ -135,22 +132,20 @@ class Tightener:
     def _of_job(self, job: Queued, records: list[Record]) -> list[_Change]:
         """A job with no sibling tasks is judged as `predict` would, with whatever was tracked of it."""
         tracked = {column: value for record in records for column, value in record.values.items()}
-        request = Request(
-            self.site, job.partition, user=client.own_name(), name=job.name, nodes=job.nodes, cpus=job.cpus,
-            time_limit_s=job.limit_s, application=tracked.get("application"), version=tracked.get("version"),
-            runtime_environment=tracked.get("runtime_environment"),
-            params={column[6:]: value for column, value in tracked.items() if column.startswith("param.")},
-            comment=job.comment, features={column: v for column, v in tracked.items() if column.startswith("haps.")},
-        )  # fmt: skip
         try:
+            asked = replace(queue.request(job), partition=job.partition).changed(Need(nodes=job.nodes, cpus=job.cpus))
+            request = Request(
+                Question(asked, is_script=True), self.site, client.own_name(), job.name, tracked.get("application"),
+                tracked.get("version"), tracked.get("runtime_environment"),
+                params={column[6:]: value for column, value in tracked.items() if column.startswith("param.")},
+                comment=job.comment, features={name: v for name, v in tracked.items() if name.startswith("haps.")},
+            )  # fmt: skip
             with self.store.read() as snapshot:
                 [answer] = predict.one(snapshot, request, self.risk, False)
         except HapsError as error:
             self.notes.append(f"{job.job_id}: left as it is. {error}")
             return []
-        limit = round_time(
-            max((answer["advised_time_limit_s"] or 2**40) + queue.signal_lead_s(job), queue.least_time(job))
-        )
+        limit = round_time(answer["advised_time_limit_s"] or UNLIMITED)
         if answer["simulated"] or limit >= (job.limit_s or 0) or not queue.can_guard(job):
             self.notes.append(f"{job.job_id}: left as it is, since its history supports no lower limit.")
             return []

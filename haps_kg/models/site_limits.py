@@ -1,46 +1,45 @@
-"""What a site's description tells its models: the most that each partition gives, and how it samples memory."""
+"""What a site's description tells its models: the most that may be asked for, and how it samples memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from haps_kg import resources
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.terms import mint
 from haps_kg.models.targets import Floats
-
-_USUAL_SAMPLING_S = 30  # SLURM's default JobAcctGatherFrequency
-_MEMORY = ["node_memory", "memory_per_node", "memory_per_cpus"]
+from haps_kg.sites import nearest, places
+from haps_kg.sites.rulebook import Rulebook, Site
+from haps_kg.slurm.resources import Resources
 
 
 @dataclass(frozen=True)
 class SiteLimits:
-    caps: pd.DataFrame  # `memory_cap` and `time_cap` by partition, in lower case; under "", the most of any
-    sampling_interval_s: float
+    rulebook: Rulebook
+    site: Site
+    _caps: dict[places.Place, dict[str, float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, snapshot: Snapshot, site: str) -> Self:
-        return snapshot.remembered(("site limits", site), lambda: cls._selected(snapshot, site))
+        rulebook = Rulebook.of(snapshot.definitions)
+        return snapshot.definitions.remembered(("site limits", site), lambda: cls(rulebook, rulebook.site(site)))
 
-    @classmethod
-    def _selected(cls, snapshot: Snapshot, site: str) -> Self:
-        rows = snapshot.definitions.graph.select(
-            resources.query_text("features/site-limits"), [{"site": mint("site", site)}]
-        )
-        facts = pd.DataFrame(rows, columns=[*_MEMORY, "time", "sampling_interval"], dtype=float)
-        each = pd.DataFrame({"memory_cap": facts[_MEMORY].min(axis=1), "time_cap": facts.time}).fillna(np.inf)
-        caps = each.groupby([row["partition"].lower() for row in rows]).max() if rows else each
-        caps = pd.concat([caps, caps.max().to_frame("").T]).replace(np.inf, np.nan)
-        return cls(caps, float(np.nan_to_num(facts.sampling_interval.max(), nan=_USUAL_SAMPLING_S)))
+    @property
+    def sampling_interval_s(self) -> float:
+        return self.site.sampling_interval
 
-    def for_partitions(self, partitions: "pd.Series[str]") -> dict[str, Floats]:
-        """Each job's caps. Of a list of partitions, a job may get the one that gives most."""
-        codes, names = pd.factorize(partitions)
-        lists = (name.lower().split(",") for name in (*names, ""))
-        most = np.array([self.caps.reindex(some).to_numpy(float).max(axis=0) for some in lists])
-        return dict(zip(self.caps.columns, most[codes].T, strict=True))
+    def for_jobs(self, jobs: pd.DataFrame) -> dict[str, Floats]:
+        """`memory_cap` and `time_cap`: the most of any place that each job's `partition` and `qos` leave open."""
+        if not self.site.partitions:
+            return {name: np.full(len(jobs), np.nan) for name in ("memory_cap", "time_cap")}
+        codes, names = pd.factorize(pd.MultiIndex.from_frame(jobs[["partition", "qos"]].astype("str").fillna("")))
+        each = [places.open_to(self.site, Resources(partition or None, qos or None)) for partition, qos in names]
+        new = list({place for some in each for place in some} - set(self._caps))
+        self._caps.update(zip(new, nearest.caps(self.rulebook, new), strict=True))
+        most = {
+            name: np.array([max(self._caps[one][name] for one in some) for some in each]) for name in ("memory", "time")
+        }
+        return {f"{name}_cap": np.where(np.isinf(caps), np.nan, caps)[codes] for name, caps in most.items()}
 
 
 def within_cap(limit: Floats, asked: Floats, cap: Floats) -> Floats:
@@ -49,4 +48,5 @@ def within_cap(limit: Floats, asked: Floats, cap: Floats) -> Floats:
 
 
 def past_cap(wanted: str, cap: str) -> str:
-    return f"it may need {wanted}, but the partition gives only {cap}, so the risk is higher; try a larger partition"
+    advice = "so the risk is higher; try another partition or QoS"
+    return f"it may need {wanted}, but the partition gives only {cap} here, {advice}"

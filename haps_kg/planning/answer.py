@@ -18,9 +18,9 @@ COLUMNS = [
     "workflow_name", "workflow_step", "workflow_task", "waits_for", "application", "version", "site", "partition",
     "qos", "nodes", "cpus", "gpus", "planned_start_s", "planned_end_s", "planned_end_high_s", "planned_transfer_s",
     "predicted_wait_s", "predicted_runtime_s", "advised_time_limit_s", "advised_memory_limit_bytes",
-    "predicted_core_hours", "predicted_energy_j", "energy_scope", "evidence_kind", "verdict", "reasons", "sbatch",
-    "simulated", "warnings", "plan_tentative", "plan_makespan_s", "plan_makespan_low_s", "plan_makespan_high_s",
-    "plan_core_hours", "plan_chance",
+    "predicted_core_hours", "predicted_gpu_hours", "predicted_energy_j", "energy_scope", "evidence_kind", "verdict",
+    "reasons", "sbatch", "simulated", "warnings", "plan_tentative", "plan_makespan_s", "plan_makespan_low_s",
+    "plan_makespan_high_s", "plan_core_hours", "plan_chance",
 ]  # fmt: skip
 _RANGE = (0.05, 0.5, 0.95)
 
@@ -61,6 +61,7 @@ class Planned:
             "planned_end_high_s": round(np.quantile(self.outlook.ends[at], _RANGE[-1])),
             "planned_transfer_s": math.ceil(max(transfers, default=0)),
             "predicted_core_hours": tidy(option.facts["predicted_core_hours"]),
+            "predicted_gpu_hours": option.facts["predicted_gpu_hours"] and tidy(option.facts["predicted_gpu_hours"]),
             "simulated": bool(option.facts.get("simulated")),
             "plan_tentative": task.tentative,
         }  # fmt: skip

@@ -19,19 +19,20 @@ from haps_kg.planning.options import Placer
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, round_time, show_duration
 from haps_kg.results import Row, Table, table_of
-from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER, Dialect
-from haps_kg.sites.feasibility import Need
+from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 from haps_kg.sizing.campaign import CampaignSizer, tidy
 from haps_kg.sizing.recommend.wish import check_accounts
 from haps_kg.sizing.waits import Waits
+from haps_kg.slurm.resources import Need
 
 COLUMNS = [
     "application", "site", "partition", "qos", "nodes", "cpus", "gpus", "predicted_runtime_s", "advised_time_limit_s",
-    "advised_memory_limit_bytes", "predicted_core_hours", "most_core_hours", "doubt_removed", "verdict", "reasons",
-    "simulated", "submit_command",
+    "advised_memory_limit_bytes", "predicted_core_hours", "predicted_gpu_hours", "most_core_hours", "doubt_removed",
+    "verdict", "reasons", "simulated", "submit_command",
 ]  # fmt: skip
 MOST_RUNS = 100
 _FIRST_LIMIT_S = 3600
+_COSTS = ("predicted_core_hours", "predicted_gpu_hours")
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Explorer:
         weights = self.snapshot.manifest.policy or policy.bundled()
         found = stakes.undecided(problem, weights, self.scope.application, self.errand.seed)
         for row, _ in (found := found[: design.MOST_CANDIDATES // 4]):
-            threads = Dialect.of(self.snapshot.definitions.graph, row["site"], row["partition"]).threads
+            threads = self.placer.rulebook.site(row["site"]).partition(row["partition"]).threads
             row |= {"cores": math.ceil(row["cpus"] / threads), "gpus": row["gpus"] or 0}
         return found
 
@@ -119,7 +120,7 @@ class Explorer:
         placed = settings | placed | {
             "application": self.scope.application,
             "predicted_runtime_s": tidy(limits.time),
-            "predicted_core_hours": tidy(placed["predicted_core_hours"] * limits.time / seconds),
+            **{name: placed[name] and tidy(placed[name] * limits.time / seconds) for name in _COSTS},
             "most_core_hours": placed["predicted_core_hours"],
             "simulated": bool(self.sizer and self.sizer.simulated),
         }  # fmt: skip

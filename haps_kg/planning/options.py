@@ -2,24 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
-import pandas as pd
 from scipy.special import ndtri
 
 from haps_kg.errors import NoAnswer
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.ingest.derive import SiteFacts
 from haps_kg.planning.problem import Option
 from haps_kg.results import Row
-from haps_kg.sites import feasibility
-from haps_kg.sites.dialects import Allocation, Dialect
-from haps_kg.sites.feasibility import VERDICTS, Need
-from haps_kg.sizing.billing import bills
+from haps_kg.sites import places
+from haps_kg.sites.feasibility import Judged, judge, preference
+from haps_kg.sites.fitting import on_fewest_nodes
+from haps_kg.sites.rulebook import Partition, Rulebook
+from haps_kg.sizing.offers import Offer, verdict_row
 from haps_kg.sizing.recommend.answer import Recommender
-from haps_kg.sizing.recommend.search import verdict_of
 from haps_kg.sizing.recommend.wish import Wish
 from haps_kg.sizing.waits import Waits
+from haps_kg.slurm.resources import Need, Resources
 
 
 def evenly_spaced(count: int, most: int) -> set[int]:
@@ -54,60 +52,47 @@ class Placer:
     snapshot: Snapshot
     waits: Waits
 
-    @cached_property
-    def _places(self) -> list[Row]:
-        return feasibility.places_of(self.snapshot.definitions.graph, None, None, None)
+    @property
+    def rulebook(self) -> Rulebook:
+        return Rulebook.of(self.snapshot.definitions)
 
-    @cached_property
-    def _facts(self) -> SiteFacts:
-        return SiteFacts(self.snapshot.definitions)
-
-    def place(self, need: Need, site: str, partition: str | None, account: str | None, tasks: int = 1) -> Row:
+    def place(self, need: Need, site_name: str, partition: str | None, account: str | None, tasks: int = 1) -> Row:
         """In the surest, plainest and then cheapest partition. Service and GPU ones must be named, or needed."""
-        graph, cases = self.snapshot.definitions.graph, dict[str | None, list[feasibility.Case]]()
-        places = [one for one in self._places if one["site"] == site and one["type"]]
-        kinds = ("gpu",) if need.gpus else ("cpu", "large-memory")
-        chosen = [
-            one
-            for one in places
-            if (one["partition"].lower() == partition.lower() if partition else one["kind"] in kinds)
+        site, kinds = self.rulebook.site(site_name), ("gpu",) if need.gpus else ("cpu", "large-memory")
+        chosen = [site.partition(partition)] if partition or not site.partitions else site.partitions
+        if not (
+            chosen := [one for one in chosen if not site.partitions or (one.iri if partition else one.kind in kinds)]
+        ):
+            return {"site": site_name, "verdict": "no", "reasons": f"it has no {partition or kinds[0]} partition"}
+        offers, seconds = {one: _offer(one, need, account, tasks) for one in chosen}, need.time or 1
+        asked = [
+            (place, offers[one].lasting(seconds, need.disk)) for one in chosen for place in places.within(one, account)
         ]
-        if places and not chosen:
-            return {"site": site, "verdict": "no", "reasons": f"it has no {partition or kinds[0]} partition"}
-        for case in feasibility.judge(graph, [(one, feasibility.sized(need, one)) for one in chosen]):
-            cases.setdefault(case.place["partition"], []).append(case)
-        rows = [
-            self._row(own[0].need if own else need, site, name, account, tasks, verdict_of(own, set()))
-            | {"plain": not own or own[0].place["kind"] == kinds[0]}
-            for name, own in (cases or {partition: []}).items()
-        ]
-        best = min(
-            rows, key=lambda row: (VERDICTS.index(row["verdict"]), not row["plain"], row["predicted_core_hours"])
-        )
-        return best | self.waits.of(site, [best])[0]
 
-    def _row(self, need: Need, site: str, partition: str | None, account: str | None, tasks: int, judged: Row) -> Row:
-        dialect = Dialect.of(self.snapshot.definitions.graph, site, partition)
-        nodes, seconds = need.nodes or 1, need.time or 1
-        cores, gpus = math.ceil((need.cpus or nodes) / nodes / dialect.threads), math.ceil((need.gpus or 0) / nodes)
-        job = Allocation(nodes, cores, seconds, need.memory, gpus, min(tasks, cores), partition, judged["qos"], account)
-        held = nodes * max(cores, dialect.cores_bringing(None if dialect.takes_memory else need.memory, gpus))
-        one = pd.DataFrame({"site": [site], "partition": [partition], "node_list": ""}, dtype="str")
-        amounts = {"nodes": nodes, "held": held, "memory": need.memory, "gpus": nodes * gpus}
-        bill = bills(pd.DataFrame([amounts], dtype=float), self._facts.of(one), [dialect])
-        billed, power = float(bill.billed.iloc[0]), float(bill.power.iloc[0])
-        energy = None if math.isnan(power) else power * seconds
-        return judged | {
-            "site": site,
-            "partition": partition,
-            "nodes": nodes,
-            "cpus": held * dialect.threads,
-            "gpus": need.gpus,
+        def rank(one: Judged) -> tuple[object, ...]:
+            return *preference(one)[:4], offers[one.place.partition].bill.cores, preference(one)
+
+        best = min(judge(self.rulebook, asked), key=rank)
+        offer = offers[best.place.partition]
+        energy = offer.bill.power and offer.bill.power * seconds
+        row = verdict_row(best) | offer.costs(seconds) | {
+            "nodes": offer.job.nodes,
+            "cpus": offer.cores * best.place.partition.threads,
+            "gpus": offer.job.gpu_count or None,
             "predicted_runtime_s": seconds,
             "advised_time_limit_s": seconds,
             "advised_memory_limit_bytes": need.memory,
-            "predicted_core_hours": billed * seconds / 3600,
             "predicted_energy_j": energy,
             "energy_scope": energy and "rated",
-            "sbatch": dialect.lines(dialect.options(job)),
-        }
+        }  # fmt: skip
+        return row | self.waits.of(site_name, [row])[0]
+
+
+def _offer(partition: Partition, need: Need, account: str | None, tasks: int) -> Offer:
+    """With no node count, on the fewest that hold it."""
+    nodes = on_fewest_nodes(Resources().changed(need), partition).nodes or 1
+    wanted = Resources(
+        account=account, nodes=nodes, tasks_per_node=tasks, gpus=math.ceil((need.gpus or 0) / nodes),
+        gpu_type=need.gpu_type, memory=need.memory,
+    )  # fmt: skip
+    return Offer.of(partition, wanted, math.ceil((need.cpus or nodes) / nodes / partition.threads))

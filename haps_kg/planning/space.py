@@ -12,9 +12,8 @@ from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.planning.options import Placer, evenly_spaced
 from haps_kg.results import Row
-from haps_kg.sites.dialects import Dialect
-from haps_kg.sites.feasibility import Need
 from haps_kg.sizing import parameters
+from haps_kg.slurm.resources import Need
 from haps_kg.sources.parameter_file import Value, typed
 
 _FIRST_NODES = (1, 2, 4, 8)
@@ -68,11 +67,11 @@ def _shapes(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list
         kinds = {(plain["partition"] or scope.partition, 0, gpus): None} if "partition" in plain else {}
     shapes = []
     for name, cores, gpus in kinds:
-        dialect = Dialect.of(placer.snapshot.definitions.graph, site, name)
-        cores = math.ceil((scope.cpus_per_node or 0) / dialect.threads) or cores or dialect.cores or 1
+        partition = placer.rulebook.site(site).partition(name)
+        cores = math.ceil((scope.cpus_per_node or 0) / partition.threads) or cores or partition.node.cores_per_node or 1
         # At a new site the node count may decide the partition, so that is left open.
         own = scope.partition if new else name
-        shapes.append({"site": site, "partition": own, "cores": cores, "cpus": cores * dialect.threads, "gpus": gpus})
+        shapes.append({"site": site, "partition": own, "cores": cores, "cpus": cores * partition.threads, "gpus": gpus})
     return shapes
 
 

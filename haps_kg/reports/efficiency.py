@@ -11,15 +11,11 @@ from haps_kg.graph.snapshot import Snapshot
 from haps_kg.ingest import export
 from haps_kg.ingest.executions import Executions
 from haps_kg.ingest.pseudonyms import as_stored
-from haps_kg.quantities import counted, round_memory, round_time, sbatch_size, sbatch_time, show_duration, show_size
-from haps_kg.results import Row, Table
+from haps_kg.quantities import counted
+from haps_kg.reports import job_advice
+from haps_kg.results import Table
 from haps_kg.states import KILLED, UNFINISHED
 
-# One job says little of the next, so its advice leaves room; `predict` weighs them all.
-_ROOM = 1.25
-_WASTEFUL = 0.5
-# SLURM samples memory every 30 s by default, so a briefer job's peak is luck.
-_SAMPLED_S = 60
 _PEAKS = [
     "runtime_s",
     "memory_bytes",
@@ -30,7 +26,15 @@ _PEAKS = [
     "memory_efficiency",
     "ended",
 ]
-_SUMS = ["cpu_time_s", "energy_j", "core_hours", "billed_core_hours", "disk_read_bytes", "disk_written_bytes"]
+_SUMS = [
+    "cpu_time_s",
+    "energy_j",
+    "core_hours",
+    "billed_core_hours",
+    "haps.billed_gpu_hours",
+    "disk_read_bytes",
+    "disk_written_bytes",
+]
 
 
 @dataclass(frozen=True)
@@ -99,49 +103,6 @@ def _states(states: "pd.Series[str]") -> str | None:
     )
 
 
-def advice(job: Row) -> str | None:
-    runtime, limit, memory, held = job["runtime_s"], job["time_limit_s"], job["memory_bytes"], job["memory_limit_bytes"]
-    if job["cut_cause"] == "time":
-        longer = f" Try --time={sbatch_time(round_time(2 * limit))}." if limit else ""
-        return f"Ran out of time, so its need is not known.{longer}"
-    if job["cut_cause"] == "memory":
-        most = max(held or 0, memory or 0)
-        what = "A step ran" if job["state"] == "COMPLETED" else "Ran"
-        return f"{what} out of memory, so its need is not known." + (
-            f" Try --mem={sbatch_size(round_memory(2 * most))}." if most else ""
-        )
-    if job["state"] != "COMPLETED" or not runtime or job["cut_short"]:
-        return None
-    used, options, remarks = [], [], []
-    if limit and (enough := round_time(_ROOM * runtime + 60)) <= _WASTEFUL * limit:
-        used.append(f"{show_duration(runtime)} of {show_duration(limit)}")
-        options.append(f"--time={sbatch_time(enough)}")
-    elif limit and runtime > 0.95 * limit:
-        remarks.append(
-            f"Ended within 5% of its time limit; --time={sbatch_time(round_time(_ROOM * runtime))} is safer."
-        )
-    if job["memory_quality"] == "cache":
-        remarks.append("Its peak memory equals its limit, which suggests file cache; it may need less.")
-    elif memory and held and job["memory_quality"] != "partial" and runtime >= _SAMPLED_S:
-        enough = round_memory(_ROOM * memory)
-        if enough <= _WASTEFUL * held:
-            used.append(f"{show_size(memory)} of {show_size(held)}")
-            options.append(f"--mem={sbatch_size(enough)}")
-    efficiency = job["cpu_efficiency"]
-    if (
-        efficiency is not None
-        and efficiency < _WASTEFUL
-        and job["cpus"] > 1
-        and not job["gpus"]
-        and runtime >= _SAMPLED_S
-    ):
-        remarks.append(f"Its {job['cpus']} CPUs were busy {efficiency:.0%} of the time; try fewer.")
-    if job["gpu_utilisation"] is not None and job["gpu_utilisation"] < 0.15:
-        remarks.append(f"Its GPUs were busy {job['gpu_utilisation']:.0%} of the time.")
-    sizing = [f"Used {' and '.join(used)}. Next time: {' '.join(options)}."] if used else []
-    return " ".join(sizing + remarks) or None
-
-
 def _summary(jobs: pd.DataFrame) -> list[str]:
     done = jobs[jobs.state == "COMPLETED"]
     shares = {
@@ -187,6 +148,7 @@ def jobs_table(snapshot: Snapshot, filters: Filters, arrays: bool, last: int | N
             )
         ]
     rows = export.rows_of(jobs, indicators)
-    for row, tasks in zip(rows, jobs.get("array_tasks", [math.nan] * len(rows)), strict=True):
-        row |= {"advice": advice(row), **({"array_tasks": None if math.isnan(tasks) else int(tasks)} if arrays else {})}
+    said = job_advice.of(snapshot, rows, notes)
+    for row, words, tasks in zip(rows, said, jobs.get("array_tasks", [math.nan] * len(rows)), strict=True):
+        row |= {"advice": words, **({"array_tasks": None if math.isnan(tasks) else int(tasks)} if arrays else {})}
     return Table([*export.columns_of(jobs, indicators), "advice", *(["array_tasks"] if arrays else [])], rows, notes)

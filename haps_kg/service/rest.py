@@ -5,18 +5,20 @@ import re
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
 from haps_kg.results import Table
 from haps_kg.service import problems, schemas
 from haps_kg.service.access import Caller
 from haps_kg.service.context import Service
-from haps_kg.sites.dialects import Dialect
+from haps_kg.sites import dialects
+from haps_kg.sites.rulebook import Rulebook
+from haps_kg.slurm import script
 
 _PROBLEM = {
     "description": "An RFC 9457 problem.",
@@ -64,19 +66,18 @@ def routes(service: Service) -> APIRouter:
     def reply(table: Table) -> Response:
         return _reply(table, service.root)
 
+    async def answered(caller: Caller, method: str, asked: schemas.Scripted, **more: Any) -> Response:
+        options = asked.model_dump(exclude={"script", "script_name", "settings"}) | more
+        if not asked.script:
+            return reply(await service.remembered(caller, method, **options))
+        text = asked.script.replace("\r\n", "\n")
+        read = await run_in_threadpool(script.read, text, _file_name(asked.script_name or "sbatch"), {})
+        return reply(await service.call(caller, method, read, **options))
+
     @router.post("/predict")
     async def predict(question: schemas.Question, caller: Annotated[Caller, reader]) -> Response:
         """What one job will use, and what to ask for. With no evidence, a problem of the type `no-answer`."""
-        options = question.model_dump(exclude={"script", "script_name", "settings"}) | {
-            "params_from": question.settings
-        }
-        if not question.script:
-            return reply(await service.remembered(caller, "predict", **options))
-        with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder) / _file_name(question.script_name or "sbatch")).write_text(
-                question.script, "utf-8", "replace"
-            )
-            return reply(await service.call(caller, "predict", path, **options))
+        return await answered(caller, "predict", question, params_from=question.settings)
 
     @router.post("/predict/batch", openapi_extra=_A_FILE)
     async def predict_batch(
@@ -90,6 +91,11 @@ def routes(service: Service) -> APIRouter:
     async def fit(need: Annotated[schemas.Need, Query()], caller: Annotated[Caller, reader]) -> Response:
         """Where a job fits, and why not elsewhere."""
         return reply(await service.remembered(caller, "fit", **need.model_dump()))
+
+    @router.post("/fit")
+    async def fit_script(job: schemas.Job, caller: Annotated[Caller, reader]) -> Response:
+        """The same, for a job script."""
+        return await answered(caller, "fit", job)
 
     @router.post("/recommend")
     async def recommend(wish: schemas.Wish, caller: Annotated[Caller, reader]) -> Response:
@@ -121,8 +127,8 @@ def routes(service: Service) -> APIRouter:
     @router.get("/dialect", dependencies=[reader])
     async def dialect(site: schemas.Text, partition: schemas.Text | None = None) -> Response:
         """How jobs are submitted to a site."""
-        found = await service.look(lambda snapshot: Dialect.of(snapshot.definitions.graph, site, partition), quick=True)
-        row = asdict(found)
+        rulebook = await service.look(lambda snapshot: Rulebook.of(snapshot.definitions), quick=True)
+        row = dialects.summary(rulebook.site(site).partition(partition))
         return reply(Table(list(row), [row]))
 
     @router.post("/ingest", openapi_extra=_A_FILE)

@@ -37,9 +37,12 @@ class _OfApplication(_Strict):
     risk: Risk = DEFAULT_RISK
 
 
-class Question(_OfApplication):
-    script: str | None = Field(None, description="A job script's text, for its #SBATCH lines.")
+class Scripted(_Strict):
+    script: str | None = Field(None, description="A job script's text, for its directives.")
     script_name: Text | None = None
+
+
+class Question(_OfApplication, Scripted):
     site: Text | None = None
     qos: Text | None = None
     name: Text | None = None
@@ -76,9 +79,16 @@ class Need(_Strict):
     cpus: Annotated[int, Field(ge=1, le=10**9)] | None = None
     gpus: Text | None = None
     disk: Text | None = None
-    site: Text | None = None
+    site: Annotated[list[Text], Field(max_length=100)] = []
     partition: Text | None = None
     qos: Text | None = None
+
+
+class Job(Need, Scripted):
+    memory: Size = None  # type: ignore[assignment]
+    time: Duration = None  # type: ignore[assignment]
+    gpus: Text | Annotated[int, Field(ge=0, le=10**6)] | None = None  # type: ignore[assignment]
+    disk: Size = None  # type: ignore[assignment]
 
 
 class JobFilters(_Strict):

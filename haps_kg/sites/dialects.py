@@ -1,135 +1,182 @@
-"""Saying a request in the words that a site accepts. Which words those are is a fact in the graph."""
+"""Asking for resources in the way that a site wants, and in the words that it accepts. Both are facts in the graph."""
 
 import json
 import math
 import shlex
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import replace
 
-from haps_kg import resources
-from haps_kg.graph.sparql import Graph
-from haps_kg.graph.terms import mint
 from haps_kg.quantities import sbatch_size, sbatch_time
+from haps_kg.sites.allocation import used_threads
+from haps_kg.sites.places import Place
+from haps_kg.sites.rulebook import Partition, Site
+from haps_kg.slurm.resources import UNLIMITED, Resources
+from haps_kg.slurm.script import MEMORY_OPTIONS
 
 ACCOUNT_PLACEHOLDER = "YOUR_ACCOUNT"
-Options = list[tuple[str, object]]
+Options = dict[str, object]
+_MSUB = {
+    "account": "-A",
+    "partition": "-q",
+    "qos": "-Q",
+    "nodes": "-N",
+    "ntasks": "-n",
+    "cpus-per-task": "-c",
+    "time": "-T",
+}
 
 
-@dataclass(frozen=True)
-class Allocation:
-    """Counts are for each node, and cores are physical."""
-
-    nodes: int
-    cores: int
-    time_s: int
-    memory_bytes: int | None = None
-    gpus: int = 0
-    tasks: int = 1
-    partition: str | None = None
-    qos: str | None = None
-    account: str | None = None
+def cores_bringing(partition: Partition, memory: float | None) -> int:
+    """The cores of one node that come with this much memory."""
+    node = partition.node
+    return min(math.ceil((memory or 0) / (node.memory_per_core or math.inf) - 1e-9), node.cores_per_node or 0)
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """The defaults are those of a plain SLURM."""
+def _with_cores(job: Resources, partition: Partition, cores: int) -> Resources:
+    """With at least so many on each node."""
+    cpus, nodes = cores * used_threads(job, partition.node), job.node_count
+    if nodes is None or (job.tasks or nodes) % nodes:
+        return replace(job, least_cpus=max(job.least_cpus or 0, cpus) or None)
+    each = math.ceil(cpus / (job.task_count // nodes))
+    return replace(job, cpus_per_task=each) if each > (job.cpus_per_task or 1) else job
 
-    dialect: str = "sbatch"
-    takes_memory: bool = True
-    takes_qos: bool = True
-    needs_account: bool = False
-    file_systems: str | None = None
-    hint: str | None = None
-    threads_option: int | None = None
-    most_tasks: int | None = None
-    constraint: str | None = None
-    account_suffix: str = ""
-    whole_nodes: bool = False
-    cores: int | None = None
-    threads: int = 1
-    gpus: int | None = None
-    memory_per_core: float | None = None
-    rated_power: float | None = None
 
-    @classmethod
-    def of(cls, graph: Graph, site: str, partition: str | None) -> "Dialect":
-        rows = graph.select(resources.query_text("feasibility/submission"), [{"site": mint("site", site)}])
-        rows = [row for row in rows if (row["partition"] or "").lower() == (partition or "").lower()][:1] or rows
-        common = (field.name for field in fields(cls) if len({row[field.name] for row in rows}) == 1)
-        return cls(**{name: rows[0][name] for name in common if rows[0][name] is not None})
+def with_memory(job: Resources, partition: Partition) -> Resources:
+    """Where a site takes no memory option, the job's memory has to come with its cores."""
+    site, memory = partition.site, job.node_memory()
+    if site.takes_memory or not memory:
+        return job
+    job = replace(job, memory=None, needed_memory=memory)
+    return job if site.schedules_memory is False else _with_cores(job, partition, cores_bringing(partition, memory))
 
-    def cores_bringing(self, memory: float | None, gpus: int = 0) -> int:
-        """The cores to ask for on a node where they are the only way to get memory, or with ccc_msub, GPUs."""
-        for_memory = (memory or 0) / (self.memory_per_core or math.inf)
-        for_gpus = gpus * (self.cores or 0) / (self.gpus or math.inf) if self.dialect == "msub" else 0
-        return min(math.ceil(max(for_memory, for_gpus) - 1e-9), self.cores or 0)
 
-    def _per_task(self, cores: int, bought: int, tasks: int) -> int:
-        """In what the site's options count: threads, unless it is told to use one a core. Memory is never cut short."""
-        each = max(min(math.ceil(cores / tasks), (self.cores or cores + tasks) // tasks), math.ceil(bought / tasks), 1)
-        return each * (self.threads_option or (1 if self.hint == "nomultithread" else self.threads))
+def as_the_site_wants(job: Resources, partition: Partition) -> Resources:
+    """For amounts given with no script. A GPU's share of the cores is asked for where it is paid for anyway."""
+    site, node = partition.site, partition.node
+    job = with_memory(replace(job, hint=site.hint), partition)
+    if job.gpus and node.gpus_per_node and (partition.billed_in == "gpu-hours" or site.dialect == "msub"):
+        gpus = min(job.shares("gpu"), node.gpus_per_node)
+        job = _with_cores(job, partition, gpus * (node.cores_per_node or 0) // node.gpus_per_node)
+    return job
 
-    def _account(self, job: Allocation) -> str | None:
-        account = job.account or (ACCOUNT_PLACEHOLDER if self.needs_account else None)
-        return account and account + self.account_suffix * ("@" not in account)
 
-    def limit_options(
-        self, time_s: int | None, memory: int | None, memory_option: tuple[str, int], cores: int, tasks: int
-    ) -> Options:
-        """Only what sets time and memory, for a job that has its other options. `cores` and `tasks` are a node's."""
-        msub, (option, shares) = self.dialect == "msub", memory_option
-        said: Options = [("-T", time_s) if msub else ("--time", sbatch_time(time_s))] if time_s else []
-        if memory and self.takes_memory and not msub:
-            said.append((option, sbatch_size(memory / shares)))
-        elif (needed := self.cores_bringing(memory)) > cores:
-            said.append(("-c" if msub else "--cpus-per-task", self._per_task(cores, needed, tasks)))
-        return said
+def whole_request(partition: Partition, job: Resources, cores: int) -> Resources:
+    """From `nodes` and what each has: `tasks_per_node`, `cores`, `gpus` and `memory`. Tasks get equal shares."""
+    site, tasks = partition.site, min(job.tasks_per_node or 1, cores)
+    job = replace(job, tasks_per_node=tasks, gpus_per="node", threads_per_core=site.threads_per_core_option)
+    most = max(partition.node.cores_per_node or 0, cores) if partition.node.cores_per_node else cores + tasks
+    each = max(min(math.ceil(cores / tasks), most // tasks), 1) * (site.threads_per_core_option or partition.threads)
+    job = as_the_site_wants(replace(job, cpus_per_task=each), partition)
+    defaults = partition.default_memory_per_cpu or partition.default_memory_per_node or partition.default_memory_per_gpu
+    if partition.whole_nodes and job.memory and not defaults and site.schedules_memory is None:
+        job = replace(job, memory=None, needed_memory=job.memory)
+    account = job.account or (ACCOUNT_PLACEHOLDER if site.needs_account else None)
+    return replace(job, account=account and account + partition.account_suffix * ("@" not in account))
 
-    def options(self, job: Allocation) -> Options:
-        by_option = self.takes_memory and self.dialect != "msub"
-        bought = self.cores_bringing(None if by_option else job.memory_bytes, job.gpus)
-        each, qos = self._per_task(job.cores, bought, job.tasks), job.qos if self.takes_qos else None
-        if self.dialect == "msub":
-            return [
-                ("-A", self._account(job)), ("-q", job.partition), ("-Q", qos), ("-m", self.file_systems),
-                ("-N", job.nodes), ("-n", job.nodes * job.tasks), ("-c", each), ("-T", job.time_s),
-            ]  # fmt: skip
-        memory = job.memory_bytes if by_option and not self.whole_nodes else None
-        return [
-            ("--account", self._account(job)),
-            ("--constraint", self.constraint) if self.constraint else ("--partition", job.partition),
-            ("--qos", qos),
-            ("--nodes", job.nodes),
-            ("--ntasks-per-node", job.tasks),
-            ("--cpus-per-task", each),
-            ("--gpus-per-node", job.gpus or None),
-            ("--hint", self.hint),
-            ("--threads-per-core", self.threads_option),
-            ("--time", sbatch_time(job.time_s)),
-            ("--mem", memory and sbatch_size(memory)),
-        ]
 
-    def lines(self, options: Options) -> str | None:
-        """For the head of a job script."""
-        mark, joint = ("#MSUB", " ") if self.dialect == "msub" else ("#SBATCH", "=")
-        words = ((name, " ".join(str(value).split())) for name, value in options if value is not None)
-        return "\n".join(f"{mark} {name}{joint}{shlex.quote(word)}" for name, word in words) or None
+def place_options(place: Place) -> Options:
+    partition = place.partition
+    where: Options = {"constraint": partition.constraint} if partition.constraint else {"partition": partition.name}
+    return where | {"qos": place.qos.name if place.qos and partition.site.accepts_qos_option else None}
 
-    def haps_table(self, job: Allocation) -> str:
-        """HAPS's [resources] has no key for memory, so there it always comes with cores."""
-        minutes = math.ceil(job.time_s / 60)
-        keys = {
-            "account": self._account(job),
-            "target": job.partition,
-            "qos": job.qos if self.takes_qos else None,
-            "time": f"{minutes // 60:02}:{minutes % 60:02}:00",
-            "nodes": job.nodes,
-            "ntasks" if self.dialect == "msub" else "ntasks_per_node": job.tasks
-            * (job.nodes if self.dialect == "msub" else 1),
-            "cpus_per_task": self._per_task(job.cores, self.cores_bringing(job.memory_bytes, job.gpus), job.tasks),
-            "gpus_per_node": job.gpus if job.gpus and self.dialect != "msub" else None,
-            "hint": self.hint,
-            "threads_per_core": self.threads_option,
-            "filesystems": self.file_systems and self.file_systems.split(","),
-        }
-        pairs = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items() if value is not None)
-        return "\n".join(["[resources]", *pairs])
+
+def _gpus(job: Resources, partition: Partition) -> str | None:
+    """The type is named, as the site spells it, only where there is a choice: SLURM may know a lone one by no name."""
+    models = {model.lower(): model for node in partition.node_types for model in node.gpu_models}
+    model = job.gpu_type and set(models) != {job.gpu_type.lower()} and models.get(job.gpu_type.lower(), job.gpu_type)
+    return f"{f'{model}:' if model else ''}{job.gpus}" if job.gpus else None
+
+
+def options(job: Resources, partition: Partition) -> Options:
+    """By sbatch's long names; None is not said."""
+    seconds = partition.site.dialect == "msub"
+    return {
+        "nodes": f"{job.nodes}-{job.most_nodes}" if job.most_nodes else job.nodes,
+        "ntasks": job.tasks,
+        "ntasks-per-node": job.tasks_per_node,
+        "cpus-per-task": job.cpus_per_task,
+        "mincpus": job.least_cpus,
+        "gpus" if job.gpus_per == "job" else f"gpus-per-{job.gpus_per}": _gpus(job, partition),
+        "hint": job.hint,
+        "threads-per-core": job.threads_per_core,
+        "time": "UNLIMITED"
+        if job.time_s == UNLIMITED
+        else job.time_s and (job.time_s if seconds else sbatch_time(job.time_s)),
+        MEMORY_OPTIONS[job.memory_per]: job.memory and sbatch_size(job.memory),
+    }
+
+
+def differences(before: Resources, after: Resources, partition: Partition) -> Options:
+    old = options(before, partition)
+    return {name: value for name, value in options(after, partition).items() if value != old.get(name)}
+
+
+def words(site: Site, given: Options) -> Iterable[str]:
+    """Each option as it is typed."""
+    for name, value in given.items():
+        word = shlex.quote(" ".join(str(value).split()))
+        if value is not None and site.dialect == "sbatch":
+            yield f"--{name}={word}"
+        elif value is not None and (flag := _MSUB.get(name, name)).startswith("-"):
+            yield f"{flag} {word}"
+
+
+def lines(site: Site, given: Options) -> str | None:
+    """For the head of a job script."""
+    return (
+        "\n".join(f"{'#MSUB' if site.dialect == 'msub' else '#SBATCH'} {word}" for word in words(site, given)) or None
+    )
+
+
+def all_lines(place: Place, job: Resources) -> str | None:
+    site, given = place.partition.site, options(job, place.partition)
+    if site.dialect == "msub":
+        given = {"-m": site.file_systems, **given, "ntasks": job.task_count}
+    return lines(site, {"account": job.account, **place_options(place), **given})
+
+
+def haps_table(place: Place, job: Resources) -> str:
+    """HAPS's [resources] has no key for memory, so there it always comes with cores."""
+    partition, site, minutes = place.partition, place.partition.site, math.ceil((job.time_s or 0) / 60)
+    job, msub = (
+        _with_cores(job, partition, cores_bringing(partition, job.memory or job.needed_memory)),
+        site.dialect == "msub",
+    )
+    keys = {
+        "account": job.account,
+        "target": partition.name,
+        "qos": place_options(place)["qos"],
+        "time": f"{minutes // 60:02}:{minutes % 60:02}:00",
+        "nodes": job.nodes,
+        **({"ntasks": job.task_count} if msub else {"ntasks_per_node": job.tasks_per_node}),
+        "cpus_per_task": job.cpus_per_task,
+        "gpus_per_node": job.gpus if job.gpus and not msub else None,
+        "hint": job.hint,
+        "threads_per_core": job.threads_per_core,
+        "filesystems": site.file_systems and site.file_systems.split(","),
+    }
+    pairs = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items() if value is not None)
+    return "\n".join(["[resources]", *pairs])
+
+
+def summary(partition: Partition) -> dict[str, object]:
+    """For programs that write their own lines."""
+    site, node = partition.site, partition.node
+    return {
+        "dialect": site.dialect,
+        "takes_memory": site.takes_memory,
+        "takes_qos": site.accepts_qos_option,
+        "needs_account": site.needs_account,
+        "file_systems": site.file_systems,
+        "hint": site.hint,
+        "threads_option": site.threads_per_core_option,
+        "most_tasks": site.max_array_tasks,
+        "constraint": partition.constraint,
+        "account_suffix": partition.account_suffix,
+        "whole_nodes": partition.whole_nodes,
+        "cores": node.cores_per_node,
+        "threads": node.threads_per_core,
+        "gpus": node.gpus_per_node or None,
+        "memory_per_core": node.memory_per_core,
+        "rated_power": node.rated_power,
+    }

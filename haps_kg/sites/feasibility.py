@@ -1,196 +1,232 @@
-"""Whether a job fits each place. This runs the rules in queries/feasibility, and words the result."""
+"""Whether a job fits a place. Every verdict comes from here, by the rules in queries/feasibility."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from haps_kg import resources
-from haps_kg.errors import HapsError, unknown
-from haps_kg.graph.sparql import Graph
+from haps_kg.graph.sparql import bind
 from haps_kg.graph.terms import HAPS, Iri
-from haps_kg.quantities import GIB, MIB, sbatch_size, sbatch_time, show_duration, show_size
-from haps_kg.results import Row, Table
+from haps_kg.quantities import show_duration
+from haps_kg.results import Row
+from haps_kg.sites import constraints, measures, places
+from haps_kg.sites.allocation import Allocation, allocate, meets_constraint, used_threads
+from haps_kg.sites.places import Place
+from haps_kg.sites.rulebook import Association, NodeType, Rulebook
+from haps_kg.slurm.resources import Resources
 
-COLUMNS = ["site", "partition", "qos", "verdict", "reasons", "nearest", "kind"]
 VERDICTS = ("fits", "unsure", "no")
 NOT_DESCRIBED = "its limits are not known; add them with `haps-kg sites import`"
-_RULES = ("memory", "limits", "gpus", "nodes", "remarks")
-_SHOW: dict[str | None, Any] = {"size": show_size, "time": show_duration}
-_KINDS = ("cpu", "large-memory", "gpu", "service", None)
+_RULES = ("access", "memory", "limits", "gpus", "nodes", "remarks")
+_NONE = Iri(HAPS + "none")
 
 
 @dataclass(frozen=True)
-class Need:
-    memory: int | None = None  # on each node
-    time: int | None = None
-    nodes: int | None = None  # if not given, the fewest that hold the CPUs and GPUs
-    cpus: int | None = None
-    gpus: int | None = None
-    gpu_type: str | None = None
-    disk: int | None = None
+class Finding:
+    verdict: str  # "fits" for a mere remark
+    reason: str
+    measure: str | None = None
+    need: float | None = None
+    limit: float | None = None  # as much as surely fits
+    holder: str | None = None
 
 
 @dataclass(frozen=True)
 class Case:
-    place: Row
-    need: Need
-    findings: list[Row]
+    """One way in which SLURM could run the job."""
+
+    allocation: Allocation
+    association: Association | None
+    findings: list[Finding] = field(default_factory=list)
+
+    @cached_property
+    def amounts(self) -> dict[str, float]:
+        return measures.amounts(self.allocation)
 
     @property
     def verdict(self) -> str:
-        return max((finding["verdict"] or "fits" for finding in self.findings), key=VERDICTS.index, default="fits")
+        return max((finding.verdict for finding in self.findings), key=VERDICTS.index, default="fits")
+
+    @property
+    def broken(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.verdict == "no"]
 
 
-def places_of(graph: Graph, site: str | None, partition: str | None, qos: str | None) -> list[Row]:
-    places = graph.select(resources.query_text("feasibility/places"))
-    for column, wanted in (("site", site), ("partition", partition), ("qos", qos)):
-        if wanted is None:
-            continue
-        # Where nothing of this kind is described, there is nothing to choose among.
-        known = {place[column] for place in places} - {None}
-        chosen = [place for place in places if (place[column] or "").lower() == wanted.lower()]
-        if not chosen and known:
-            raise unknown(column, wanted, known)
-        places = chosen or [place | {column: wanted} for place in places]
-    return places
+@dataclass(frozen=True)
+class Judged:
+    place: Place
+    job: Resources
+    cases: list[Case]
+
+    @cached_property
+    def _possible(self) -> list[Case]:
+        """The best first. SLURM chooses among the nodes that can hold the job, without a look at its limits."""
+        cases = [case for case in self.cases if case.allocation.placed] or self.cases
+        if self.job.most_nodes:  # but it does keep a range of nodes within a cap on them
+            cases = [case for case in cases if all(one.measure != "nodes" for one in case.broken)] or cases
+        return sorted(cases, key=lambda case: (VERDICTS.index(case.verdict), len(case.broken), case.allocation.nodes))
+
+    @property
+    def case(self) -> Case:
+        return self._possible[0]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        best, worst = self.case, self._possible[-1]
+        if best.verdict == "no" or worst.verdict != "no":
+            return best.findings
+        other = worst.association.name if worst.association and worst.association is not best.association else None
+        when = f"if its account is {other}" if other else "on other nodes that SLURM may choose"
+        return [Finding("unsure", f"{when}: {worst.broken[0].reason}"), *best.findings]
+
+    @property
+    def verdict(self) -> str:
+        return replace(self.case, findings=self.findings).verdict
+
+    @property
+    def reasons(self) -> str:
+        worst_first = sorted(self.findings, key=lambda finding: -VERDICTS.index(finding.verdict))
+        return "; ".join(
+            dict.fromkeys(["within every limit"] * (self.verdict == "fits") + [f.reason for f in worst_first])
+        )
 
 
-def sized(need: Need, place: Row) -> Need:
-    shares = [(need.cpus, place["cpusPerNode"]), (need.gpus, place["gpusPerNode"])]
-    fewest = max([1, *(math.ceil(total / each) for total, each in shares if total and each)])
-    return replace(need, nodes=need.nodes or fewest)
-
-
-def judge(graph: Graph, pairs: list[tuple[Row, Need]]) -> list[Case]:
-    cases = [Case(place, need, []) for place, need in pairs]
-    values = [
-        {
-            "case": index,
-            **case.place,
-            "qosNode": case.place["qosNode"] or Iri(HAPS + "none"),
-            **vars(case.need),
-            "gpuType": case.need.gpu_type,
-        }
-        for index, case in enumerate(cases)
-    ]
-    for rule in _RULES if cases else ():
-        found = graph.select(resources.query_text(f"feasibility/{rule}"), values)
-        for finding in sorted(found, key=lambda finding: finding["reason"]):
-            cases[finding["case"]].findings.append(finding)
-    return cases
-
-
-def _changed(case: Case) -> Need | None:
-    """The need with each broken limit met, if each can be."""
-    changes: dict[str, Any] = {}
-    for finding in case.findings:
-        option, value = finding.get("option"), finding.get("nearest")
-        if finding["verdict"] == "no" and not value:
-            return None
-        if option and value:
-            if option != "gpu_type":
-                value = int(
-                    value // (unit := GIB if value >= GIB else MIB) * unit if finding["unit"] == "size" else value
-                )
-                value = min(value, changes.get(option, value))
-            changes[option] = value
-    if changes.get("nodes", math.inf) < (case.need.nodes or 1):  # fewer nodes hold fewer CPUs and GPUs
-        for option, each in (("cpus", case.place["cpusPerNode"]), ("gpus", case.place["gpusPerNode"])):
-            if each and (changes.get(option) or getattr(case.need, option) or 0) > changes["nodes"] * each:
-                changes[option] = changes["nodes"] * each
-    return replace(case.need, **changes) if changes else None
-
-
-def _nearest(graph: Graph, cases: list[Case]) -> dict[int, Case]:
-    """For each case that does not fit, a changed one that was judged again and does better."""
-    found, trying = {}, {index: case for index, case in enumerate(cases) if case.verdict != "fits"}
-    for _ in range(3):  # meeting one limit can break another
-        changed = {index: (case.place, need) for index, case in trying.items() if (need := _changed(case))}
-        trying = dict(zip(changed, judge(graph, list(changed.values())), strict=True))
-        for index, case in list(trying.items()):
-            if VERDICTS.index(case.verdict) < VERDICTS.index(cases[index].verdict):
-                found[index] = trying.pop(index)
+def allocations(place: Place, job: Resources) -> list[Allocation]:
+    """One for each type of node, and for a range of nodes, one for each end."""
+    partition, found = place.partition, []
+    lifted = place.qos and place.qos.overrides_partition_max_nodes
+    cap = None if lifted else partition.max_nodes
+    # Where partitions' limits are enforced, even the top of a range is held against them.
+    if cap and partition.site.enforces_partition_limits and (job.most_nodes or 0) > cap:
+        job = replace(job, nodes=job.most_nodes, most_nodes=None)
+    for node in partition.node_types or [NodeType()]:
+        found.append(least := allocate(job, partition, node))
+        if (
+            job.most_nodes
+            and (most := min(filter(None, (job.most_nodes, job.tasks, least.available, cap)))) > least.nodes
+        ):
+            found.append(allocate(replace(job, nodes=most, most_nodes=None), partition, node))
     return found
 
 
-def _distance(old: Need, new: Need) -> float:
-    pairs = [
-        (before, after) for before, after in zip(vars(old).values(), vars(new).values(), strict=True) if before != after
-    ]
-    return sum(abs(math.log(a / b)) if isinstance(a, int) and a and b else 1 for a, b in pairs)
-
-
-def _change_words(old: Need, changed: Case) -> str:
-    new, words = changed.need, []
-    if old.memory and new.memory and new.memory < old.memory:
-        words.append(f"--memory {sbatch_size(new.memory)}")
-    if old.time and new.time and new.time < old.time:
-        words.append(f"--time {sbatch_time(new.time)}")
-    words += [
-        f"--{name} {getattr(new, name)}" for name in ("nodes", "cpus") if getattr(new, name) != getattr(old, name)
-    ]
-    if (new.gpus, new.gpu_type) != (old.gpus, old.gpu_type):
-        words.append(f"--gpus {f'{new.gpu_type}:' if new.gpu_type else ''}{new.gpus}")
-    if new.disk and new.disk != old.disk:
-        words.append(f"--disk {sbatch_size(new.disk)}")
-    return " ".join(words) + (" (then unsure)" if changed.verdict == "unsure" else "")
-
-
-def reasons_of(case: Case) -> str:
-    words = ["within every limit"] if case.verdict == "fits" else []
-    for finding in sorted(case.findings, key=lambda finding: -VERDICTS.index(finding["verdict"] or "fits")):
-        reason, show = finding["reason"], _SHOW.get(finding.get("unit"), "{:,.0f}".format)
-        for name in ("need", "limit"):
-            reason = reason.replace(f"{{{name}}}", show(finding[name])) if finding.get(name) is not None else reason
-        words.append(reason)
-    return "; ".join(words)
-
-
-def fit(
-    graph: Graph, need: Need, site: str | None = None, partition: str | None = None, qos: str | None = None
-) -> Table:
-    for name in ("memory", "time", "nodes", "cpus"):
-        if (value := getattr(need, name)) is not None and not 0 < value < 2**62:
-            raise HapsError(f"--{name} is {value}; expected an amount above 0.")
-    places = places_of(graph, site, partition, qos)
-    cases = judge(graph, [(place, sized(need, place)) for place in places if place["type"]])
-    nearest = _nearest(graph, cases)
-
-    def rank(index: int) -> tuple[int, bool, float]:
-        changed = nearest.get(index)
-        distance = _distance(cases[index].need, changed.need) if changed else math.inf
-        return VERDICTS.index(cases[index].verdict), not changed or changed.verdict != "fits", distance
-
-    # A partition with several node types is as good as its best.
-    rows: dict[tuple[str, ...], Row] = {}
-    for index in sorted(range(len(cases)), key=rank):
-        case = cases[index]
-        change = _change_words(case.need, nearest[index]) if index in nearest else None
-        row = _row(case.place, case.verdict, reasons_of(case), change)
-        rows.setdefault((row["site"], row["partition"], row["qos"]), row)
-    unknown_sites = [_row(place, "unsure", NOT_DESCRIBED, None) for place in places if not place["type"]]
-    best = next((row for row in rows.values() if row["nearest"]), None)
-    ordered = sorted([*rows.values(), *unknown_sites], key=_order)
-    notes = []
-    if all(row["verdict"] == "no" for row in ordered):
-        notes.append("Nothing fits." + (f" Nearest: {where(best)} with {best['nearest']}." if best else ""))
-    return Table(COLUMNS, ordered, notes)
-
-
-def where(row: Row) -> str:
-    return " ".join(filter(None, (row["site"], row["partition"], row["qos"] and f"({row['qos']})")))
-
-
-def _row(place: Row, verdict: str, reasons: str, nearest: str | None) -> Row:
-    return dict(
-        zip(
-            COLUMNS,
-            [place["site"], place["partition"], place["qos"], verdict, reasons, nearest, place["kind"]],
-            strict=True,
+def _unchecked(case: Case) -> Iterator[Finding]:
+    """What no query can judge."""
+    one = case.allocation
+    job, partition, site = one.job, one.partition, one.partition.site
+    yield from (Finding("unsure", f"{option} is not checked") for option in job.unchecked)
+    if site.associations and not case.association:
+        yield Finding("unsure", f"no association is known for the account {job.account or 'and partition'}")
+    if not job.constraint or job.constraint.lower() == (partition.constraint or "").lower():
+        return
+    features = {name for each in site.partitions for node in each.node_types for name in node.node_feature}
+    if not (site.lists_node_features or one.node.node_feature):
+        yield Finding(
+            "unsure", f"--constraint={job.constraint} is not checked, since its nodes' features are not known"
         )
-    )
+    elif absent := constraints.names(job.constraint) - features:
+        yield Finding("no", f"no node has the feature {min(absent)}")
+    elif not meets_constraint(job, partition, one.node):
+        yield Finding("no", f"its nodes do not meet --constraint={job.constraint}")
+    elif constraints.binds_nodes_together(job.constraint) and (one.nodes > 1 or "*" in job.constraint):
+        yield Finding("unsure", f"--constraint={job.constraint} is not checked for the nodes as a set")
 
 
-def _order(row: Row) -> tuple[Any, ...]:
-    kind = _KINDS.index(row["kind"]) if row["verdict"] != "no" else 0
-    return VERDICTS.index(row["verdict"]), kind, row["site"], row["partition"] or "", row["qos"] or ""
+def _values(index: int, place: Place, job: Resources, case: Case) -> Row:
+    one, association = case.allocation, case.association
+    return case.amounts | {
+        "case": index,
+        "time": one.job.time_s,
+        "site": place.partition.site.iri,
+        "partition": place.partition.iri,
+        "qos": (place.qos and place.qos.iri) or _NONE,
+        "qosName": place.qos and place.qos.name,
+        "namesQos": bool(job.qos),
+        "association": association.iri if association else _NONE,
+        "account": association.name if association else job.account and job.account.lower(),
+        "type": one.node.iri,
+        "gpuType": (job.gpu_type or "").lower(),
+        "usedThreads": used_threads(job, one.node),
+        "available": one.available,
+        "asksMemory": job.memory is not None,
+        "reservation": job.reservation,
+    }
+
+
+def _run_rules(rulebook: Rulebook, cases: list[tuple[Place, Resources, Case]]) -> None:
+    values = [_values(index, *one) for index, one in enumerate(cases)]
+    amounts = [
+        {"case": index, "measure": measure, "amount": amount}
+        for index, (_, _, case) in enumerate(cases)
+        for measure, amount in case.amounts.items()
+    ]
+    for rule in _RULES if cases else ():
+        query = bind(resources.query_text(f"feasibility/{rule}"), values)
+        found = rulebook.graph.select(query, amounts if rule == "limits" else None)
+        for row in found:
+            case = cases[row["case"]][2]
+            # A layout that was found is within the partition's own cap on each node, as SLURM counts that.
+            if not (
+                case.allocation.placed and (row.get("holder"), row.get("measure")) == ("partition", "cpus_per_node")
+            ):
+                case.findings.append(_finding(row, case.allocation))
+    for _, _, case in cases:
+        case.findings[:] = sorted(_with_default_time(case), key=lambda finding: finding.reason)
+
+
+def _with_default_time(case: Case) -> list[Finding]:
+    """A job with no time limit gets the most that its QoS or account allows, even if its partition allows less."""
+    if case.allocation.job.time_s:
+        return case.findings
+    caps = {one.holder == "partition": one for one in case.findings if one.measure == "time" and one.limit}
+    found = [one for one in case.findings if one.measure != "time"]
+    if len(caps) == 2 and (given := caps[False].limit or 0) > (most := caps[True].limit or 0):
+        reason = f"with no time limit it gets the {caps[False].holder}'s {show_duration(given)}"
+        found.append(Finding("no", f"{reason}, but the partition allows {show_duration(most)}", "time", given, most))
+    return found
+
+
+def _may_pass(found: Finding, allocation: Allocation) -> bool:
+    """Whether SLURM sometimes lets a job past this limit."""
+    job, measure = allocation.job, found.measure or ""
+    if measure == "time" or measure.endswith("minutes"):  # it may set a time limit, or cut one to --time-min
+        return not job.time_s or 0 < (found.need or 0) * job.least_time_s / job.time_s <= (found.limit or 0)
+    counted = measure == "node_memory" and job.memory_per == "node"
+    return "memory" in measure and not counted and allocation.partition.site.schedules_memory is False
+
+
+def _finding(row: Row, allocation: Allocation) -> Finding:
+    limit = row.get("safe", row.get("limit")) if row.get("broken", True) else None
+    reason, measure = measures.reason(row, allocation), measures.measure_of(row)
+    found = Finding(row["verdict"] or "fits", reason, measure, row.get("need"), limit, row.get("holder"))
+    return replace(found, verdict="unsure") if found.verdict == "no" and _may_pass(found, allocation) else found
+
+
+def judge(rulebook: Rulebook, questions: Sequence[tuple[Place, Resources]]) -> list[Judged]:
+    judged = []
+    for place, job in questions:
+        charged_to = list[Association | None](places.associations(place.partition, job.account))
+        cases = [Case(one, association) for one in allocations(place, job) for association in charged_to or [None]]
+        judged.append(Judged(place, job, cases))
+    described = [(one.place, one.job, case) for one in judged for case in one.cases if one.place.partition.iri]
+    _run_rules(rulebook, described)
+    for place, case in ((one.place, case) for one in judged for case in one.cases):
+        if not place.partition.iri:
+            lacking = "its description lacks this partition" if place.partition.site.partitions else NOT_DESCRIBED
+            case.findings.append(Finding("unsure", lacking))
+            continue
+        case.findings.extend(_unchecked(case))
+        if not case.allocation.placed and case.verdict == "fits":
+            case.findings.append(Finding("no", "its nodes cannot take its tasks, CPUs, memory and GPUs together"))
+    return judged
+
+
+def preference(one: Judged) -> tuple[object, ...]:
+    """Sorts places from the best for a job: the surest, the plainest, and the default."""
+    partition, qos = one.place.partition, one.place.qos
+    plain = partition.kind == ("gpu" if one.job.gpus else "cpu")
+    # The shortest QoS that will do has the most room, unless it is so short as to be meant for tests.
+    longest = (qos and qos.max_time) or 2**62
+    usual = one.place in places.usual(partition.site, replace(one.job, partition=partition.name, qos=None))
+    unfit = partition.kind == "service" or (partition.kind == "gpu" and not one.job.gpus)
+    rank = VERDICTS.index(one.verdict), len(one.case.broken), unfit, not plain, not partition.is_default
+    return *rank, not usual, longest <= 4 * 3600, longest

@@ -1,87 +1,42 @@
 """A site description from what its SLURM says about itself."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 from haps_kg import hosts
 from haps_kg.errors import HapsError
 from haps_kg.graph import turtle
-from haps_kg.graph.terms import HAPS, TYPE, Iri, describe, evidence, mint
-from haps_kg.quantities import MIB, parse_duration, parse_size
+from haps_kg.graph.terms import HAPS, TYPE, Iri, describe, evidence, mint, nested
+from haps_kg.quantities import MIB
+from haps_kg.sites import imported_limits
+from haps_kg.sites.imported_limits import Facts, Limits, count, seconds
 from haps_kg.slurm import client
 from haps_kg.sources.scontrol import Cluster, Entry
 
-Facts = dict[str, Any]
 # A partition whose every node has this many times the memory of the site's commonest node is a large-memory one.
 _LARGE = 2
+_READ_LIMITS = (
+    "AllowAccounts AllowGroups AllowQos DenyAccounts DenyQos MaxCPUsPerNode MaxCPUsPerSocket MaxMemPerCPU "
+    "MaxMemPerNode MaxNodes MaxTime MinNodes ReqResv"
+)
+_METERS = {"rapl": "cpu", "ipmi": "node", "pm_counters": "node", "xcc": "node"}
 
 
 @dataclass(frozen=True, order=True)
 class _NodeType:
     cores: int
     threads: int
-    memory: int
-    gpus: int
-    gpu_model: str
+    sockets: int
+    memory: int  # 0 where SLURM was not told
+    gpus: tuple[tuple[str, int], ...]  # by model; "" is none
+    features: tuple[str, ...]
     partitions: tuple[str, ...]
 
 
-def ask_slurm() -> tuple[Cluster, list[str]]:
-    cluster, notes = Cluster(), []
-    for what in ("partition", "node", "config"):
-        cluster.read(client.run(["scontrol", "-a", "show", what]), f"scontrol show {what}")
-    try:
-        cluster.read(client.run(["sacctmgr", "-P", "show", "qos"]), "sacctmgr show qos")
-        own = client.run(["sacctmgr", "-P", "show", "assoc", "where", f"user={client.own_name()}"])
-        if own.strip().count("\n"):
-            cluster.read(own, "sacctmgr show assoc")
-    except HapsError as error:
-        notes.append(str(error))
-    return cluster, notes
-
-
-def _count(entry: Entry, key: str, unit: int = 1) -> int | None:
-    """None for a limit that is not set, which SLURM prints as 0 or UNLIMITED."""
-    text = entry.get(key, "0")
-    if text.upper() in ("UNLIMITED", "INFINITE"):
-        return None
-    if not re.fullmatch(r"[0-9]{1,12}", text):
-        raise HapsError(f'{_name(entry)}: {key} is "{text}"; expected a whole number. Make the file again.')
-    return int(text) * unit or None
-
-
-def _seconds(entry: Entry, key: str) -> int | None:
-    text = entry.get(key, "0")
-    return None if text.upper() in ("UNLIMITED", "INFINITE") else parse_duration(text, f"{_name(entry)}: {key}") or None
-
-
-def _name(entry: Entry) -> str:
-    return next((entry[key] for key in ("PartitionName", "NodeName", "Name") if key in entry), "the configuration")
-
-
-def _qos_limits(qos: Entry) -> Facts:
-    def least(key: str, *columns: str) -> int | None:
-        found = [value for column in columns for value in re.findall(rf"(?:^|,){key}=([^,]+)", qos.get(column, ""))]
-        # A count may carry a suffix, as in 2K.
-        sizes = [parse_size(value, f"{_name(qos)}: {key}") for value in found]
-        return min(
-            (s if key == "mem" or not v.isdigit() else s // MIB for s, v in zip(sizes, found, strict=True)),
-            default=None,
-        )
-
-    # One job cannot have more than its user, its account or the whole QoS may.
-    whole = ("MaxTRES", "MaxTRESPU", "MaxTRESPA", "GrpTRES")
-    return {
-        "maxTime": _seconds(qos, "MaxWall"),
-        "minNodes": least("node", "MinTRES"),
-        "maxNodes": least("node", *whole),
-        "maxCpus": least("cpu", *whole),
-        "maxGpus": least("gres/gpu", *whole),
-        "maxMemoryPerJob": least("mem", *whole),
-        "maxMemoryPerNode": least("mem", "MaxTRESPerNode"),
-    }
+def _listed(entry: Entry, key: str) -> list[str]:
+    return [name for name in entry.get(key, "").split(",") if name not in ("", "ALL")]
 
 
 def _node_types(cluster: Cluster) -> dict[_NodeType, list[str]]:
@@ -91,143 +46,237 @@ def _node_types(cluster: Cluster) -> dict[_NodeType, list[str]]:
             member_of[host].add(name)
     types = defaultdict(list)
     for name, node in cluster.nodes.items():
-        cpus, memory = _count(node, "CPUTot"), _count(node, "RealMemory", MIB)
+        cpus, memory, sockets = count(node, "CPUTot"), count(node, "RealMemory", MIB), count(node, "Sockets") or 1
         if not cpus or not memory or not hosts.few(name, 1):
             raise HapsError(f"The node {name} lacks a name, CPUTot or RealMemory. Was the file cut off? Make it again.")
-        cores = (_count(node, "Sockets") or 0) * (_count(node, "CoresPerSocket") or 0) or cpus
-        threads = max(cpus // cores, 1)
-        gpus = re.findall(r"(?:^|,)gpu:(?:([^:,(]+):)?([0-9]{1,6})(?=$|[,(])", node.get("Gres", "").lower())
-        named = set(filter(None, node.get("Partitions", "").split(",")))
+        threads = max(cpus // (sockets * (count(node, "CoresPerSocket") or 0) or cpus), 1)
+        cores, gpus = max((count(node, "CPUEfctv") or cpus) // threads, 1), Counter[str]()
+        for model, some in re.findall(r"(?i)(?:^|,)gpu:(?:([^:,(]+):)?([0-9]{1,6})(?=$|[,(])", node.get("Gres", "")):
+            gpus[model] += int(some)
         kind = _NodeType(
-            cores=max((_count(node, "CPUEfctv") or cpus) // threads, 1),
+            cores=cores,
             threads=threads,
-            memory=memory - (_count(node, "MemSpecLimit", MIB) or 0),
-            gpus=sum(int(count) for _, count in gpus),
-            gpu_model=gpus[0][0] if len({model for model, _ in gpus}) == 1 else "",
-            partitions=tuple(sorted(named | member_of[name])),
+            sockets=min(sockets, cores),
+            memory=(memory > MIB) * (memory - (count(node, "MemSpecLimit", MIB) or 0)),
+            gpus=tuple(sorted((+gpus).items())),
+            features=tuple(sorted(_listed(node, "AvailableFeatures") or _listed(node, "ActiveFeatures"))),
+            partitions=tuple(sorted({*_listed(node, "Partitions"), *member_of[name]})),
         )
         types[kind].append(name)
     return dict(sorted(types.items()))
 
 
+def _own_associations(cluster: Cluster) -> tuple[list[Entry], str | None]:
+    """One user's, and their default account. Of a listing of many others', each account's own, with all their QoS."""
+    name = cluster.config.get("ClusterName")
+    rows = [row for row in cluster.associations if not name or row.get("Cluster", name) == name]
+    users = {row["User"] for row in rows if "User" in row} - {"root"}
+    if user := client.own_name() if client.own_name() in users else min(users) if len(users) == 1 else None:
+        own = {(row["Account"], row.get("Partition")): row for row in rows if row.get("User") == user}
+        return list(own.values()), cluster.default_accounts.get(user)
+    accounts = {row["Account"] for row in rows if row.get("User") in users} or {row["Account"] for row in rows} - {
+        "root"
+    }
+    found = []
+    for account in sorted(accounts):
+        members = [row for row in rows if row["Account"] == account]
+        granted = {qos for row in members for qos in _listed(row, "QOS")}
+        general = next((row for row in members if "User" not in row), {"Account": account})
+        found.append(general | {"QOS": ",".join(granted)})
+    return found, None
+
+
 class _Writer:
     def __init__(self, site: str, cluster: Cluster) -> None:
-        self.site, self.cluster, self.quads = site, cluster, list[Any]()
+        self.site, self.cluster, self.config, self.quads = site, cluster, cluster.config, list[Any]()
         self.types = _node_types(cluster)
-        enforced = cluster.config.get("AccountingStorageEnforce", "none" if cluster.config else "limits")
-        self.enforced = bool(re.search("limits|safe|all", enforced))
+        enforced = self.config.get("AccountingStorageEnforce", "all")
+        self.has_limits, self.grants_qos = (bool(re.search(f"{word}|all", enforced)) for word in ("limits|safe", "qos"))
+        self.associations, self.default_account = _own_associations(cluster)
+
+    def iri(self, *steps: str) -> Iri:
+        return mint("site", self.site, *steps)
 
     def add(
-        self, steps: tuple[str, ...], classes: list[str], facts: Facts, source: str, links: Facts | None = None
+        self, steps: tuple[str, ...], classes: list[str], facts: Facts, source: str, limits: Limits | None = None
     ) -> Iri:
-        iri = mint("site", self.site, *steps)
-        facts = {name: value for name, value in facts.items() if value is not None}
-        head = {TYPE: [Iri(HAPS + name) for name in classes], "name": steps[-1] if steps else self.site}
-        owner = {"ofSite": mint("site", self.site)} if steps else {}
-        self.quads += describe(iri, {**head, **owner, **facts, **(links or {})})
-        lax = classes == ["QoS"] and not self.enforced
+        iri, limits = self.iri(*steps), limits or Limits()
+        facts = facts | limits.rules.pop((None, None), {}) | {"uncheckedLimit": limits.unchecked}
+        facts = {name: value for name, value in facts.items() if value not in (None, [])}
+        head = {TYPE: [Iri(HAPS + name) for name in classes], "name": facts.pop("name", (self.site, *steps)[-1])}
+        self.quads += describe(iri, {**head, "ofSite": self.iri() if steps else None, **facts})
+        for (scope, model), own in limits.rules.items():
+            self.quads += nested(iri, "hasRule", {"scope": scope, "gpuModel": model, **own})
         self.quads += evidence(
-            iri, list(facts), "U" if lax else "A", source + ("; listed, but not enforced" if lax else "")
+            iri, sorted({*facts, *(term for own in limits.rules.values() for term in own)}), "A", source
         )
         return iri
 
-    def node_types(self) -> dict[_NodeType, Iri]:
-        return {
-            kind: self.add(
-                ("node-type", min(names)),
-                ["NodeType"],
-                {
-                    "nodeCount": len(names), "hostList": hosts.fold(names), "coresPerNode": kind.cores,
-                    "threadsPerCore": kind.threads, "usableMemory": kind.memory, "gpusPerNode": kind.gpus or None,
-                    "gpuModel": kind.gpu_model or None,
-                },
-                "scontrol show node",
-            )
-            for kind, names in self.types.items()
+    def node_type(self, kind: _NodeType, names: list[str]) -> Iri:
+        facts = {
+            "nodeCount": len(names), "hostList": hosts.fold(names), "coresPerNode": kind.cores,
+            "socketsPerNode": kind.sockets, "threadsPerCore": kind.threads, "usableMemory": kind.memory or None,
+            "gpusPerNode": sum(some for _, some in kind.gpus) or None, "nodeFeature": list(kind.features),
+            "gpuModel": kind.gpus[0][0] or None if len(kind.gpus) == 1 else None,
         }  # fmt: skip
+        iri = self.add(("node-type", min(names)), ["NodeType"], facts, "scontrol show node")
+        for model, some in kind.gpus if len(kind.gpus) > 1 else ():
+            self.quads += nested(iri, "hasGpus", {"gpuModel": model, "gpusPerNode": some}) if model else []
+        return iri
 
-    def _allowed_qos(self, entry: Entry) -> list[str]:
-        listed = entry.get("AllowQos", "ALL")
-        names = set(self.cluster.qos if listed == "ALL" else listed.split(",")) - set(
-            entry.get("DenyQos", "").split(",")
+    def _allowed_qos(self, entry: Entry) -> set[str]:
+        return set(_listed(entry, "AllowQos") or self.cluster.qos) - set(_listed(entry, "DenyQos"))
+
+    def _memory(self, entry: Entry, kind: str, form: str) -> int | None:
+        """A partition with neither form of a setting falls back on the cluster's."""
+        own = any(count(entry, f"{kind}MemPer{each}") for each in ("CPU", "Node"))
+        return count(entry if own else self.config, f"{kind}MemPer{form}", MIB)
+
+    def _sizes(self, entry: Entry) -> Facts:
+        for_gpus = dict(
+            re.findall(r"(\w+)=(\d+)", f"{self.config.get('JobDefaults', '')},{entry.get('JobDefaults', '')}")
         )
-        return sorted(names & self.cluster.granted_qos or names)
-
-    def _limits(self, entry: Entry) -> Facts:
-        def memory(kind: str, form: str) -> int | None:
-            # A partition with neither form of a setting falls back on the cluster's.
-            own = any(_count(entry, f"{kind}MemPer{each}") for each in ("CPU", "Node"))
-            return _count(entry if own else self.cluster.config, f"{kind}MemPer{form}", MIB)
-
-        limits: Facts = {
-            "maxTime": _seconds(entry, "MaxTime"),
-            "defaultTime": _seconds(entry, "DefaultTime"),
-            "minNodes": least if (least := _count(entry, "MinNodes")) != 1 else None,
-            "maxNodes": _count(entry, "MaxNodes"),
-            "maxMemoryPerNode": memory("Max", "Node"),
-            "maxMemoryPerCpu": memory("Max", "CPU"),
-            "defaultMemoryPerCpu": memory("Def", "CPU"),
+        facts = {
+            "maxTime": seconds(entry, "MaxTime"),
+            "unlimitedTime": ("MaxTime" in entry and not seconds(entry, "MaxTime")) or None,
+            "defaultTime": seconds(entry, "DefaultTime"),
+            "minNodes": least if (least := count(entry, "MinNodes")) != 1 else None,
+            "maxNodes": count(entry, "MaxNodes"),
+            "maxCpusPerNode": count(entry, "MaxCPUsPerNode"),
+            "maxCpusPerSocket": count(entry, "MaxCPUsPerSocket"),
+            "maxMemoryPerNode": self._memory(entry, "Max", "Node"),
+            "maxMemoryPerCpu": self._memory(entry, "Max", "CPU"),
+            "defaultMemoryPerCpu": self._memory(entry, "Def", "CPU"),
+            "defaultMemoryPerNode": self._memory(entry, "Def", "Node"),
+            "defaultMemoryPerGpu": count(for_gpus, "DefMemPerGPU", MIB),
+            "defaultCpusPerGpu": count(for_gpus, "DefCpuPerGPU"),
         }
-        # The partition's own QoS binds every job in it.
-        for name, value in _qos_limits(self.cluster.qos.get(entry.get("QoS", ""), {}) if self.enforced else {}).items():
-            limits[name] = (max if name == "minNodes" else min)(
-                (v for v in (value, limits.get(name)) if v is not None), default=None
-            )
+        for form in ("Cpu", "Node"):  # a default that comes from the cluster may pass a partition's own cap
+            if (most := facts[f"maxMemoryPer{form}"]) and not count(entry, f"DefMemPer{form.replace('pu', 'PU')}"):
+                facts[f"defaultMemoryPer{form}"] = min(facts[f"defaultMemoryPer{form}"] or 0, most) or None
+        return facts
+
+    def _access(self, entry: Entry, limits: Limits) -> Facts:
+        groups, own = _listed(entry, "AllowGroups"), self.cluster.groups
         closed = entry.get("State", "UP") != "UP" or entry.get("RootOnly") == "YES" or entry.get("TotalNodes") == "0"
-        whole = entry.get("OverSubscribe") == "EXCLUSIVE" or self.cluster.config.get("SelectType") == "select/linear"
-        unlimited = "MaxTime" in entry and limits["maxTime"] is None
-        return limits | {
-            "unlimitedTime": unlimited or None,
+        # The groups of whoever imports say nothing of others who share the store, so they never close a partition.
+        limits.unchecked += (
+            [f"AllowGroups={entry['AllowGroups']}"] if groups and not set(groups) & (own or set()) else []
+        )
+        limits.unchecked += [
+            f"{key}={value}"
+            for key, value in entry.items()
+            if re.match("Max|Min|Allow|Deny|Req|AllocNodes", key)
+            and key not in _READ_LIMITS.split()
+            and value.upper() not in ("ALL", "UNLIMITED", "NO", "0")
+        ]
+        return {
+            "isDefault": entry.get("Default") == "YES" or None,
             "acceptsJobs": False if closed else None,
-            "wholeNodes": whole or None,
+            "needsReservation": entry.get("ReqResv") == "YES" or None,
+            "allowsAccount": [name.lower() for name in _listed(entry, "AllowAccounts")],
+            "deniesAccount": [name.lower() for name in _listed(entry, "DenyAccounts")],
+        }
+
+    def _sharing(self, entry: Entry) -> Facts:
+        whole = entry.get("OverSubscribe") == "EXCLUSIVE" or entry.get("Exclusive") in ("NODE", "TOPO")
+        selection = entry.get("SelectTypeParameters") or self.config.get("SelectTypeParameters", "")
+        return {
+            "wholeNodes": whole or self.config.get("SelectType") == "select/linear" or None,
+            "allocationUnit": "socket"
+            if "CR_SOCKET" in selection.upper()
+            else "thread"
+            if "CR_CPU" in selection
+            else None,
+            "billedIn": "core-hours",
         }
 
     def partition(self, name: str, entry: Entry, types: dict[_NodeType, Iri]) -> None:
-        own = [kind for kind in types if name in kind.partitions]
+        own, classes = [kind for kind in types if name in kind.partitions], ["Partition"]
         links = [types[kind] for kind in own]
-        classes = ["Partition"]
-        unseen = (_count(entry, "TotalNodes") or 0) - sum(len(self.types[kind]) for kind in own)
+        unseen = (count(entry, "TotalNodes") or 0) - sum(len(self.types[kind]) for kind in own)
         if unseen > 0 or not own:
-            iri = self.add(
-                ("node-type", f"{name}-undescribed"),
-                ["NodeType"],
-                {"nodeCount": max(unseen, 0) or None},
-                "scontrol show partition",
+            steps = ("node-type", f"{name}-undescribed")
+            links.append(
+                self.add(steps, ["NodeType"], {"nodeCount": max(unseen, 0) or None}, "scontrol show partition")
             )
-            self.quads += evidence(iri, ["gpusPerNode"], "U", "`scontrol show node` did not give these nodes")
-            links.append(iri)
+            self.quads += evidence(links[-1], ["gpusPerNode"], "U", "`scontrol show node` did not give these nodes")
         elif all(kind.gpus for kind in own):
             classes.append("GPUPartition")
-        elif (
-            min(kind.memory for kind in own) >= _LARGE * max(self.types, key=lambda kind: len(self.types[kind])).memory
-        ):
+        elif min(kind.memory for kind in own) >= _LARGE * max(self.types, key=lambda k: len(self.types[k])).memory > 0:
             classes.append("LargeMemoryPartition")
-        allowed = [mint("site", self.site, "qos", qos) for qos in self._allowed_qos(entry)]
-        restricted = [
-            f"only for {what} {entry[key]}"
-            for key, what in (("AllowGroups", "groups"), ("AllowAccounts", "accounts"))
-            if entry.get(key, "ALL") != "ALL"
-        ]
-        others = {"hasNodeType": links, "allowsQoS": allowed, "note": restricted}
-        iri = self.add(("partition", name), classes, self._limits(entry), "scontrol show partition", others)
-        if self.enforced and {*self._allowed_qos(entry), *filter(None, [entry.get("QoS")])} - set(self.cluster.qos):
+        imported_limits.add_weights(entry, limits := Limits())
+        facts = self._sizes(entry) | self._access(entry, limits) | self._sharing(entry)
+        facts["hasNodeType"] = links
+        facts["allowsQoS"] = [self.iri("qos", qos) for qos in sorted(self._allowed_qos(entry))]
+        facts["partitionQoS"] = self.iri("qos", entry["QoS"]) if "QoS" in entry else None
+        iri = self.add(("partition", name), classes, facts, "scontrol show partition", limits)
+        if self.has_limits and (self._allowed_qos(entry) | set(_listed(entry, "QoS"))) - set(self.cluster.qos):
             self.quads += evidence(iri, ["allowsQoS"], "U", "`sacctmgr -P show qos` did not give this partition's QoS")
 
-    def write(self) -> str:
-        cluster, types = self.cluster, self.node_types()
-        plugin = cluster.config.get("AcctGatherEnergyType", "").rpartition("/")[2]
-        meters = {"rapl": "cpu", "ipmi": "node", "pm_counters": "node", "xcc": "node"}.get(plugin)
+    def qos(self, name: str) -> None:
+        entry = self.cluster.qos.get(name, {})
+        flags = {term: flag in _listed(entry, "Flags") or None for flag, term in imported_limits.FLAGS.items()}
+        limits = imported_limits.of_accounting(entry if self.has_limits else {})
+        self.add(("qos", name), ["QoS"], flags, "sacctmgr show qos", limits)
+
+    def association(self, entry: Entry) -> None:
+        account, partition = entry["Account"].lower(), entry.get("Partition")
+        general = {row["Account"]: row for row in self.cluster.associations if "User" not in row}
+        above, limits = [entry["Account"]], imported_limits.of_accounting(entry if self.has_limits else {})
+        while (parent := general.get(above[-1], {}).get("ParentName", "root")) not in above:
+            above.append(parent)
+        for row in (general[name] for name in above if name in general and self.has_limits):
+            imported_limits.of_accounting({key: text for key, text in row.items() if key.startswith("Grp")}, limits)
+        facts = {
+            "name": account,
+            "isDefault": entry["Account"] == self.default_account or None,
+            "onlyInPartition": partition and self.iri("partition", partition),
+            "allowsQoS": [self.iri("qos", qos) for qos in _listed(entry, "QOS") if self.grants_qos],
+            "defaultQoS": self.iri("qos", entry["Def QOS"]) if "Def QOS" in entry else None,
+            # Up to 22.05, a partition's lists of accounts said nothing of those below them.
+            "parentAccount": [
+                name.lower() for name in above[1:] if not re.match(r"1\d|2[0-2]", self.config.get("SLURM_VERSION", ""))
+            ],
+        }
+        self.add(
+            ("association", *filter(None, [account, partition])), ["Association"], facts, "sacctmgr show assoc", limits
+        )
+
+    def site_facts(self) -> Facts:
+        config, selection = self.config, self.config.get("SelectTypeParameters", "").upper()
         # A bare number is the interval for tasks, and 0 is none.
-        sampling = re.search(r"(?:^|task=)([1-9]\d{0,8})\b", cluster.config.get("JobAcctGatherFrequency", ""))
-        facts: Facts = {"maxArrayTasks": _count(cluster.config, "MaxArraySize"), "meters": meters}
-        self.add((), ["Site"], facts | {"samplingInterval": sampling and int(sampling[1])}, "scontrol show config")
-        partitions: dict[str, Entry] = {name: {} for kind in types for name in kind.partitions} | cluster.partitions
+        sampling = re.search(r"(?:^|task=)([1-9]\d{0,8})\b", config.get("JobAcctGatherFrequency", ""))
+        size, told_memory = count(config, "MaxArraySize"), any(kind.memory for kind in self.types) or not self.types
+        return {
+            "maxArrayTasks": size,
+            "maxArrayIndex": size and size - 1,
+            "meters": _METERS.get(config.get("AcctGatherEnergyType", "").rpartition("/")[2]),
+            "samplingInterval": sampling and int(sampling[1]),
+            "schedulesMemory": told_memory and ("MEMORY" in selection if selection else None),
+            "acceptsMemoryOption": None if told_memory else False,
+            "oneTaskPerCore": "CR_ONE_TASK_PER_CORE" in selection or None,
+            "listsNodeFeatures": self.cluster.lists_features or None,
+            "enforcesPartitionLimits": {"ALL": "all", "YES": "all", "ANY": "any"}.get(
+                config.get("EnforcePartLimits", "")
+            ),
+            "billsLargestShare": "MAX_TRES" in config.get("PriorityFlags", "") or None,
+        }
+
+    def write(self) -> str:
+        self.add((), ["Site"], self.site_facts(), "scontrol show config")
+        types = {kind: self.node_type(kind, names) for kind, names in self.types.items()}
+        partitions: dict[str, Entry] = {
+            name: {} for kind in types for name in kind.partitions
+        } | self.cluster.partitions
+        granted = {qos for row in self.associations for key in ("QOS", "Def QOS") for qos in _listed(row, key)}
+        named = {qos for entry in partitions.values() for qos in (*_listed(entry, "AllowQos"), *_listed(entry, "QoS"))}
         for name, entry in partitions.items():
             self.partition(name, entry, types)
-        for name in sorted({qos for entry in partitions.values() for qos in self._allowed_qos(entry)}):
-            entry = cluster.qos.get(name, {})
-            override = {"overridesPartitionTime": "PartitionTimeLimit" in entry.get("Flags", "") or None}
-            self.add(("qos", name), ["QoS"], _qos_limits(entry) | override, "sacctmgr show qos")
+        for name in granted | named | set(self.cluster.qos):
+            self.qos(name)
+        for entry in self.associations:
+            self.association(entry)
         return turtle.pretty(self.quads)
 
 
@@ -243,6 +292,9 @@ def describe_cluster(cluster: Cluster, site: str | None) -> tuple[str, str, list
         "`scontrol show partition`, so time limits are unknown": cluster.partitions,
         "`scontrol show node`, so memory, cores and GPUs are unknown": cluster.nodes,
         "`sacctmgr -P show qos`, so QoS limits are not checked": cluster.qos,
+        "`sacctmgr -P show assoc user=$USER`, so your account's limits are not checked": cluster.associations,
     }
     notes = [f"Not given: {what}. Import all the files in one call." for what, given in lacking.items() if not given]
+    if plugins := cluster.config.get("JobSubmitPlugins"):
+        notes.append(f"A submit plugin ({plugins}) may change or refuse jobs. Its rules cannot be seen from here.")
     return name, _Writer(name, cluster).write(), notes

@@ -122,7 +122,8 @@ class Sizer:
         given = questions.framed(self.site, requests)
         evidence = self.site.evidence_for(given.user.dropna().unique().tolist())
         given = questions.known_kinds(evidence, given, self.private)
-        filled, found = questions.completed(evidence, given, self.private), {}
+        given, filled = questions.with_node_memory(given, questions.completed(evidence, given, self.private))
+        found = {}
         for target in targets:
             if published := evidence.published(target):
                 # The target's own request is never assumed: a limit must not lean on one that nobody made.

@@ -12,7 +12,7 @@ from haps_kg.models.campaign import serving
 from haps_kg.models.campaign.inputs import BUILD
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table, table_of
-from haps_kg.sites.dialects import Dialect as Submission
+from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import parameters
 from haps_kg.sizing.answering import ANSWER_COLUMNS, Sizer, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
@@ -55,7 +55,18 @@ def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float, 
         row["warnings"] = row["warnings"] or (low and f"{low} is negative")
         if only_user and row.get("user") not in (None, only_user):
             row["warnings"] = f"this token is for the jobs of {only_user} alone"
+    answer(snapshot, rows, site, risk, only_user)
+    extra = {
+        name for row in rows for name in row if name.startswith("predicted_metric.") or name == "advised_disk_bytes"
+    }
+    columns += [*ANSWER_COLUMNS, *sorted(extra), "risk", "model", "warnings"]
+    missed = sum(not any(row.get(name) is not None for name in columns if name.startswith("predicted")) for row in rows)
+    notes = [f"No answer for {missed:,} of {counted(len(rows), 'row')}; see the warnings column."] if missed else []
+    return table_of(columns, rows, notes)
 
+
+def answer(snapshot: Snapshot, rows: list[Row], site: str | None, risk: float, only_user: str | None) -> None:
+    """Adds its answer to each row that has no `warnings` yet."""
     waiting = _answer_by_campaigns(snapshot, [row for row in rows if not row["warnings"]], site, risk)
     default = registry.choose_site(snapshot, site) if site else ""
     if not site and (unsited := [row for row in waiting if not row.get("site")]):
@@ -74,13 +85,6 @@ def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float, 
 
     for name, group in groupby(sorted(waiting, key=site_of), site_of):
         _answer(snapshot, name, list(group), risk, only_user)
-    extra = {
-        name for row in rows for name in row if name.startswith("predicted_metric.") or name == "advised_disk_bytes"
-    }
-    columns += [*ANSWER_COLUMNS, *sorted(extra), "risk", "model", "warnings"]
-    missed = sum(not any(row.get(name) is not None for name in columns if name.startswith("predicted")) for row in rows)
-    notes = [f"No answer for {missed:,} of {counted(len(rows), 'row')}; see the warnings column."] if missed else []
-    return table_of(columns, rows, notes)
 
 
 def _answer_by_campaigns(snapshot: Snapshot, rows: list[Row], site: str | None, risk: float) -> list[Row]:
@@ -114,9 +118,9 @@ def _answer_by_campaigns(snapshot: Snapshot, rows: list[Row], site: str | None, 
                 continue
             ours.append(row)
             questions.append(question)
-        for row, question, answer in zip(ours, questions, sizer.answers(questions, risk), strict=True):
-            kept = {name: value for name, value in answer.items() if name not in ("energy_scope", "simulated")}
-            row |= kept | {"warnings": _joined(snapshot, dict.fromkeys(ANSWER_COLUMNS) | question | answer)}
+        for row, question, said in zip(ours, questions, sizer.answers(questions, risk), strict=True):
+            kept = {name: value for name, value in said.items() if name not in ("energy_scope", "simulated")}
+            row |= kept | {"warnings": _joined(snapshot, dict.fromkeys(ANSWER_COLUMNS) | question | said)}
     return left
 
 
@@ -137,14 +141,11 @@ def _answer(snapshot: Snapshot, site: str, rows: list[Row], risk: float, only_us
         return
     user = only_user or sizer.default_user()
     answers = sizer.answer([row | {"user": row.get("user") or user} for row in rows], risk).rows()
-    for row, answer in zip(rows, answers, strict=True):
-        row |= answer | {"warnings": _joined(snapshot, row | answer | {"site": site})}
+    for row, said in zip(rows, answers, strict=True):
+        row |= said | {"warnings": _joined(snapshot, row | said | {"site": site})}
 
 
 def _joined(snapshot: Snapshot, row: Row) -> str | None:
     """The warnings that a single answer would have."""
-    site, partition = row["site"], row.get("partition")
-    dialect = snapshot.remembered(
-        (Submission, site, partition), lambda: Submission.of(snapshot.definitions.graph, site, partition)
-    )
-    return "; ".join([*row["warnings"], *site_warnings(dialect, row, partition, None)]) or None
+    partition = Rulebook.of(snapshot.definitions).site(row["site"]).partition(row.get("partition"))
+    return "; ".join([*row["warnings"], *site_warnings(partition, row["advised_memory_limit_bytes"])]) or None

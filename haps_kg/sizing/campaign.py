@@ -22,8 +22,9 @@ from haps_kg.models.site_limits import SiteLimits, past_cap, within_cap
 from haps_kg.models.targets import TARGETS, Floats
 from haps_kg.quantities import LEAST_MEMORY, MIB, counted
 from haps_kg.results import Row
+from haps_kg.sizing.request import JOB_MEMORY
 
-_NUMBERS = ("nodes", "cpus", "gpus", "time_limit_s", "memory_limit_bytes")
+_NUMBERS = ("nodes", "cpus", "gpus", "time_limit_s", "memory_limit_bytes", JOB_MEMORY)
 _CAPS = ("time_cap", "memory_cap")
 _FEW_AT_A_SITE = 5
 _CHUNK = 5000
@@ -117,7 +118,7 @@ class CampaignSizer:
 
     def framed(self, requests: list[Row]) -> pd.DataFrame:
         """In the models' terms, with `assumed`: what was left out of the allocation, and taken from the closest run."""
-        types = dict.fromkeys((*PLACE, *BUILD), "str") | dict.fromkeys(_NUMBERS, "float64")
+        types = dict.fromkeys((*PLACE, *BUILD, "qos"), "str") | dict.fromkeys(_NUMBERS, "float64")
         frame = pd.DataFrame(requests, columns=list(types)).astype(types)
         declared = Features.of(self.snapshot.definitions).of_the_work
         for column in sorted(
@@ -129,7 +130,7 @@ class CampaignSizer:
         frame["guessed_build"] = given.version.isna() & self._several_versions
         spellings = {name.lower(): name for name in model.inputs.choices.get("partition", ())}
         frame["partition"] = frame.partition.str.lower().map(spellings).astype("str").fillna(frame.partition)
-        frame["cores"] = np.ceil(frame.cpus / self.node_facts(frame).threads.fillna(1))
+        frame["cores"] = np.ceil(frame.cpus / self.node_facts(frame).counted_threads.fillna(1))
         apart = model.inputs.distances(frame.reindex(columns=model.inputs.columns), model.table)
         closest = model.table.iloc[::-1].reindex(columns=[*PLACE, *ALLOCATION]).iloc[apart[:, ::-1].argmin(axis=1)]
         closest = closest.set_axis(frame.index).astype(dict.fromkeys(PLACE, "str") | dict.fromkeys(ALLOCATION, float))
@@ -141,13 +142,14 @@ class CampaignSizer:
         frame["nodes"] = frame.nodes.fillna(np.ceil(frame.cores / fullest.astype(float))).fillna(closest.nodes)
         frame["cores"] = frame.cores.fillna(np.round(frame.nodes * each)).fillna(closest.cores)
         frame["gpus"] = frame.gpus.fillna(np.ceil(closest.gpus * (frame.nodes / closest.nodes).fillna(1)))
-        frame["cpus"] = frame.cpus.fillna(frame.cores * facts.threads.fillna(1))
+        frame["cpus"] = frame.cpus.fillna(frame.cores * facts.counted_threads.fillna(1))
+        frame["memory_limit_bytes"] = frame.memory_limit_bytes.fillna(frame[JOB_MEMORY] / frame.nodes.fillna(1))
         options = ("partition", "nodes", "cpus", "gpus")
         taken = frame[list(options)].where(given[list(options)].isna()).itertuples(index=False)
         words = ([f"--{o} {shown(v)}" for o, v in zip(options, row, strict=True) if v and v == v] for row in taken)
         caps = np.full((len(_CAPS), len(frame)), np.nan)
         for site, rows in frame.groupby("site").indices.items():
-            found = SiteLimits.of(self.snapshot, str(site)).for_partitions(frame.partition.iloc[rows])
+            found = SiteLimits.of(self.snapshot, str(site)).for_jobs(frame.iloc[rows])
             caps[:, rows] = [found[cap] for cap in _CAPS]
         return frame.assign(assumed=[" ".join(row) for row in words], **dict(zip(_CAPS, caps, strict=True)))
 

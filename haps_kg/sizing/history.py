@@ -2,21 +2,20 @@
 
 from haps_kg.errors import NoAnswer
 from haps_kg.graph.snapshot import Snapshot
-from haps_kg.models import importance, registry
+from haps_kg.models import importance
 from haps_kg.models.history import explanation
 from haps_kg.models.history.advice import Advice
 from haps_kg.models.targets import TARGETS
-from haps_kg.results import Row
 from haps_kg.sizing.answering import Sizer
-from haps_kg.sizing.placing import placed
+from haps_kg.sizing.placing import Draft
 from haps_kg.sizing.request import Request
 
 
-def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Row:
-    site = registry.choose_site(snapshot, request.site)
+def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Draft:
+    site = request.site or ""
     sizer = Sizer(snapshot, site, request.private)
     row = request.row() | {"site": site, "user": request.user or sizer.default_user()}
-    answers = sizer.answer([row | {"array_task_id": 0 if request.array_tasks else None}], risk)
+    answers = sizer.answer([row | {"array_task_id": 0 if request.job.array else None}], risk)
     row |= answers.rows()[0]
     needs = {name: one for name, one in answers.by_target.items() if name != "wait"}
     if all(row[TARGETS[name].estimate] is None for name in needs):
@@ -38,7 +37,10 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Row
         "evidence": "\n".join(filter(None, (explanation.evidence(one, request.private) for one in advice.values()))),
         "explanation": "\n\n".join(reasons) or None,
     }
-    return placed(snapshot, row, request, summary.partitions, summary.qos)
+    nodes, partition, memory = answers.filled.nodes[0], answers.filled.partition[0], answers.given.memory_limit_bytes[0]
+    row["memory_limit_bytes"] = round(memory) if memory > 0 else None
+    assumed = int(nodes) if nodes > 0 else None, partition if isinstance(partition, str) else None
+    return Draft(row, *assumed, summary.partitions, summary.qos)
 
 
 def _energy_scope(advice: Advice) -> str | None:

@@ -1,78 +1,114 @@
-"""Whether an answer fits its site, and the lines that ask for it there."""
+"""Where an answer is for, whether it fits there, and the lines that ask for it."""
 
-import math
 from collections.abc import Collection
+from dataclasses import dataclass, replace
 
-from haps_kg.errors import HapsError, unknown
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.models.targets import MEMORY, TIME
+from haps_kg.errors import unknown
 from haps_kg.results import Row
-from haps_kg.sites import feasibility
-from haps_kg.sites.dialects import Dialect
-from haps_kg.sizing.request import Request
+from haps_kg.sites import dialects, nearest, places
+from haps_kg.sites.feasibility import VERDICTS, preference
+from haps_kg.sites.fitting import Question
+from haps_kg.sites.rulebook import Partition, Rulebook, Site
+from haps_kg.sizing import advice
+from haps_kg.sizing.advice import Advice
+from haps_kg.slurm.resources import Need, Resources
 
 
-def placed(snapshot: Snapshot, row: Row, request: Request, partitions: Collection[str], qos: Collection[str]) -> Row:
-    """The verdict, the lines and the warnings, added to a row. `partitions` and `qos` are those that jobs have used."""
-    site = row["site"]
-    verdict, reasons, partition = _fit(snapshot, row, {name.lower(): name for name in partitions}, qos)
-    dialect = Dialect.of(snapshot.definitions.graph, site, partition)
-    warnings = [*row["warnings"], *site_warnings(dialect, row, partition, request.array_tasks)]
-    cores = math.ceil((row["cpus"] or 1) / (row["nodes"] or 1) / dialect.threads)
-    options = dialect.limit_options(
-        row["advised_time_limit_s"],
-        row["advised_memory_limit_bytes"],
-        request.memory_option,
-        cores,
-        request.tasks_per_node,
-    )
+@dataclass(frozen=True)
+class Draft:
+    """A model's answer, before any rule of a script or a site."""
+
+    row: Row
+    nodes: int | None  # that its memory is for, as given or assumed
+    partition: str | None  # that it was asked about, as given or assumed
+    partitions: Collection[str]  # those that past jobs have used
+    qos: Collection[str]
+
+
+def _check_names(site: Site, job: Resources, draft: Draft) -> None:
+    """A name is refused if neither the description nor any past job has it."""
+    seen, names = {name.lower(): name for name in draft.partitions}, job.partition.split(",") if job.partition else []
+    if not site.partitions and names and seen and not any(name.lower() in seen for name in names):
+        raise unknown(f"past job at {site.name} in the partition", names[0], seen.values())
+    unseen = ",".join(name for name in names if name.lower() not in seen)
+    places.having([site], Resources(partition=unseen, qos=None if job.qos in draft.qos else job.qos))
+
+
+def _rank(one: Advice) -> tuple[object, ...]:
+    return one.judged.verdict == "no", one.capped, -(one.job.time_s or 0) * one.capped, preference(one.judged)
+
+
+def _chosen(rulebook: Rulebook, site: Site, question: Question, advised: Resources, draft: Draft) -> Advice:
+    """Where sbatch would send it, unless it does better in a place that its options leave open."""
+    job, row = question.job, draft.row
+    estimate = Need(row["predicted_memory_bytes"], row["predicted_runtime_s"], draft.nodes)
+    assumed = not question.is_script and not job.partition and site.partition(draft.partition).iri
+    usual = places.usual(site, replace(job, partition=draft.partition) if assumed else job)
+    best = min(advice.at(rulebook, usual, question, advised, estimate), key=_rank)
+    others = [place for place in places.open_to(site, job) if place not in usual]
+    if others and (best.judged.verdict == "no" or best.capped):
+        other = min(advice.at(rulebook, others, question, advised, estimate), key=_rank)
+        helps = other.judged.verdict != "no" or other.judged.place.partition is best.judged.place.partition
+        if helps and _rank(other)[:3] < _rank(best)[:3]:
+            why = best.judged.case.broken[0].reason if best.judged.case.broken else "it may need more than is allowed"
+            said = f"the lines name {other.judged.place}, since in {best.judged.place} {why}"
+            return replace(other, warnings=[*other.warnings, said.replace(f"{site.name} ", "")])
+    return best
+
+
+def site_warnings(partition: Partition, memory: int | None) -> list[str]:
+    site = partition.site
+    if site.takes_memory or not memory:
+        return []
+    if site.schedules_memory is False:
+        return [f"{site.name} does not schedule memory, so no line asks for it"]
+    cores = dialects.cores_bringing(partition, memory)
+    enough = f"at least {cores} a node in {partition.name}" if cores else "enough of those"
+    return [f"{site.name} takes no --mem: memory comes with cores, so ask for {enough}"]
+
+
+def _reasons(rulebook: Rulebook, question: Question, best: Advice) -> tuple[str, str]:
+    judged, job = best.judged, best.job
+    unknown_limits = [("time", job.time_s), ("memory", job.memory is not None or job.needed_memory)]
+    words = [f"its {name} is not known" for name, known in unknown_limits if not known and judged.place.partition.iri]
+    verdict = max(judged.verdict, "unsure" if words else "fits", key=VERDICTS.index)
+    changed = replace(question, job=judged.job if question.is_script else _as_amounts(judged.job))
+    for change in nearest.changes(rulebook, [judged], changed.at).values():
+        words.append(f"nearest: {changed.words(change)}")
+    return verdict, f"{judged.place}: {'; '.join([judged.reasons, *words])}"
+
+
+def _as_amounts(job: Resources) -> Resources:
+    return replace(job, memory=job.memory or job.needed_memory, needed_memory=None, least_cpus=None)
+
+
+def placed(rulebook: Rulebook, question: Question, draft: Draft) -> Row:
+    """The answer with its verdict, lines and warnings, and with the limits that those lines set."""
+    row, site = draft.row, rulebook.site(draft.row["site"])
+    _check_names(site, question.job, draft)
+    question = replace(question, job=replace(question.job, disk=row.get("advised_disk_bytes")))
+    limits = row["advised_time_limit_s"], row["advised_memory_limit_bytes"]
+    advised, said = advice.with_limits(question, *limits, draft.nodes)
+    best = _chosen(rulebook, site, question, advised, draft)
+    place, job = best.judged.place, best.job
+    memory = limits[1] and (job.node_memory(draft.nodes) if site.takes_memory else job.needed_memory or limits[1])
+    where = dialects.place_options(place) if place.partition.iri else {}
+    if "," in (job.partition or ""):
+        where = where and where | {"partition": job.partition}
+    verdict, reasons = _reasons(rulebook, question, best)
+    warnings = [
+        *question.remarks_at(site),
+        *row["warnings"],
+        *said,
+        *best.warnings,
+        *site_warnings(place.partition, memory),
+    ]
     return row | {
+        **({} if "," in (job.partition or "") or not where else place.names),
+        "advised_time_limit_s": limits[0] and job.time_s,
+        "advised_memory_limit_bytes": memory,
         "verdict": verdict,
         "reasons": reasons,
-        "sbatch": dialect.lines(options),
-        "warnings": "\n".join(warnings) or None,
+        "sbatch": dialects.lines(site, where | best.limit_options),
+        "warnings": "\n".join(dict.fromkeys(warnings)) or None,
     }
-
-
-def site_warnings(dialect: Dialect, row: Row, partition: str | None, array_tasks: int | None) -> list[str]:
-    site, warnings = row["site"], []
-    if not dialect.takes_memory and row["advised_memory_limit_bytes"]:
-        cores = dialect.cores_bringing(row["advised_memory_limit_bytes"])
-        enough = f"at least {cores} a node in {partition}" if cores else "enough of those"
-        warnings.append(f"{site} takes no --mem: memory comes with cores, so ask for {enough}")
-    if (array_tasks or 0) > (dialect.most_tasks or math.inf):
-        warnings.append(f"{site} allows arrays of at most {dialect.most_tasks} tasks, and this has {array_tasks}")
-    return warnings
-
-
-def _fit(snapshot: Snapshot, row: Row, seen: dict[str, str], seen_qos: Collection[str]) -> tuple[str, str, str | None]:
-    """The best verdict among the places that the request leaves open, its reasons, and its partition."""
-    # A limit that was held to the partition's cap does not make a larger job fit.
-    memory, time = (
-        row[one.limit or ""] and max(row[one.limit or ""], row[one.estimate] or 0) for one in (MEMORY, TIME)
-    )
-    allocation = (row.get(name) for name in ("nodes", "cpus", "gpus", "gpu_type", "advised_disk_bytes"))
-    site, need = row["site"], feasibility.Need(memory, time, *allocation)
-    partitions = row["partition"].split(",") if row["partition"] else [None]
-    if site not in snapshot.definitions.sites:
-        for name in partitions:
-            if name and seen and name.lower() not in seen:
-                raise unknown(f"past job at {site} in the partition", name, seen.values())
-        return "unsure", f"{site}: {feasibility.NOT_DESCRIBED}", None
-    places = []
-    for name in partitions:
-        try:
-            places += feasibility.fit(snapshot.definitions.graph, need, site, name, row["qos"]).rows
-        except HapsError:
-            if (name and name.lower() not in seen) or (row["qos"] and row["qos"] not in seen_qos):
-                raise
-            return "unsure", f"the description of {site} lacks this partition or QoS", None
-    best = min(places, key=lambda place: (feasibility.VERDICTS.index(place["verdict"]), place["reasons"].count(";")))
-    unchecked = [name for name in ("time", "memory") if getattr(need, name) is None]
-    words = [
-        best["reasons"],
-        *(f"its {name} is not known" for name in unchecked),
-        *([f"nearest: {best['nearest']}"] if best["nearest"] else []),
-    ]
-    verdict = "unsure" if unchecked and best["verdict"] == "fits" else best["verdict"]
-    return verdict, f"{feasibility.where(best)}: {'; '.join(words)}", best["partition"]

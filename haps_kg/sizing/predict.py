@@ -1,5 +1,6 @@
 """The whole answer for one job, from the most specific model that passed its test."""
 
+import math
 from dataclasses import replace
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
@@ -7,11 +8,14 @@ from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models import importance, registry
 from haps_kg.models.features import Features
 from haps_kg.results import Row, Table
-from haps_kg.sites.dialects import Dialect
+from haps_kg.sites import places
+from haps_kg.sites.allocation import used_threads
+from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import history, parameters
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
-from haps_kg.sizing.placing import placed
+from haps_kg.sizing.placing import Draft, placed
 from haps_kg.sizing.request import ASKED, Request
+from haps_kg.slurm.resources import Need
 from haps_kg.sources import input_size
 
 COLUMNS = [
@@ -32,19 +36,45 @@ def no_campaign_model(snapshot: Snapshot, application: str, private: bool = Fals
 
 def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Table:
     check_risk(risk)
-    request.check()
     request = replace(request, features=Features.of(snapshot.definitions).checked(request.features))
     specific = bool(request.params or request.params_from or request.version or request.runtime_environment)
     if specific and not request.application:
         raise HapsError("Parameters, a version and an environment belong to an application. Add --application.")
-    row = _of_campaign(snapshot, request, risk, explain, specific) if request.application else None
-    row = row or history.one(snapshot, request, risk, explain)
+    request, draft = _draft(snapshot, request, risk, explain, specific)
+    rulebook = Rulebook.of(snapshot.definitions)
+    row = placed(rulebook, request.question, draft)
+    if not request.job.partition and (row["partition"] or "").lower() != (draft.partition or "").lower():
+        # The model's caps and its wait were those of another partition.
+        there = request.asking(replace(request.job, partition=row["partition"]))
+        again = _draft(snapshot, there, risk, explain, specific)[1]
+        row = placed(rulebook, request.question, replace(again, partition=draft.partition))
     extra = (name for name in row if name.startswith(("param.", "predicted_metric.")))
     columns = list(dict.fromkeys([*COLUMNS, *request.features, *extra]))
     return Table(columns, [{column: row.get(column) for column in columns}])
 
 
-def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool) -> Row | None:
+def _at_its_site(snapshot: Snapshot, request: Request, site: str | None) -> Request:
+    """A script that names no partition goes to the default one, whatever past jobs did."""
+    request = replace(request, site=registry.choose_site(snapshot, site))
+    usual = {
+        place.partition
+        for place in places.usual(Rulebook.of(snapshot.definitions).site(request.site or ""), request.job)
+    }
+    known = request.question.is_script and not request.job.partition and len(usual) == 1
+    return request.asking(replace(request.job, partition=usual.pop().name)) if known else request
+
+
+def _draft(snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool) -> tuple[Request, Draft]:
+    draft = _of_campaign(snapshot, request, risk, explain, specific) if request.application else None
+    if draft is None:
+        return request, history.one(snapshot, _at_its_site(snapshot, request, request.site), risk, explain)
+    allocation = Need(
+        nodes=draft.row["nodes"], cpus=draft.row["cpus"], gpus=draft.row["gpus"], gpu_type=request.job.gpu_type
+    )
+    return (request if request.question.is_script else request.asking(request.job.changed(allocation))), draft
+
+
+def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool) -> Draft | None:
     from haps_kg.models.campaign import explanation, serving
     from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
     from haps_kg.sizing.waits import Waits
@@ -61,18 +91,22 @@ def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: boo
         raise HapsError(
             f"{application} has run at {', '.join(sorted(ran_at))}. Choose with --site, or use `haps-kg recommend`."
         )
-    request = replace(request, site=registry.choose_site(snapshot, request.site or min(ran_at)))
+    request = _at_its_site(snapshot, request, request.site or min(ran_at))
     if not prefers_campaign(snapshot, chosen, request.site or "", specific):
         return None
-    sizer, row = CampaignSizer.of(snapshot, chosen), request.row() | values
-    if request.counts_cores and request.cpus:
-        row["cpus"] *= Dialect.of(snapshot.definitions.graph, request.site or "", request.partition).threads
+    sizer = CampaignSizer.of(snapshot, chosen)
+    row: Row = request.row() | values
+    if request.question.is_script:
+        partition = Rulebook.of(snapshot.definitions).site(request.site or "").partition(request.job.partition)
+        if partition.iri or request.job.used_threads:
+            row["cpus"] = math.ceil(row["cpus"] / used_threads(request.job, partition.node)) * partition.threads
     sizer.require_numbers(row)
     forecasts = sizer.forecast(sizer.framed([row]), risk)
     question = forecasts.questions.to_dict("records")[0]
     row |= dict.fromkeys(ANSWER_COLUMNS) | sizer.answer(forecasts, 0, question, risk)
     row |= {name: int(question[name]) if question[name] > 0 else None for name in ("nodes", "cpus", "gpus")}
     row |= {name: row[name] or getattr(sizer.main.entry, name) for name in ("version", "runtime_environment")}
+    row["memory_limit_bytes"] = round(asked) if (asked := question["memory_limit_bytes"]) > 0 else None
     row["partition"] = question["partition"] if isinstance(question["partition"], str) else None
     row |= Waits(snapshot, request.user).of(str(row["site"]), [row])[0]
     row["evidence"] = "\n".join(explanation.evidence(one.entry, one.model) for one in sizer.published.values())
@@ -83,4 +117,4 @@ def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: boo
         )
     table = sizer.main.model.table
     ran = table[table.site == row["site"]].reindex(columns=["partition", "qos"])
-    return placed(snapshot, row, request, ran.partition.dropna().tolist(), ran.qos.dropna().tolist())
+    return Draft(row, row["nodes"], row["partition"], ran.partition.dropna().tolist(), ran.qos.dropna().tolist())

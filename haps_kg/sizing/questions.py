@@ -12,6 +12,7 @@ from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.models.history.timelines import Keyring
 from haps_kg.results import Row
+from haps_kg.sizing.request import JOB_MEMORY
 
 ASSUMABLE = ("partition", *REQUEST)
 
@@ -19,7 +20,8 @@ ASSUMABLE = ("partition", *REQUEST)
 def framed(site: SiteModels, requests: list[Row]) -> pd.DataFrame:
     """The rules that an ingest would apply to these jobs are applied here too."""
     snapshot = site.snapshot
-    types = dict.fromkeys([*rules.MATCHED.values(), rules.ENGINE], "str") | site.jobs.features.dtypes
+    types = dict.fromkeys([*rules.MATCHED.values(), rules.ENGINE, "qos"], "str") | site.jobs.features.dtypes
+    types[JOB_MEMORY] = "float64"
     frame = pd.DataFrame(requests, columns=list(types)).astype(types)
     rules.apply(rules.own(snapshot.definitions), frame)
     rules.name_processes(frame, pseudonyms.key_of(snapshot.manifest, site.site))
@@ -61,4 +63,12 @@ def completed(evidence: Evidence, given: pd.DataFrame, private: bool) -> pd.Data
         for name in set(ASSUMABLE) - set(said):
             filled[name] = filled[name].fillna(evidence.jobs[name].take(sources).set_axis(group.index)[sources >= 0])
     filled = filled.assign(gpu_type=filled.gpu_type.where(filled.gpus > 0), gpus=filled.gpus.fillna(0))
-    return filled.assign(**evidence.site.jobs.limits.for_partitions(filled.partition))
+    return filled.assign(**evidence.site.jobs.limits.for_jobs(filled))
+
+
+def with_node_memory(given: pd.DataFrame, filled: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Memory that was asked for the job as a whole is shared among the nodes that it is assumed to get."""
+    each = filled[JOB_MEMORY] / filled.cpus * np.maximum(filled.cpus // filled.nodes.fillna(1), 1)
+    return given.fillna({"memory_limit_bytes": each}), filled.assign(
+        memory_limit_bytes=each.fillna(filled.memory_limit_bytes)
+    )

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import subprocess
 from collections.abc import Sequence
 from typing import IO
@@ -15,6 +16,13 @@ TIMEOUT_S = 1800
 # The user's own defaults would change what is listed, and how.
 _OWN_SETTINGS = ("SACCT_", "SCONTROL_", "SQUEUE_", "SINFO_", "SLURM_CLUSTERS")
 _EXACT = ["-D", "-p", "--noconvert", "--delimiter=\x1f", "-o"]
+# Clients remark on old settings with "error:", and succeed. But before 23.11.4, sacct also exited 0 after these.
+_LOST_ANSWER = re.compile(r"(?i): error: (?!ignoring).*(slurmdbd:|database|persist|DBD_|connection|result exceeds)")
+_TOO_WIDE = "Too wide of a date range"
+
+
+class TooWide(HapsError):
+    """sacct was asked for a longer period than the site allows."""
 
 
 def own_uid() -> str:
@@ -46,8 +54,9 @@ def run(command: Sequence[str], out: IO[bytes] | None = None) -> str:
     except subprocess.TimeoutExpired:
         raise Unreachable(f"{command[0]} gave no answer in {TIMEOUT_S // 60} minutes. Try again later.") from None
     complaint = done.stderr.decode(errors="replace").strip()
-    # Before 23.11.4, some of sacct's errors left the exit code at 0.
-    if done.returncode or ": error:" in complaint:
+    if _TOO_WIDE in complaint:
+        raise TooWide(f"This site's MaxQueryTimeRange refuses even so short a period: {complaint[-300:]}")
+    if done.returncode or _LOST_ANSWER.search(complaint):
         raise Unreachable(
             f"{command[0]} failed: {complaint[-500:] or f'exit code {done.returncode}'}. Try again once it works."
         )

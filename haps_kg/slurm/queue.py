@@ -1,12 +1,14 @@
 """How jobs stand now: in the controller's queue, and in accounting, which trails it."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, sbatch_time
-from haps_kg.slurm import client, sbatch
+from haps_kg.slurm import client, sbatch, script
+from haps_kg.slurm.resources import Resources
 
 MOST_IDS = 200  # in one call
 _FIELD, _END = "\x1f", "\x1e"
@@ -67,15 +69,6 @@ def cluster_name() -> str:
     return found[1]
 
 
-def defaults(partition: str | None, cluster: str | None) -> tuple[str | None, int | None]:
-    """The partition, or else the default one, and the time limit of a job there that gives none."""
-    for line in client.run(["sinfo", *client.on(cluster), "-h", "-a", "-o", "%P %L %l"]).splitlines():
-        name, *limits = line.split()
-        if len(limits) == 2 and (name.removesuffix("*") == partition if partition else name.endswith("*")):
-            return name.removesuffix("*"), _seconds(limits[0]) or _seconds(limits[1])
-    return partition, None
-
-
 def own_jobs(cluster: str | None = None) -> list[Queued]:
     """A row for each task, and for jobs that ended in the last few minutes too."""
     layout = _FIELD.join(f"%{letter}" for letter in _QUEUED) + _END
@@ -112,19 +105,15 @@ def attempts(ids: Sequence[str], cluster: str | None = None) -> list[Attempt]:
     return sorted(found.values(), key=lambda attempt: attempt.submitted)
 
 
-def least_time(job: Queued) -> int:
-    """Its --time-min, which squeue does not show."""
-    found = re.search(r"\sTimeLimit=\S+ TimeMin=(\S+)", client.run(["scontrol", "show", "job", job.job_id]))
-    return _seconds(found[1] if found else "") or 0
-
-
-def signal_lead_s(job: Queued) -> int:
-    """The controller does not show --signal, so it is looked for in the script and the submit line."""
-    text = client.run(["scontrol", "write", "batch_script", job.array_id, "-"])
+def request(job: Queued) -> Resources:
+    """The controller does not show --signal, so the script and the submit line are read again, as sbatch read them."""
+    text, call = client.run(["scontrol", "write", "batch_script", job.array_id, "-"]), None
     if "SubmitLine" in client.sacct_fields():
-        text += client.run(["sacct", "-X", "-n", "-P", "-j", job.array_id, "-o", "SubmitLine"])
-    spellings = re.findall(r"(?m)^(?:#SBATCH|\S*sbatch) .*?--signal[= ](\S+)", text)
-    return max(map(sbatch.signal_lead_s, spellings), default=0)
+        line = client.run(["sacct", "-X", "-n", "-P", "-j", job.array_id, "-o", "SubmitLine"])
+        call = sbatch.recorded(line.partition("\n")[0])
+    found = re.search(r"\sTimeLimit=\S+ TimeMin=(\S+)", client.run(["scontrol", "show", "job", job.job_id]))
+    lead = script.read(text, job.name, os.environ, call).signal_lead_s
+    return Resources(time_s=job.limit_s, least_time_s=_seconds(found[1] if found else "") or 0, signal_lead_s=lead)
 
 
 def can_guard(job: Queued) -> bool:

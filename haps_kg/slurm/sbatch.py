@@ -1,14 +1,13 @@
-"""sbatch's own reading of a command line, the environment and a script, and running it."""
+"""sbatch's own reading of a command line, and running it."""
 
 import contextlib
 import os
 import re
-import shlex
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 
 from haps_kg.errors import HapsError
@@ -28,21 +27,23 @@ _FLAGS = {
     "version", "wait",
 }  # fmt: skip
 _VALUED = {
-    *_SHORT.values(), "comment", "cpus-per-gpu", "deadline", "export", "export-file", "gpus-per-node",
-    "gpus-per-socket", "gpus-per-task", "gres", "gres-flags", "hint", "mail-type", "mail-user", "mem", "mem-bind",
-    "mem-per-cpu", "mem-per-gpu", "mincpus", "ntasks-per-core", "ntasks-per-gpu", "ntasks-per-node",
-    "ntasks-per-socket", "open-mode", "prefer", "priority", "profile", "reservation", "signal", "tasks-per-node",
-    "threads-per-core", "time-min", "tmp", "wait-all-nodes", "wckey", "wrap",
+    *_SHORT.values(), "acctg-freq", "batch", "bb", "bbf", "cluster-constraint", "comment", "container", "container-id",
+    "cores-per-socket", "cpu-freq", "cpus-per-gpu", "deadline", "delay-boot", "export", "export-file", "extra", "gid",
+    "gpu-bind", "gpu-freq", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "gres", "gres-flags", "hint",
+    "kill-on-invalid-dep", "mail-type", "mail-user", "mcs-label", "mem", "mem-bind", "mem-per-cpu", "mem-per-gpu",
+    "mincpus", "network", "ntasks-per-core", "ntasks-per-gpu", "ntasks-per-node", "ntasks-per-socket", "open-mode",
+    "power", "prefer", "priority", "profile", "reservation", "segment", "signal", "sockets-per-node", "switches",
+    "thread-spec", "threads-per-core", "time-min", "tmp", "tres-bind", "tres-per-task", "uid", "wait-all-nodes",
+    "wckey", "wrap",
 } - _FLAGS  # fmt: skip
-_ENVIRONMENT = {
-    "ARRAY_INX": "array", "CLUSTERS": "clusters", "CPUS_PER_GPU": "cpus-per-gpu", "GPUS": "gpus",
-    "GPUS_PER_NODE": "gpus-per-node", "GPUS_PER_TASK": "gpus-per-task", "GRES": "gres", "JOB_NAME": "job-name",
-    "MEM_PER_CPU": "mem-per-cpu", "MEM_PER_GPU": "mem-per-gpu", "MEM_PER_NODE": "mem", "PARTITION": "partition",
-    "QOS": "qos", "SIGNAL": "signal", "CONSTRAINT": "constraint", "TIMELIMIT": "time",
-}  # fmt: skip
-_MSUB = {"-r": "job-name", "-q": "partition", "-Q": "qos", "-N": "nodes", "-n": "ntasks", "-c": "cpus-per-task"}
-_IN_TRANSIT = re.compile(r"(?i)timed out|zero bytes|socket|send/recv|message|connection reset|broken pipe")
+OPTIONS = _FLAGS | _VALUED
+_SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "ntasks-per-tres": "ntasks-per-gpu"}
+_IN_TRANSIT = re.compile(r"(?i)timed out|zero bytes|socket error|send/recv|message|connection reset|broken pipe")
 _SUBMITTED = re.compile(rb"(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*")
+
+
+class Refused(HapsError):
+    """SLURM did not take the job."""
 
 
 @dataclass(frozen=True)
@@ -93,84 +94,79 @@ def parse(words: Sequence[str], place: str = "", extra: Mapping[str, bool] | Non
         if valued and not given and left:
             value = left.pop(0)
             typed += (value,)
-        name = "ntasks-per-node" if name == "tasks-per-node" else name
         options.append(Option(name, value, f"{place}--{name}", typed))
     return Call(tuple(options), tuple(left))
+
+
+def recorded(submit_line: str) -> Call:
+    """Accounting drops a command's quotes, so a word that is no option may be part of a value, and is passed over."""
+    options, left = list[Option](), submit_line.split()[1:]
+    while left:
+        call = parse(left)
+        options, left = [*options, *call.options], list(call.rest[1:])
+    return Call(tuple(options), ())
+
+
+def meanings(name: str) -> list[str]:
+    """The long options that a name, or its first letters, may stand for."""
+    spellings = {one: one for one in OPTIONS} | _SYNONYMS
+    meant = [name] if name in spellings else [one for one in spellings if one.startswith(name)]
+    return sorted({spellings[one] for one in meant})
 
 
 def _long(name: str, extra: Mapping[str, bool], following: list[str]) -> tuple[str, bool]:
     if name in extra:
         return name, extra[name]
-    known = _FLAGS | _VALUED
-    meant = [name] if name in known else [one for one in known if one.startswith(name)]
-    if len(meant) == 1:
+    if len(meant := meanings(name)) == 1:
         return meant[0], meant[0] in _VALUED
-    # A plugin's, or a rare one: what follows is its value, unless that is an option or the script.
+    # A plugin's: what follows is its value, unless that is an option or the script.
     return name, any(not word.startswith("-") and not (len(word) < 256 and Path(word).is_file()) for word in following)
 
 
-def directives(text: str, name: str) -> list[Option]:
-    """Those of #SBATCH lines, and of ccc_msub's #MSUB lines. Reading stops at the first command."""
-    found: list[Option] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            break
-        place, mark = f"{name}, line {number}: ", re.match(r"#SBATCH|#MSUB", line)
-        try:
-            words = shlex.split(line[mark.end() :], comments=True) if mark else []
-        except ValueError as error:
-            raise HapsError(f"{place}{error}. Correct the line.") from None
-        if words[:1] in (["hetjob"], ["packjob"]):
-            raise HapsError(f"{place}this is a heterogeneous job. Ask about each component, with options.")
-        if line.startswith("#MSUB"):
-            pairs = list(pairwise(words))
-            found += [Option(_MSUB[key], value, place + key) for key, value in pairs if key in _MSUB]
-            found += [Option("time", f"0:{value}", place + key) for key, value in pairs if key == "-T"]
-        else:
-            found += parse(words, place).options
-    return found
+def _was_refused(code: int, complaint: str) -> bool:
+    """After a fault in transit, the job may be in the queue all the same."""
+    return code > 0 and bool(complaint) and not _IN_TRANSIT.search(complaint)
 
 
-def in_force(script: Sequence[Option], environment: Mapping[str, str], call: Call | None) -> dict[str, Option]:
-    """The command line beats the environment, which beats the script."""
-    exported = (
-        Option(name, environment[variable], variable)
-        for key, name in _ENVIRONMENT.items()
-        if environment.get(variable := f"SBATCH_{key}")
-    )
-    return {option.name: option for option in (*script, *exported, *(call.options if call else ()))}
+def run(call: Call, script: bytes | None, submitted: Callable[[str, str | None], None], trial: bool = False) -> int:
+    """Its output and exit code pass through. `submitted` gets the id and cluster as soon as they are printed.
 
-
-def signal_lead_s(spelling: str) -> int:
-    """How long before its limit a job with this --signal is stopped. SLURM may send it a minute early."""
-    return int(found[1] if (found := re.search(r"@(\d{1,9})", spelling)) else 60) + 60
-
-
-def run(call: Call, script: bytes | None, submitted: Callable[[str, str | None], None]) -> int:
-    """Its output and exit code pass through. `submitted` gets the id and cluster as soon as they are printed."""
+    With `trial`, a refusal raises Refused instead.
+    """
     # --quiet would hide the id, so the line is dropped here instead.
-    command, quiet = ["sbatch", *call.without("quiet").words], call.has("quiet")
-    try:
-        process = subprocess.Popen(
-            command, env=os.environ, stdin=None if script is None else subprocess.PIPE, stdout=subprocess.PIPE
-        )
-    except FileNotFoundError:
-        raise HapsError("sbatch is not on the PATH. Run this on a login node, or add --dry-run.") from None
-    with process:
-        if process.stdin:
-            with contextlib.suppress(BrokenPipeError), process.stdin:
-                process.stdin.write(script or b"")
-        for line in process.stdout or ():
-            if found := _SUBMITTED.fullmatch(line):
-                submitted(found[1].decode(), found[2].decode() if found[2] else None)
-            if not (found and quiet):
-                sys.stdout.flush()
-                os.write(1, line)
+    command, quiet, queued = ["sbatch", *call.without("quiet").words], call.has("quiet"), False
+    with tempfile.TemporaryFile() as errors:
+        try:
+            process = subprocess.Popen(
+                command,
+                env=os.environ,
+                stdin=None if script is None else subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors if trial else None,
+            )
+        except FileNotFoundError:
+            raise HapsError("sbatch is not on the PATH. Run this on a login node, or add --dry-run.") from None
+        with process:
+            if process.stdin:
+                with contextlib.suppress(BrokenPipeError), process.stdin:
+                    process.stdin.write(script or b"")
+            for line in process.stdout or ():
+                if found := _SUBMITTED.fullmatch(line):
+                    queued = True
+                    submitted(found[1].decode(), found[2].decode() if found[2] else None)
+                if not (found and quiet):
+                    sys.stdout.flush()
+                    os.write(1, line)
+        errors.seek(0)
+        complaint = errors.read().decode(errors="replace")
+    if not queued and _was_refused(process.returncode, complaint):
+        raise Refused(" ".join(complaint.split()))
+    sys.stderr.write(complaint)
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
 def run_again(words: Sequence[str], folder: str, environment: Mapping[str, str]) -> str | None:
-    """The id of a job submitted as it once was. HapsError if it was refused, and None if there is no telling."""
+    """The id of a job submitted as it once was. None if there is no telling whether it was."""
     try:
         done = subprocess.run(
             ["sbatch", *words], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=300
@@ -182,6 +178,6 @@ def run_again(words: Sequence[str], folder: str, environment: Mapping[str, str])
     if found := next(filter(None, map(_SUBMITTED.fullmatch, done.stdout.splitlines())), None):
         return found[1].decode()
     complaint = done.stderr.decode(errors="replace").strip()[-300:]
-    if done.returncode <= 0 or not complaint or _IN_TRANSIT.search(complaint):
-        return None
-    raise HapsError(complaint)
+    if _was_refused(done.returncode, complaint):
+        raise Refused(complaint)
+    return None

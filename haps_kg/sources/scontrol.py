@@ -13,9 +13,15 @@ MOST_CHARACTERS = 200_000_000
 Entry = dict[str, str]
 _NO_VALUE = ("", "(null)", "n/a", "n/s", "none")
 _ACCEPTED = "`scontrol show partition`, `scontrol show node`, `scontrol show config` and `sacctmgr -P show qos`"
+# Only a slurm.conf has these: scontrol writes settings with spaces around "=", and no default or range as a node.
+_OF_SLURM_CONF = re.compile(
+    r"(?im)^[ \t]*(?:(?:ClusterName|SlurmctldHost|ControlMachine|SelectType|SchedulerType|Include)[= ][^ =]"
+    r"|(?:Partition|Node)Name=DEFAULT\b(?!.*(?:\n[ \t]+\S.*)*TotalNodes=)|NodeName=(?:\S*\[|.* (?:CPUs|Procs)=))"
+)
 _JSON_NODE = {
     "NodeName": "name", "CPUTot": "cpus", "CPUEfctv": "effective_cpus", "Sockets": "sockets", "CoresPerSocket": "cores",
     "RealMemory": "real_memory", "MemSpecLimit": "specialized_memory", "Gres": "gres", "Partitions": "partitions",
+    "AvailableFeatures": "features", "Boards": "boards",
 }  # fmt: skip
 _JSON_PARTITION = {
     "PartitionName": "name", "Nodes": "nodes.configured", "TotalNodes": "nodes.total", "MaxTime": "maximums.time",
@@ -23,7 +29,16 @@ _JSON_PARTITION = {
     "MaxMemPerCPU": "maximums.partition_memory_per_cpu", "MaxMemPerNode": "maximums.partition_memory_per_node",
     "MaxCPUsPerNode": "maximums.cpus_per_node", "DefMemPerCPU": "defaults.partition_memory_per_cpu",
     "AllowQos": "qos.allowed", "DenyQos": "qos.deny", "QoS": "qos.assigned", "State": "partition.state",
-    "TRES": "tres.configured",
+    "TRES": "tres.configured", "TRESBillingWeights": "tres.billing_weights", "JobDefaults": "defaults.job",
+    "MaxCPUsPerSocket": "maximums.cpus_per_socket", "DefMemPerNode": "defaults.partition_memory_per_node",
+    "AllowAccounts": "accounts.allowed", "DenyAccounts": "accounts.deny", "AllowGroups": "groups.allowed",
+    "AllocNodes": "nodes.allowed_allocation", "Shares": "maximums.shares", "Flags": "flags",
+}  # fmt: skip
+_JSON_FLAGS = {"DEFAULT": ("Default", "YES"), "ROOT_ONLY": ("RootOnly", "YES"), "REQ_RESV": ("ReqResv", "YES")}
+# sacctmgr's headings vary with its version, and with the words given to format=.
+_COLUMNS = {
+    "MaxTRESPerJob": "MaxTRES", "MaxTRESPerUser": "MaxTRESPU", "MaxTRESPerAccount": "MaxTRESPA",
+    "MaxTRESMinsPerJob": "MaxTRESMins", "MinTRESPerJob": "MinTRES", "Par Name": "ParentName", "DefaultQOS": "Def QOS",
 }  # fmt: skip
 
 
@@ -35,10 +50,19 @@ class Cluster:
     nodes: dict[str, Entry] = field(default_factory=dict)
     qos: dict[str, Entry] = field(default_factory=dict)
     config: Entry = field(default_factory=dict)
-    granted_qos: set[str] = field(default_factory=set)  # from associations
+    associations: list[Entry] = field(default_factory=list)
+    default_accounts: dict[str, str] = field(default_factory=dict)  # by user
+    lists_features: bool = False
+    groups: set[str] | None = None  # of the user who asked, where SLURM was asked here
 
     def read(self, text: str, place: str) -> None:
         """Add one command's output, or several joined."""
+        if _is_slurm_conf(text):
+            raise HapsError(
+                f"{place} is a slurm.conf, which leaves out defaults, included files and QoS. Run `haps-kg sites "
+                f"import` on a login node, or give the output of {_ACCEPTED}."
+            )
+        self.lists_features |= "AvailableFeatures=" in text or '"features"' in text
         if not (self._json(text, place) if START.search(text) else self._entries(text) + self._tables(text)):
             raise HapsError(f"{place} {_what_it_is(text)}. Give the output of {_ACCEPTED}, or a Turtle file.")
 
@@ -53,21 +77,25 @@ class Cluster:
             kind[entry.get(key, "")] = entry
         settings = dict(re.findall(r"(?m)^(\w+) += (.*?) *$", text))
         is_config = "ClusterName" in settings or "Configuration data" in text
-        self.config |= _kept(settings) if is_config else {}
+        enforced = {name: value for name, value in settings.items() if name == "AccountingStorageEnforce"}
+        self.config |= _kept(settings) | enforced if is_config else {}
         return len(blocks) + is_config
 
     def _tables(self, text: str) -> int:
         header, count = list[str](), 0
         for line in text.split("\n"):
             cells = [cell.strip() for cell in line.split("|")]
-            if ("Name" in cells and {"MaxWall", "MaxTRES"} & set(cells)) or {"Account", "QOS", "MaxWall"} <= set(cells):
+            if _is_header(set(cells)):
                 header = cells
             elif len(cells) == len(header):
-                entry, count = _kept(dict(zip(header, cells, strict=True))), count + 1
+                row, count = zip(header, cells, strict=True), count + 1
+                entry = {_COLUMNS.get(name, name): cell for name, cell in row if cell}
                 if "Name" in entry:
                     self.qos[entry["Name"]] = entry
-                elif "QOS" in entry:
-                    self.granted_qos |= set(entry["QOS"].split(","))
+                elif "Def Acct" in entry and "User" in entry:
+                    self.default_accounts[entry["User"]] = entry["Def Acct"]
+                if "Account" in entry:
+                    self.associations.append(entry)
         return count
 
     def _json(self, text: str, place: str) -> int:
@@ -81,7 +109,23 @@ class Cluster:
             for item in items if isinstance(items := at(document, key), list) else ():
                 kind[_spelt(at(item, "name"))] = _kept({name: _spelt(at(item, path)) for name, path in paths.items()})
                 count += 1
+        for entry in self.partitions.values():
+            flags = entry.pop("Flags", "").split(",")
+            entry |= {key: value for flag, (key, value) in _JSON_FLAGS.items() if flag in flags}
+            entry |= {"OverSubscribe": "EXCLUSIVE"} if entry.pop("Shares", None) == "0" else {}
         return count
+
+
+def _is_header(cells: set[str]) -> bool:
+    of_limits = any(cell.startswith(("Max", "Min", "Grp")) or cell in ("QOS", "Flags") for cell in cells)
+    return (bool({"Name", "Account"} & cells) and of_limits) or {"User", "Def Acct"} <= cells
+
+
+def _is_slurm_conf(text: str) -> bool:
+    printed = re.search(r"\b(TotalNodes|TotalCPUs|CPUTot)=", text)
+    return bool(
+        _OF_SLURM_CONF.search(text) or (not printed and re.search(r"(?im)^[ \t]*PartitionName=.* Nodes=", text))
+    )
 
 
 def _spelt(value: Any) -> str:

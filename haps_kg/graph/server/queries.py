@@ -134,11 +134,6 @@ class ServerGraph(Graph):
             found: Any = self.run(bind("SELECT ?s ?p ?o { VALUES (?s) { } ?s ?p ?o }", rows))
             yield from (ox.Quad(*triple) for triple in found)
 
-    def of_sites(self, described: Graph) -> Graph:
-        rows = self.select("SELECT ?s { VALUES ?class { haps:Site haps:Partition haps:QoS } ?s a ?class }")
-        named = [row["s"] for row in rows if not any(described.about(row["s"]))]
-        return Graph.of([*described.store, *self._about_all(named)])
-
     def about(self, subject: Any) -> Iterator[ox.Quad]:
         return self._about_all([subject])
 

@@ -55,7 +55,7 @@ class SiteJobs:
 
     def _framed(self, table: pa.Table) -> pd.DataFrame:
         jobs: pd.DataFrame = table.to_pandas()
-        return jobs.assign(**self.limits.for_partitions(jobs.partition))
+        return jobs.assign(**self.limits.for_jobs(jobs))
 
     @cached_property
     def whole(self) -> pd.DataFrame:

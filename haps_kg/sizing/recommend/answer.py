@@ -12,8 +12,8 @@ from haps_kg.models.campaign import serving
 from haps_kg.models.campaign.inputs import label
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table, table_of
-from haps_kg.sites import feasibility
-from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER, Allocation
+from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
+from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import parameters
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, tidy
@@ -25,7 +25,8 @@ from haps_kg.sizing.waits import Waits
 
 COLUMNS = [
     "site", "partition", "qos", "account", "application", "version", "nodes", "cpus", "gpus", *ANSWER_COLUMNS,
-    "advised_disk_bytes", "energy_scope", "predicted_core_hours", "spent_core_hours", "remaining_core_hours",
+    "advised_disk_bytes", "energy_scope", "predicted_core_hours", "predicted_gpu_hours",
+    "spent_core_hours", "remaining_core_hours",
     "evidence_kind", "regime", "verdict", "reasons", "sbatch", "haps_resources", "simulated", "risk", "model",
     "warnings",
 ]  # fmt: skip
@@ -41,7 +42,7 @@ class Recommender:
         if "time" not in chosen:
             raise no_campaign_model(snapshot, wish.application, wish.private)
         self.snapshot, self.wish, self.sizer = snapshot, wish, CampaignSizer.of(snapshot, chosen)
-        self.places = feasibility.places_of(snapshot.definitions.graph, None, None, None)
+        self.rulebook = Rulebook.of(snapshot.definitions)
         self.every_site = sorted(snapshot.known_sites)
         for site in (*wish.sites, *wish.accounts, *wish.grants):
             if site not in self.every_site:
@@ -69,18 +70,18 @@ class Recommender:
 
     def _search(self, sites: list[str]) -> tuple[Search, list[Row]]:
         wish, sizer = self.wish, self.sizer
-        found = candidates.partitions(sizer, self.places, sites, wish.partition)
+        found = candidates.partitions(sizer, sites, wish.partition)
         if not found:
             if not wish.partition:
                 raise NoAnswer(
                     f"{', '.join(sites)} has no partition of the kind that it has run in. Name one with --partition."
                 )
-            names = {place["partition"] for place in self.places if place["site"] in sites} - {None}
+            names = {one.name or "" for site in sites for one in self.rulebook.site(site).partitions}
             raise unknown(f"partition at {', '.join(sites)} named", wish.partition or "", names)
         base = {"version": wish.version, "runtime_environment": wish.runtime_environment, **self.given}
         questions = candidates.questions(sizer, found, wish, base, self.tuned)
         frame, used = candidates.assessed(sizer, found, questions, wish), set(sizer.main.model.table.qos.dropna())
-        return Search(self.snapshot.definitions.graph, found, frame, wish, self.waits, used), questions
+        return Search(self.rulebook, found, frame, wish, self.waits, used), questions
 
     def table(self) -> Table:
         wish, notes = self.wish, list[str]()
@@ -127,18 +128,13 @@ class Recommender:
         partition, nodes = search.partitions[found.group], int(found.nodes)
         memory = None if math.isnan(found.memory) else int(found.memory)
         cores = math.ceil((found.cores if found.cores > 0 else found.held) / nodes)
-        job = Allocation(
-            nodes, cores, int(found.time_limit), memory, math.ceil(found.gpus / nodes), min(wish.tasks_per_node, cores),
-            partition.name, judged["qos"], wish.accounts.get(partition.site),
-        )  # fmt: skip
-        dialect, warnings = partition.dialect, answer["warnings"]
+        offer, site, warnings = found.offer, partition.site.name, answer["warnings"]
         if found.scope in ("", "rated"):
             warnings = [warning for warning in warnings if not warning.startswith("energy: ")]
         if found.held > nodes * cores:
-            warnings.append(
-                f"{found.held / nodes:.0f} cores a node are asked for to get the memory, and {cores} are used"
-            )
-        if not found.rule_known:
+            why = "its GPUs" if found.gpus else "its memory" if offer.job.needed_memory else "equal tasks"
+            warnings.append(f"{found.held / nodes:.0f} cores a node are asked for, for {why}, and {cores} are used")
+        if not offer.bill.rule_known:
             warnings.append("no billing rule is known here, so the cost is that of the share of the nodes asked for")
         if found.scope == "rated":
             warnings.append("energy was not measured here, and is derived from the nodes' rated power")
@@ -146,9 +142,7 @@ class Recommender:
             warnings.append("the wait is not known here, so the deadline counts only the run")
         settings = {name: _as_typed(value) for name, value in question.items() if name.startswith("param.")}
         return answer | settings | judged | {
-            "site": partition.site,
-            "partition": partition.name,
-            "account": job.account,
+            "account": wish.accounts.get(site),
             "application": wish.application,
             "version": wish.version or self.sizer.main.entry.version,
             "nodes": nodes,
@@ -157,12 +151,11 @@ class Recommender:
             "advised_memory_limit_bytes": memory,
             "predicted_energy_j": tidy(found.energy),
             "energy_scope": found.scope or None,
-            "predicted_core_hours": tidy(found.cost),
-            "spent_core_hours": None if spent is None else tidy(spent.get(partition.site, 0)),
+            **{name: hours and tidy(hours) for name, hours in offer.costs(found.time).items()},
+            "spent_core_hours": None if spent is None else tidy(spent.get(site, 0)),
             "remaining_core_hours": tidy(found.cost * wish.runs),
             "evidence_kind": candidates.EVIDENCE_KINDS[int(found.doubt)],
-            "sbatch": None if judged["verdict"] == "no" else dialect.lines(dialect.options(job)),
-            "haps_resources": None if judged["verdict"] == "no" else dialect.haps_table(job),
+            "haps_resources": None if judged["verdict"] == "no" else judged["haps_resources"],
             "warnings": "\n".join(warnings) or None,
         }  # fmt: skip
 
@@ -196,7 +189,7 @@ class Recommender:
 
     def _absent(self, search: Search, listed: set[str]) -> list[str]:
         """Why each site that was searched has no row."""
-        if {partition.site for partition in search.partitions} <= listed:
+        if {partition.site.name for partition in search.partitions} <= listed:
             return []
         said: dict[str, str] = {}
         for index in search.nearest():
@@ -208,10 +201,8 @@ class Recommender:
 
     def _refusal(self, rows: list[Row]) -> list[str]:
         first, more = rows[0], "" if self.wish.nodes else " --nodes widens the search."
-        return [
-            f"Nothing fits. Nearest: {feasibility.where(first)} "
-            f"on {counted(first['nodes'], 'node')}: {first['reasons']}.{more}"
-        ]
+        where = " ".join(filter(None, (first["site"], first["partition"], first["qos"] and f"({first['qos']})")))
+        return [f"Nothing fits. Nearest: {where} on {counted(first['nodes'], 'node')}: {first['reasons']}.{more}"]
 
 
 def _as_typed(value: object) -> object:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -11,48 +11,29 @@ from haps_kg.errors import HapsError
 from haps_kg.models.campaign.inputs import ALLOCATION, PLACE
 from haps_kg.models.campaign.quantities import OUTPUT
 from haps_kg.results import Row
-from haps_kg.sites.dialects import Dialect
-from haps_kg.sizing.billing import bills
+from haps_kg.sites.rulebook import Partition, Rulebook
 from haps_kg.sizing.campaign import CampaignSizer, Forecasts
+from haps_kg.sizing.offers import Offer
 from haps_kg.sizing.recommend.wish import MOST_CANDIDATES, Wish
+from haps_kg.slurm.resources import Resources
 
 EVIDENCE_KINDS = ("within the runs", "extrapolated", "borrowed")
 _STEPS = sorted({round(factor * 2**power) for power in range(17) for factor in (1, 1.25, 1.5)})
 _CHUNK = 10_000
 
 
-@dataclass(frozen=True)
-class Partition:
-    site: str
-    name: str | None
-    places: list[Row]  # one for each QoS and node type; none where the site is not described
-    dialect: Dialect
-
-
-def partitions(sizer: CampaignSizer, places: list[Row], sites: list[str], only: str | None) -> list[Partition]:
+def partitions(sizer: CampaignSizer, sites: list[str], only: str | None) -> list[Partition]:
     """Those that the application has run in, and the others of the same kind."""
     ran = sizer.main.model.table.reindex(columns=[*PLACE, *ALLOCATION])
     kinds = {kind for gpus in ran.gpus.unique() for kind in (("gpu",) if gpus > 0 else ("cpu", "large-memory"))}
     found = []
-    for site in sites:
-        used = {name.lower(): name for name in ran.partition[ran.site == site].dropna()}
-        described: dict[str | None, list[Row]] = {}
-        for place in places:
-            name = (place["partition"] or "").lower()
-            if (
-                place["site"] == site
-                and place["type"]
-                and (place["kind"] in kinds or name in (*used, (only or "").lower()))
-            ):
-                described.setdefault(place["partition"], []).append(place)
-        others = [name for key, name in used.items() if key not in {(one or "").lower() for one in described}]
-        for name in [*described, *others] or [None] * (
-            not any(place["type"] and place["site"] == site for place in places)
-        ):
-            if not only or (name or "").lower() == only.lower():
-                dialect = Dialect.of(sizer.snapshot.definitions.graph, site, name)
-                found.append(Partition(site, name, described.get(name, []), dialect))
-    return found
+    for site in map(Rulebook.of(sizer.snapshot.definitions).site, sites):
+        used = {name.lower(): site.partition(name) for name in ran.partition[ran.site == site.name].dropna()}
+        wanted = (*used, (only or "").lower())
+        own = [one for one in site.partitions if one.kind in kinds or (one.name or "").lower() in wanted]
+        own += [one for one in used.values() if not one.iri]
+        found += own or [site.partition(None)] * (not site.partitions)
+    return [one for one in found if not only or (one.name or "").lower() == only.lower()]
 
 
 def _spread(seen: "pd.Series[float]", highest: float) -> list[float]:
@@ -64,19 +45,19 @@ def _spread(seen: "pd.Series[float]", highest: float) -> list[float]:
 
 def _node_shapes(ran: pd.DataFrame, partition: Partition) -> list[tuple[float, float]]:
     """The cores and GPUs of one node. Cores are NaN where neither the runs nor the site tell."""
-    here, dialect = ran[ran.site == partition.site], partition.dialect
+    here, node = ran[ran.site == partition.site.name], partition.node
     exact = here[here.partition.astype("str").str.lower() == (partition.name or "").lower()]
     here = exact if here.partition.notna().any() else here
     like = here if len(here) else ran
     each = like[["cores", "gpus"]].div(like.nodes.fillna(1), axis=0).apply(np.ceil).drop_duplicates()
-    whole, fitting = dialect.cores or math.nan, each.cores[each.cores <= (dialect.cores or math.inf)]
-    if (each.gpus > 0).any() and (len(here) or not partition.places or partition.places[0]["kind"] == "gpu"):
+    whole, fitting = node.cores_per_node or math.nan, each.cores[each.cores <= (node.cores_per_node or math.inf)]
+    if (each.gpus > 0).any() and (len(here) or partition.kind in (None, "gpu")):
         # Cores and GPUs go together, so only the pairs that ran are tried.
-        pairs = zip(np.fmin(each.cores, whole), np.fmin(each.gpus, dialect.gpus or math.inf), strict=True)
+        pairs = zip(np.fmin(each.cores, whole), np.fmin(each.gpus, node.gpus_per_node or math.inf), strict=True)
         return sorted(set(pairs))
     if fitting.empty:
         return [(whole, 0)]
-    counts = _spread(fitting, fitting.max()) if len(here) else {fitting.max(), dialect.cores or fitting.max()}
+    counts = _spread(fitting, fitting.max()) if len(here) else {fitting.max(), node.cores_per_node or fitting.max()}
     return [(cores, 0) for cores in sorted(counts)]
 
 
@@ -84,7 +65,7 @@ def _shapes(ran: pd.DataFrame, partition: Partition, wish: Wish) -> list[Row]:
     counts = list(wish.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
     counts = [count for count in counts if count <= wish.most_nodes] or [int(wish.most_nodes)]
     return [
-        {"nodes": nodes, "cpus": nodes * cores * partition.dialect.threads, "gpus": nodes * gpus}
+        {"nodes": nodes, "cpus": nodes * cores * partition.threads, "gpus": nodes * gpus}
         for nodes, (cores, gpus) in itertools.product(counts, _node_shapes(ran, partition))
     ]
 
@@ -98,7 +79,7 @@ def questions(
         raise HapsError(f"That is {count:,} candidates, and the most is {MOST_CANDIDATES:,}. Narrow --nodes or --tune.")
     settings = [dict(zip(tuned, values, strict=True)) for values in itertools.product(*tuned.values())]
     return [
-        base | shape | setting | {"site": one.site, "partition": one.name, "gpu_type": None, "group": index}
+        base | shape | setting | {"site": one.site.name, "partition": one.name, "gpu_type": None, "group": index}
         for index, one in enumerate(found)
         for shape in shapes[index]
         for setting in settings
@@ -132,15 +113,25 @@ def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], wish
     frame["group"] = [row["group"] for row in rows]
     frame["memory"] = wish.memory or frame.memory
     frame["disk"] = frame.disk if wish.checks_disk else np.nan
-    dialects = [found[group].dialect for group in frame.group]
-    bought = [
-        dialect.cores_bringing(None if dialect.takes_memory or memory != memory else memory, gpus)
-        for dialect, memory, gpus in zip(dialects, frame.memory, (frame.gpus / frame.nodes).fillna(0), strict=True)
-    ]
-    tasks = np.fmin(wish.tasks_per_node, np.ceil(frame.cores / frame.nodes))
-    frame["held"] = np.maximum(frame.cores.fillna(frame.nodes), frame.nodes * np.ceil(np.array(bought) / tasks) * tasks)
-    bill = bills(frame, sizer.node_facts(frame), dialects)
-    frame["billed"], frame["rule_known"], power = bill.billed, bill.rule_known, bill.power
+    offers = _offers(found, frame, wish)
+    frame["offer"], frame["held"] = np.array(offers), [offer.cores for offer in offers]
+    frame["billed"], power = (
+        [offer.bill.cores for offer in offers],
+        np.array([offer.bill.power for offer in offers], float),
+    )
     frame["cost"] = frame.billed * frame.time / 3600
-    rated = frame.energy.isna() & power.notna()
+    rated = frame.energy.isna() & ~np.isnan(power)
     return frame.assign(energy=frame.energy.mask(rated, power * frame.time), scope=frame.scope.mask(rated, "rated"))
+
+
+def _offers(found: list[Partition], frame: pd.DataFrame, wish: Wish) -> list[Offer]:
+    @cache
+    def offer(group: int, nodes: int, cores: int, gpus: int, memory: int) -> Offer:
+        wanted = Resources(
+            account=wish.accounts.get(found[group].site.name), nodes=nodes, tasks_per_node=wish.tasks_per_node,
+            gpus=math.ceil(gpus / nodes), memory=memory or None,
+        )  # fmt: skip
+        return Offer.of(found[group], wanted, max(math.ceil(cores / nodes), 1))
+
+    shapes = frame[["group", "nodes", "cores", "gpus", "memory"]].astype(float).fillna(0).astype(np.int64)
+    return [offer(*shape) for shape in shapes.to_numpy().tolist()]

@@ -11,64 +11,63 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haps_kg.graph.sparql import Graph
 from haps_kg.quantities import show_duration
 from haps_kg.results import Row
-from haps_kg.sites import feasibility
-from haps_kg.sites.feasibility import VERDICTS, Case, Need
-from haps_kg.sizing.recommend.candidates import Partition
+from haps_kg.sites import dialects, places
+from haps_kg.sites.feasibility import VERDICTS, Case, Judged, judge, preference
+from haps_kg.sites.places import Place
+from haps_kg.sites.rulebook import Partition, Rulebook
+from haps_kg.sizing.offers import verdict_row
 from haps_kg.sizing.recommend.front import front
 from haps_kg.sizing.recommend.wish import Wish
 from haps_kg.sizing.waits import Waits
+from haps_kg.slurm.resources import Resources
 
-_SHAPE = ["nodes", "asked_cpus", "gpus"]
-_COLUMN_OF = {"time": "time_limit", "memory": "memory", "nodes": "nodes", "cpus": "asked_cpus", "disk": "disk"}
-
-
-def _whole(value: float) -> int | None:
-    return int(value) if value > 0 else None
-
-
-def verdict_of(cases: list[Case], used_qos: set[str]) -> Row:
-    """Of one partition, under its best QoS."""
-    if not cases:
-        return {"verdict": "unsure", "reasons": feasibility.NOT_DESCRIBED, "qos": None}
-
-    def rank(case: Case) -> tuple[object, ...]:
-        broken = sum(finding["verdict"] == "no" for finding in case.findings)
-        usual = case.place["isDefault"], case.place["qos"] in used_qos
-        # The shortest that will do has the most room, unless it is so short as to be meant for tests.
-        longest = case.place["qosTime"] or math.inf
-        return VERDICTS.index(case.verdict), broken, -sum(map(bool, usual)), longest <= 4 * 3600, longest
-
-    best = min(cases, key=rank)
-    row = {"verdict": best.verdict, "reasons": feasibility.reasons_of(best), "qos": best.place["qos"]}
-    if best.need.memory is None and best.verdict != "no":
-        row |= {"verdict": "unsure", "reasons": f"{row['reasons']}; its memory is not known, so give --memory"}
-    return row
+_SHAPE = ["nodes", "held", "gpus"]
+# Whatever else a candidate has, more of this breaks the same limit.
+_COLUMN_OF = {
+    "time": "time_limit",
+    "node_memory": "memory",
+    "memory_per_node": "memory",
+    "nodes": "nodes",
+    "disk": "disk",
+}
+# And more of everything breaks these.
+_GROWING = (
+    "cpus",
+    "gpus",
+    "memory",
+    "billing",
+    "available",
+    "node_cpus",
+    "node_gpus",
+    "cpus_per_node",
+    "gpus_per_node",
+)
 
 
 @dataclass
 class Search:
-    graph: Graph
+    rulebook: Rulebook
     partitions: list[Partition]
     frame: pd.DataFrame
     wish: Wish
     waits: Waits
     used_qos: set[str]
-    judged: dict[int, Row] = field(default_factory=dict)  # verdict, reasons, qos and waits
+    judged: dict[int, Row] = field(default_factory=dict)  # verdict, reasons, QoS, lines and waits
 
     def __post_init__(self) -> None:
         frame = self.frame
-        frame["asked_cpus"] = frame.held * [self.partitions[group].dialect.threads for group in frame.group]
+        frame["asked_cpus"] = frame.held * np.array([one.threads for one in self.partitions])[frame.group]
+        self._places = [places.within(one, self.wish.accounts.get(one.site.name)) for one in self.partitions]
         # All the runs at their estimates, but the last at its limit: SLURM reserves that much to start it.
         frame["charge"] = frame.cost * (self.wish.runs - 1) + frame.billed * frame.time_limit / 3600
         frame["grant"] = frame.site.map(dict(self.wish.grants)).astype(float)
         self._values = {name: frame[name].to_numpy(float) for name in ("group", *_SHAPE, *_COLUMN_OF.values())}
         # For each candidate and each place of its partition, how far past its limits it is known to be.
-        self._excess = np.zeros((len(frame), max(1, *(len(one.places) for one in self.partitions))))
-        for group, one in enumerate(self.partitions):
-            self._excess[frame.group == group, max(len(one.places), 1) :] = math.inf
+        self._excess = np.zeros((len(frame), max(map(len, self._places))))
+        for group, some in enumerate(self._places):
+            self._excess[frame.group == group, len(some) :] = math.inf
 
     def _over(self) -> np.ndarray:
         late = self.frame.time_limit / (self.wish.deadline_s or math.inf)
@@ -100,27 +99,33 @@ class Search:
     def candidate(self, index: int) -> Any:
         return self.frame.loc[index]
 
-    def _need(self, index: int) -> Need:
+    def _job(self, index: int) -> Resources:
         row = self.candidate(index)
-        amounts = (row.memory, row.time_limit, row.nodes, row.asked_cpus, row.gpus)
-        memory, time, nodes, cpus, gpus = map(_whole, amounts)
-        return Need(memory, time, nodes, cpus, gpus, None, _whole(row.disk))
+        job: Resources = row.offer.lasting(int(row.time_limit), int(row.disk) if row.disk > 0 else None)
+        return job
 
-    def _open_places(self, index: int) -> dict[int, Row]:
+    def _open_places(self, index: int) -> dict[int, Place]:
         """Those not yet ruled out for it, or all if none is left."""
-        every = dict(enumerate(self.partitions[self.frame.group[index]].places))
+        every = dict(enumerate(self._places[self.frame.group[index]]))
         return {column: place for column, place in every.items() if not self._excess[index, column]} or every
 
+    def _rank(self, one: Judged) -> tuple[object, ...]:
+        """A QoS that the application has run under is as good as the default."""
+        rank = preference(one)
+        return *rank[:2], rank[-3] + (one.place.names["qos"] not in self.used_qos), *rank[-2:]  # type: ignore[operator]
+
     def _judge(self, indices: list[int]) -> None:
-        needs = {index: self._need(index) for index in indices}
-        places = {index: self._open_places(index) for index in indices}
-        pairs = [(place, needs[index]) for index in indices for place in places[index].values()]
-        cases = iter(feasibility.judge(self.graph, pairs))
+        jobs = {index: self._job(index) for index in indices}
+        open_places = {index: self._open_places(index) for index in indices}
+        found = iter(judge(self.rulebook, [(place, jobs[i]) for i in indices for place in open_places[i].values()]))
         for index in indices:
-            own = [next(cases) for _ in places[index]]
-            self.judged[index] = verdict_of(own, self.used_qos)
-            for column, case in zip(places[index], own, strict=True):
-                self._learn(index, column, case)
+            own = {column: next(found) for column in open_places[index]}
+            best = min(own.values(), key=self._rank)
+            self.judged[index] = verdict_row(best) | {"haps_resources": dialects.haps_table(best.place, best.job)}
+            for column, one in own.items():
+                excess = np.min([self._past_limits(index, case) for case in one.cases], axis=0)
+                mine = self._values["group"] == self._values["group"][index]
+                self._excess[:, column] = np.maximum(self._excess[:, column], excess * mine)
         for site, group in self.frame.loc[indices].groupby("site"):
             possible = [index for index in group.index if self.judged[index]["verdict"] != "no"]
             for index, wait in zip(possible, self.waits.of(str(site), list(map(self._request, possible))), strict=True):
@@ -129,24 +134,32 @@ class Search:
             self._hold_to_wish(index)
 
     def _request(self, index: int) -> Row:
-        need, partition = self._need(index), self.partitions[self.frame.group[index]].name
-        limits = {"advised_time_limit_s": need.time, "advised_memory_limit_bytes": need.memory}
-        return {"partition": partition, "nodes": need.nodes, "cpus": need.cpus, "gpus": need.gpus, **limits}
+        row = self.candidate(index)
+        amounts = {"nodes": row.nodes, "cpus": row.asked_cpus, "gpus": row.gpus}
+        amounts |= {"advised_time_limit_s": row.time_limit, "advised_memory_limit_bytes": row.memory}
+        return {"partition": self.partitions[row.group].name} | {
+            k: int(v) if v > 0 else None for k, v in amounts.items()
+        }
 
-    def _learn(self, index: int, column: int, case: Case) -> None:
+    def _past_limits(self, index: int, case: Case) -> np.ndarray:
+        """How far each candidate is known to be past the limits that this one broke."""
         values, excess = self._values, np.zeros(len(self.frame))
-        for finding in (finding for finding in case.findings if finding["verdict"] == "no"):
-            name, nearest = _COLUMN_OF.get(finding.get("option") or ""), finding.get("nearest")
-            if name and nearest and values[name][index] > nearest:
-                # A cap on memory may be one on the whole job's, which fewer nodes could meet.
-                bound = (values["nodes"] >= values["nodes"][index]) | (name != "memory")
-                excess += np.log(np.fmax(values[name] / nearest, 1)) * bound
-            elif finding.get("need") is None:  # whatever the size
-                excess += 100
-            elif finding["unit"] == "count":
-                excess += np.all([values[name] == values[name][index] for name in _SHAPE], axis=0)
-        own = values["group"] == values["group"][index]
-        self._excess[:, column] = np.maximum(self._excess[:, column], excess * own)
+        nodes, own = values["nodes"], {name: column[index] for name, column in self._values.items()}
+        same = np.all([values[name] == own[name] for name in _SHAPE], axis=0)
+        for finding in case.broken:
+            name, ratio = _COLUMN_OF.get(finding.measure or ""), (finding.need or 1) / (finding.limit or 0.5)
+            if finding.need is None:  # whatever the size
+                excess += 100 * (same if finding.measure is None and not case.allocation.placed else 1)
+            elif name and ratio > 1 and own[name] > (finding.limit or 0) > 0:
+                excess += np.log(np.fmax(values[name] / (finding.limit or 1), 1))
+            elif name == "nodes" and ratio < 1:
+                excess += np.log(np.fmax((finding.limit or 1) / nodes, 1))
+            else:
+                larger = np.all([values[one] / nodes >= own[one] / own["nodes"] for one in _SHAPE], axis=0)
+                larger &= (nodes >= own["nodes"]) & ~(values["memory"] < own["memory"])
+                larger &= (values["time_limit"] >= own["time_limit"]) | (finding.measure in _GROWING)
+                excess += abs(math.log(ratio)) * (larger * (1 + np.log(nodes / own["nodes"])) if ratio > 1 else same)
+        return excess
 
     def _hold_to_wish(self, index: int) -> None:
         row, judged, faults = self.candidate(index), self.judged[index], []
@@ -162,5 +175,6 @@ class Search:
         if faults:
             judged |= {
                 "verdict": "no",
+                "sbatch": None,
                 "reasons": "; ".join(faults + [judged["reasons"]] * (judged["verdict"] == "no")),
             }

@@ -1,0 +1,31 @@
+"""Jobs that died for want of time or memory, and show only as FAILED."""
+
+import numpy as np
+import pandas as pd
+
+# A peak this near the limit killed the job or, if the job lived, is file cache that grew to fill it.
+NEAR_LIMIT = 0.98
+_KILL, _WARNINGS = 9, (10, 12, 24)  # USR1, USR2 and XCPU, which --signal sends ahead of the limit
+_LAST_SECONDS = 120
+
+
+def _by_signal(jobs: pd.DataFrame, *signals: int) -> "pd.Series[bool]":
+    """A shell exits with 128 more than the signal that ended its command."""
+    return jobs.exit_status.isin([code for one in signals for code in (f"0:{one}", f"{128 + one}:0", str(128 + one))])
+
+
+def marked(jobs: pd.DataFrame) -> pd.DataFrame:
+    failed = jobs.state.eq("FAILED") & ~jobs.cut_cause.isin(["time", "memory"])
+    if not failed.any():
+        return jobs
+    limit, left = jobs.time_limit_s, jobs.time_limit_s - jobs.runtime_s
+    at_the_end = left <= np.maximum((1 - NEAR_LIMIT) * limit, np.minimum(_LAST_SECONDS, limit / 10))
+    time = failed & (at_the_end | (_by_signal(jobs, *_WARNINGS) & (left <= limit / 2)))
+    # Memory is sampled, so the last peak before a kill can be well short of the limit.
+    used = jobs.memory_bytes / np.fmax(jobs.memory_limit_bytes, jobs.allocated_memory_bytes)
+    memory = failed & ~time & _by_signal(jobs, _KILL) & (used >= 0.5)
+    return jobs.assign(
+        cut_cause=jobs.cut_cause.mask(time, "time").mask(memory, "memory"),
+        cut_short=jobs.cut_short.mask(time | memory, 1),
+        memory_quality=jobs.memory_quality.mask(memory & jobs.memory_quality.eq("cache"), "measured"),
+    )

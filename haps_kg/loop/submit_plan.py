@@ -1,0 +1,218 @@
+"""What `submit` will change in a request. If anything goes wrong here, it changes nothing."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.definitions import Definitions
+from haps_kg.graph.store import Store
+from haps_kg.loop.central import Keeper
+from haps_kg.loop.spool import Spool
+from haps_kg.loop.tracking import Labels, chosen_site
+from haps_kg.quantities import sbatch_time, show_duration, show_size
+from haps_kg.results import Row
+from haps_kg.sites import cluster_info, dialects, importing, nearest, places
+from haps_kg.sites.feasibility import preference
+from haps_kg.sites.fitting import Question
+from haps_kg.sites.places import Place
+from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sizing import advice
+from haps_kg.sizing.request import Request
+from haps_kg.slurm import client, queue, reading, script
+from haps_kg.slurm.resources import ALL, UNLIMITED, Need, Resources
+from haps_kg.slurm.sbatch import Call, Option
+from haps_kg.slurm.script import Script
+from haps_kg.sources.parameter_file import Value
+
+PATIENCE_S = 60
+
+
+@dataclass(frozen=True)
+class Choices:
+    keeper: Keeper
+    labels: Labels
+    site: str | None
+    risk: float
+    allow_raise: bool
+    retry: bool
+    tighten: bool
+    dry_run: bool
+
+
+@dataclass
+class Plan:
+    site: str | None = None
+    given_site: str | None = None  # by the user, and not by SLURM
+    name: str | None = None
+    throttle: str = ""
+    script: bytes | None = None
+    own_command: bool = False  # the site does not take sbatch
+    work: Mapping[str, Value] = field(default_factory=dict)  # its features
+    settings: dict[str, object] = field(default_factory=dict)  # the options to add
+    limits: Row = field(default_factory=dict)
+    originals: dict[str, Any] = field(default_factory=dict)
+    lines: str | None = None
+    said: list[str] = field(default_factory=list)
+
+
+class _Planner:
+    def __init__(self, store: Store, call: Call, piped: bytes | None, choices: Choices) -> None:
+        self.store, self.call, self.choices, self.plan = store, call, choices, Plan(script=piped)
+
+    def run(self) -> None:
+        plan, written = self.plan, self._script()
+        elsewhere = self._choose_site(written.text("clusters"))
+        plan.own_command = self.choices.keeper.dialect(plan.site or "") != "sbatch"
+        plan.work = self.choices.labels.work(self.store.root)
+        question = Question.of(written, Need())
+        job, rulebook = question.job, self._rulebook(elsewhere)
+        usual = places.usual(rulebook.site(plan.site or ""), job)
+        own_time = None if job.time_s == UNLIMITED else job.time_s
+        plan.limits = {"time_limit_s": own_time, "memory_limit_bytes": job.node_memory()}
+        time = own_time if job.time_s or plan.own_command else _default_time(rulebook, usual)
+        answer = self._answer(written, usual, time)
+        if plan.own_command:
+            plan.lines = answer["sbatch"]
+            return
+        Spool(self.store.root).prepare()  # a changed request must not go unrecorded
+        wanted = self._allowed(job, time, answer)
+        best = min(advice.at(rulebook, usual, question, wanted, Need()), key=lambda one: preference(one.judged))
+        plan.said += [f"Warning: {line}" for line in best.warnings if f"Warning: {line}" not in plan.said]
+        if best.judged.verdict == "no":
+            plan.said.append(
+                f"Warning: the request is unchanged, and it may not fit: {best.judged.place}: {best.judged.reasons}"
+            )
+        else:
+            self._change(best, time, answer)
+
+    def _script(self) -> Script:
+        call, plan = self.call, self.plan
+        if ":" in call.rest[:1]:
+            raise HapsError("This is a heterogeneous job.")
+        if call.rest and not call.has("wrap"):
+            path = Path(call.rest[call.rest[0] == "--"])
+            if not path.is_file() or path.stat().st_size > script.MOST_CHARACTERS:
+                raise HapsError(f"{path} is {'over 4 MB' if path.is_file() else 'not a file'}.")
+            plan.script, plan.name = path.read_bytes(), path.name
+        plan.name = plan.name or ("wrap" if call.has("wrap") else "sbatch")
+        written = script.read((plan.script or b"").decode(errors="replace"), plan.name, os.environ, call)
+        plan.name, plan.throttle = (
+            written.text("job-name") or plan.name,
+            "".join((written.text("array") or "").partition("%")[1:]),
+        )
+        return written
+
+    def _choose_site(self, clusters: str | None) -> str | None:
+        """Returns the other cluster that the job is for, if any."""
+        if clusters and ("," in clusters or clusters == "all"):
+            raise HapsError("SLURM will choose among several clusters.")
+        elsewhere = clusters if clusters and clusters != queue.cluster_name() else None
+        self.plan.given_site = self.choices.site or (None if elsewhere else chosen_site(None))
+        self.plan.site = self.plan.given_site or elsewhere or queue.cluster_name()
+        return elsewhere
+
+    def _rulebook(self, elsewhere: str | None) -> Rulebook:
+        """With no stored description, SLURM is asked: even a lower limit can break a job."""
+        with self.store.read() as snapshot:
+            definitions = snapshot.definitions
+        if self.plan.site not in definitions.sites:
+            with suppress(HapsError):  # a dry run needs no SLURM
+                name, text, _ = importing.describe_cluster(cluster_info.ask(elsewhere)[0], self.plan.site)
+                definitions = Definitions(own_sites={name: text})
+        return Rulebook.of(definitions)
+
+    def _answer(self, written: Script, usual: list[Place], time: int | None) -> Row:
+        """For the job as SLURM will take it: in its partition, and with its default time."""
+        labels, plan, partitions = self.choices.labels, self.plan, {place.partition.name for place in usual}
+        defaults = {"partition": partitions.pop() if len(partitions) == 1 else None, "time": time and sbatch_time(time)}
+        options = {name: Option(name, value, "") for name, value in defaults.items() if value} | dict(written.options)
+        request = Request(
+            site=plan.site, user=client.own_name(), name=plan.name, application=labels.application,
+            version=labels.version, runtime_environment=labels.runtime_environment, params=labels.params,
+            params_from=labels.params_from, comment=written.text("comment"), features=plan.work,
+        )  # fmt: skip
+        answer = self.choices.keeper.predict(request, replace(written, options=options), self.choices.risk)
+        if answer["simulated"]:
+            raise HapsError("Its model is of simulated jobs, which must not size a real one.")
+        warnings = (answer["warnings"] or "").split("\n")
+        plan.said += [f"Warning: {line}" for line in warnings if line and not line.startswith("the lines name")]
+        return answer
+
+    def _may(self, what: str, asked: float | None, advised: float | None, show: Callable[[float], str]) -> bool:
+        if not advised or advised == asked:
+            return False
+        if self.choices.allow_raise or (asked and advised < asked):
+            return True
+        state = f"stays {show(asked)}" if asked else "is not set"
+        self.plan.said.append(f"The {what} {state}. {show(advised)} is advised; --allow-raise would set it.")
+        return False
+
+    def _allowed(self, job: Resources, time: int | None, answer: Row) -> Resources:
+        """The job with those of the advised lines that it may be given. It is never moved to another place."""
+        lines = reading.resources(script.read(answer["sbatch"] or "", "the advice", {}))
+        if lines.time_s != UNLIMITED and self._may("time limit", time, lines.time_s, show_duration):
+            job = replace(job, time_s=lines.time_s)
+        asked, advised = answer["memory_limit_bytes"], answer["advised_memory_limit_bytes"]
+        if job.memory == ALL and lines.memory:
+            self.plan.said.append("The memory request is kept, since it is for all of a node's.")
+        elif lines.memory and lines.memory != job.memory and self._may("memory limit", asked, advised, show_size):
+            job = replace(job, memory=lines.memory)
+        for name in ("cpus_per_task", "least_cpus"):  # where memory comes with them
+            if self._may("count of CPUs", getattr(job, name) or 1, getattr(lines, name), "{:.0f}".format):
+                job = replace(job, **{name: getattr(lines, name)})
+        return job
+
+    def _change(self, best: advice.Advice, time: int | None, answer: Row) -> None:
+        plan, job, asked = self.plan, best.job, best.asked
+        plan.settings = dialects.differences(asked, job, best.judged.place.partition)
+        # With no node count, a node's memory is that of the nodes which the answer assumed.
+        nodes = asked.node_count or round((asked.node_memory() or 0) / (answer["memory_limit_bytes"] or 1)) or None
+        for name, column, before, after, show in (
+            ("time", "time_limit_s", time, "time" in plan.settings and job.time_s, show_duration),
+            ("memory", "memory_limit_bytes", asked.node_memory(nodes), job.node_memory(nodes), show_size),
+        ):
+            if after and after != before:
+                change = f"{'lowered' if after < before else 'raised'} from {show(before)}" if before else "set"
+                plan.said.append(
+                    f"The {name} limit is {change} to {show(after)}, at a risk of {self.choices.risk * 100:g}%."
+                )
+                plan.limits[f"advised_{column}"], plan.originals[f"original_{column}"] = after, before
+        plan.said += [
+            f"--{name}={plan.settings[name]} is set, for its memory."
+            for name in ("cpus-per-task", "mincpus")
+            if name in plan.settings
+        ]
+        evidence = answer["evidence"].split("\n") if plan.settings else []
+        plan.said += [f"Why: {line}" for line in evidence if line.startswith(("time", "memory"))]
+
+
+def _default_time(rulebook: Rulebook, usual: list[Place]) -> int | None:
+    """Of a job that gives none: its partition's default, or else the most that it may have."""
+    caps = nearest.caps(rulebook, usual)
+    least = min(place.partition.default_time or most["time"] for place, most in zip(usual, caps, strict=True))
+    return int(least) if least < UNLIMITED else None
+
+
+def planned(store: Store, call: Call, piped: bytes | None, choices: Choices) -> Plan:
+    planner, faults = _Planner(store, call, piped, choices), list[str]()
+
+    def attempt() -> None:
+        try:
+            planner.run()
+        except BaseException as error:
+            faults.append(str(error) if isinstance(error, HapsError | OSError) else f"It failed with {error!r}.")
+
+    # A stalled file system must not keep the job from the queue.
+    worker = threading.Thread(target=attempt, daemon=True)
+    worker.start()
+    worker.join(PATIENCE_S)
+    if not faults and not worker.is_alive():
+        return planner.plan
+    why = faults[0] if faults else f"There was no answer in {PATIENCE_S} s."
+    said = [f"Warning: no advice, so the request is unchanged. {why}"]
+    return replace(planner.plan, settings={}, limits={}, originals={}, lines=None, said=said)

@@ -1,0 +1,48 @@
+"""Asking this machine's SLURM what it is, for the user who asks."""
+
+import grp
+import os
+from contextlib import suppress
+
+from haps_kg.errors import HapsError
+from haps_kg.slurm import client
+from haps_kg.sources.scontrol import Cluster
+
+_ASSOCIATION = (
+    "format=Cluster,Account,ParentName,User,Partition,QOS,DefaultQOS,MaxWall,MaxTRES,MaxTRESPerNode,MaxTRESMins,"
+    "MaxJobs,MaxSubmit,GrpTRES,GrpTRESMins,GrpTRESRunMins,GrpJobs,GrpSubmit,GrpWall"
+)
+
+
+def _read_table(cluster: Cluster, what: str, *words: str) -> None:
+    if (text := client.run(["sacctmgr", "-P", "show", what, *words])).strip().count("\n"):
+        cluster.read(text, f"sacctmgr show {what}")
+
+
+def _read_accounting(cluster: Cluster) -> None:
+    user, here = client.own_name(), f"cluster={cluster.config.get('ClusterName', '')}"
+    _read_table(cluster, "qos")
+    _read_table(cluster, "user", user, here)
+    _read_table(cluster, "assoc", "where", here, f"user={user}", _ASSOCIATION)
+    asked: set[str] = set()
+    # An account's group limits, and those of the accounts above it, bind its users too.
+    while (
+        wanted := {row[key] for row in cluster.associations for key in ("Account", "ParentName") if key in row} - asked
+    ):
+        asked |= wanted
+        _read_table(cluster, "assoc", "where", here, f"account={','.join(wanted)}", "user=", _ASSOCIATION)
+
+
+def ask(name: str | None = None) -> tuple[Cluster, list[str]]:
+    """With what could not be read. `name` is that of another cluster of the same centre."""
+    cluster, notes = Cluster(groups=set()), []
+    for what in ("partition", "node", "config"):
+        cluster.read(client.run(["scontrol", *client.on(name), "-a", "show", what]), f"scontrol show {what}")
+    for group in {os.getgid(), *os.getgroups()}:
+        with suppress(KeyError):
+            cluster.groups = {*(cluster.groups or ()), grp.getgrgid(group).gr_name}
+    try:
+        _read_accounting(cluster)
+    except HapsError as error:
+        notes.append(str(error))
+    return cluster, notes

@@ -1,0 +1,139 @@
+"""From what a job needs to what it should ask for, in a way that cannot break it. All advice takes this path."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from haps_kg.models.site_limits import past_cap
+from haps_kg.quantities import show_duration, show_size
+from haps_kg.sites import dialects, nearest
+from haps_kg.sites.feasibility import Judged, allocations, judge
+from haps_kg.sites.fitting import Question, as_listed
+from haps_kg.sites.places import Place
+from haps_kg.sites.rulebook import Rulebook
+from haps_kg.slurm.resources import Need, Resources
+from haps_kg.slurm.script import MEMORY_OPTIONS
+
+
+def _within_request(limit: float, wanted: float, asked: float | None) -> int:
+    """Room for a signal or a step does not raise a request that was enough."""
+    return math.ceil(min(wanted, asked) if asked and limit <= asked else wanted)
+
+
+def time_limit(job: Resources, limit: int) -> int:
+    return _within_request(limit, max(limit + job.signal_lead_s, job.least_time_s), job.time_s)
+
+
+def _why_memory_stays(job: Resources) -> str | None:
+    if any(amount == math.inf for _, amount in job.step_memory):
+        return "an srun step takes memory of its own, beside others or from a variable"
+    if job.most_nodes and job.memory_per != "node":
+        return "with a range of nodes, a node's share of the tasks is not known"
+    if job.node_count is None and any(form != job.memory_per for form, _ in job.step_memory):
+        return "with no node count, a node may get less than an srun step asks for"
+    return None
+
+
+def with_limits(
+    question: Question, time: int | None, memory: int | None, nodes: int | None
+) -> tuple[Resources, list[str]]:
+    """The job with a model's limits, and what to say. `memory` is for each of `nodes`, which may be assumed."""
+    job, said = question.job, []
+    if time and (limit := time_limit(job, time)) != job.time_s:
+        said += ["time: it leaves room for --signal, or stays above --time-min"] * (limit > time)
+        job = replace(job, time_s=limit)
+    if not memory or memory == (asked := job.node_memory(nodes)):
+        return job, said
+    if (why := _why_memory_stays(job)) and memory < (asked or math.inf):
+        return job, [*said, f"memory: your request is kept, since {why}"]
+    wanted: float = memory
+    if question.is_script and job.node_count is None and job.memory_per == "node" and (nodes or 1) > 1:
+        wanted *= nodes or 1
+        said.append("memory: with no node count, the limit allows for all the tasks on one node; give --nodes")
+    steps = [amount * job.shares(form, nodes) for form, amount in job.step_memory if amount < math.inf]
+    if max(steps, default=0) > wanted:
+        wanted = max(steps)
+        said.append(f"memory: it stays at the {show_size(wanted)} that an srun step asks for")
+    return job.with_node_memory(_within_request(memory, wanted, asked), nodes), said
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For one place."""
+
+    asked: Resources
+    job: Resources
+    judged: Judged
+    warnings: list[str]
+    capped: bool  # it may need more than may be asked for here
+
+    @property
+    def limit_options(self) -> dialects.Options:
+        """Those that set its time and memory, and any other that has to change for them."""
+        partition = self.judged.place.partition
+        names = ("time", *(MEMORY_OPTIONS.values() if partition.site.takes_memory else ()))
+        limits = {name: value for name, value in dialects.options(self.job, partition).items() if name in names}
+        return limits | dialects.differences(self.asked, self.job, partition)
+
+
+def _keeping_memory(job: Resources, asked: Resources) -> Resources:
+    return replace(job, memory=asked.memory, memory_per=asked.memory_per)
+
+
+def as_asked_there(
+    place: Place, question: Question, advised: Resources, said: list[str]
+) -> tuple[Resources, Resources]:
+    """The request and the advice, as the site takes them."""
+    partition, asked = place.partition, question.at(place, Need())
+    job = replace(question, job=advised).at(place, Need())
+    if question.is_script and not partition.site.takes_memory:
+        return asked, _keeping_memory(dialects.with_memory(job, partition), asked)
+    pairs = zip(allocations(place, asked), allocations(place, job), strict=False)
+    if any(before.bought and after.cpus < before.cpus for before, after in pairs):
+        said.append("memory: your request is kept, since less would take away CPUs that MaxMemPerCPU gives the job")
+        return asked, _keeping_memory(job, asked)
+    return asked, job
+
+
+def _within_caps(asked: Resources, job: Resources, probe: Judged, said: list[str]) -> Resources:
+    """A request that is itself past a cap, and is kept, is for the verdict to refuse."""
+    if job.time_s != asked.time_s and (cap := nearest.most_of(probe, "time")) < (job.time_s or 0):
+        said.append(f"time: {past_cap(show_duration(job.time_s or 0), show_duration(cap))}")
+        job = replace(job, time_s=max(int(cap), job.least_time_s))
+    nodes = probe.case.allocation.nodes
+    if job.memory != asked.memory and 0 < (cap := nearest.most_of(probe, "memory")) < (job.node_memory(nodes) or 0):
+        said.append(f"memory: {past_cap(show_size(job.node_memory(nodes) or 0), show_size(cap))}")
+        job = job.with_node_memory(cap, nodes, math.floor)
+    return job
+
+
+def _surely(job: Resources, estimate: Need) -> Resources:
+    """A limit that was held to a cap does not make a larger job fit."""
+    job = replace(job, time_s=max(job.time_s or 0, estimate.time or 0) or None)
+    short = job.memory and (estimate.memory or 0) > (job.node_memory(estimate.nodes) or 0)
+    return job.with_node_memory(estimate.memory or 0, estimate.nodes) if short else job
+
+
+def at(
+    rulebook: Rulebook, places: Sequence[Place], question: Question, advised: Resources, estimate: Need
+) -> list[Advice]:
+    """What `with_limits` gave, held to the rules of each place."""
+    warnings: list[list[str]] = [[] for _ in places]
+    pairs = [as_asked_there(place, question, advised, said) for place, said in zip(places, warnings, strict=True)]
+    probes = judge(
+        rulebook, [(place, replace(job, least_time_s=0)) for place, (_, job) in zip(places, pairs, strict=True)]
+    )
+    jobs, capped = [], []
+    for (asked, job), probe, said in zip(pairs, probes, warnings, strict=True):
+        too_small = any(
+            (one.need or 0) < (one.limit or 0) and one.measure in ("memory", "billing") for one in probe.case.broken
+        )
+        if too_small and job.memory != asked.memory:
+            said.append("memory: your request is kept, since less would fall below a minimum")
+            job = _keeping_memory(job, asked)
+        jobs.append(_within_caps(asked, job, probe, said))
+        capped.append(jobs[-1] != job)
+    final = [(place, _surely(job, estimate)) for place, job in zip(places, jobs, strict=True)]
+    same = all(probe.job == job for probe, (_, job) in zip(probes, final, strict=True))
+    judged = as_listed(probes if same else judge(rulebook, final))
+    return [Advice(pairs[i][0], jobs[i], judged[i], warnings[i], capped[i]) for i in range(len(places))]

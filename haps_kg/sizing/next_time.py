@@ -1,0 +1,67 @@
+"""What `predict` would advise for past jobs, were they submitted again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from haps_kg.errors import HapsError
+from haps_kg.graph.snapshot import Snapshot
+from haps_kg.models.features import Features
+from haps_kg.quantities import DEFAULT_RISK
+from haps_kg.results import Row
+from haps_kg.sites import places
+from haps_kg.sites.fitting import Question
+from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sizing import advice, batch
+from haps_kg.sizing.request import ASKED
+from haps_kg.slurm import reading, sbatch, script
+from haps_kg.slurm.resources import Need, Resources
+
+MOST_QUESTIONS = 20_000
+
+
+def _request(job: Row) -> Resources:
+    """Accounting has its amounts. Its submit line, if that was kept, may show their form and a --signal."""
+    try:
+        typed = reading.resources(script.read("", "", {}, sbatch.recorded(job["submit_line"] or "")))
+    except HapsError:
+        typed = Resources()
+    form = typed.memory_per if typed.memory else job["haps.memory_per"] or "node"
+    own = Resources(
+        job["partition"],
+        job["qos"],
+        memory_per=form,
+        signal_lead_s=typed.signal_lead_s,
+        least_time_s=typed.least_time_s,
+    )
+    return own.changed(Need(job["memory_limit_bytes"], job["time_limit_s"], job["nodes"], job["cpus"], job["gpus"]))
+
+
+def _question(job: Row, columns: Sequence[str]) -> Row:
+    first = {name: job[f"original_{name}"] or job[name] for name in ("time_limit_s", "memory_limit_bytes")}
+    return {name: job.get(name) for name in columns} | first | {"cpus": job["requested_cpus"] or job["cpus"]}
+
+
+def advised(snapshot: Snapshot, jobs: Sequence[Row]) -> list[tuple[Resources, Resources] | None]:
+    """For each job, its request and the advised one. The newest come first where there are too many kinds."""
+    parameters = {name for job in jobs[:1] for name in job if name.startswith("param.")}
+    columns = [*ASKED, *Features.of(snapshot.definitions).of_the_work, *parameters]
+    keys, asked = list[object](), dict[object, tuple[Row, Resources]]()
+    for job in reversed(jobs):
+        question = _question(job, columns)
+        keys.append(key := (*question.values(), request := _request(job | question)))
+        if len(asked) < MOST_QUESTIONS:
+            asked.setdefault(key, (question | {"warnings": None}, request))
+    batch.answer(snapshot, [row for row, _ in asked.values()], None, DEFAULT_RISK, None)
+    found = {key: (job, _advised(snapshot, row, job)) for key, (row, job) in asked.items() if row.get("model")}
+    return [found.get(key) for key in reversed(keys)]
+
+
+def _advised(snapshot: Snapshot, row: Row, job: Resources) -> Resources:
+    question = Question(job, is_script=True)
+    limits = row.get("advised_time_limit_s"), row.get("advised_memory_limit_bytes")
+    wanted, _ = advice.with_limits(question, *limits, row["nodes"])
+    site = Rulebook.of(snapshot.definitions).site(row["site"])
+    place = places.usual(site, job)[0]
+    if not site.takes_memory:
+        return replace(wanted, memory=job.memory)
+    return advice.as_asked_there(place, question, wanted, [])[1]

@@ -1,0 +1,46 @@
+"""A whole request for a run that has no script yet, with what SLURM would give it and what that costs."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+from haps_kg.results import Row
+from haps_kg.sites import dialects
+from haps_kg.sites.allocation import used_threads
+from haps_kg.sites.billing import Bill, bill_of
+from haps_kg.sites.feasibility import Judged, allocations
+from haps_kg.sites.places import Place
+from haps_kg.sites.rulebook import Partition
+from haps_kg.slurm.resources import Resources
+
+
+@dataclass(frozen=True)
+class Offer:
+    job: Resources
+    cores: int  # that its lines ask for, over all nodes
+    bill: Bill
+
+    @classmethod
+    def of(cls, partition: Partition, wanted: Resources, cores: int) -> Self:
+        """`wanted` has the nodes, and as `cores` does, what each has. Of unlike nodes, the dearest count."""
+        job = dialects.whole_request(partition, wanted, cores)
+        possible = allocations(Place(partition), job)
+        bills = (bill_of(one) for one in [one for one in possible if one.placed] or possible)
+        asked = math.ceil(job.cpu_count / used_threads(job, partition.node))
+        return cls(job, asked, max(bills, key=lambda bill: bill.cores))
+
+    def lasting(self, time_s: int, disk: int | None) -> Resources:
+        return replace(self.job, time_s=time_s, disk=disk)
+
+    def costs(self, seconds: float) -> Row:
+        gpu_hours = None if self.bill.gpus is None else self.bill.gpus * seconds / 3600
+        return {"predicted_core_hours": self.bill.cores * seconds / 3600, "predicted_gpu_hours": gpu_hours}
+
+
+def verdict_row(judged: Judged) -> Row:
+    """With its lines, if it may fit."""
+    job, possible = judged.job, judged.verdict != "no"
+    row = judged.place.names | {"verdict": judged.verdict, "reasons": judged.reasons}
+    if possible and judged.place.partition.iri and not (job.memory or job.needed_memory):
+        row |= {"verdict": "unsure", "reasons": f"{judged.reasons}; its memory is not known, so give --memory"}
+    return row | {"sbatch": dialects.all_lines(judged.place, job) if possible else None}

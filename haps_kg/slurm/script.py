@@ -1,0 +1,119 @@
+"""The options that sbatch would submit a script with: from its directives, the environment and the command line."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from haps_kg.errors import HapsError
+from haps_kg.slurm import other_schedulers, sbatch
+from haps_kg.slurm.sbatch import Call, Option
+
+MOST_CHARACTERS = 4_000_000  # SLURM's own default limit
+MEMORY_OPTIONS = {"node": "mem", "cpu": "mem-per-cpu", "gpu": "mem-per-gpu"}
+_SAME_NAME = (
+    "account clusters constraint core-spec cpus-per-gpu exclusive gpus gpus-per-node gpus-per-socket gpus-per-task "
+    "gres gres-flags hint ignore-pbs job-name mem-per-cpu mem-per-gpu overcommit partition qos reservation signal "
+    "thread-spec threads-per-core tres-per-task use-min-nodes"
+)
+_VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _SAME_NAME.split()} | {
+    "SBATCH_ARRAY_INX": "array", "SBATCH_BURST_BUFFER": "bb", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_TIMELIMIT": "time",
+    "SLURM_CLUSTERS": "clusters", "SLURM_HINT": "hint",
+}  # fmt: skip
+_STEP_MEMORY = re.compile(r"\s--(mem(?:-per-[cg]pu)?)[= ]+['\"]?([^\s'\"]+)")
+_SIDE_BY_SIDE = re.compile(r"(?<![&>])&(?![&>])|\b(?:parallel|xargs)\b|^\s*\w+=[\"'(]srun")
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    options: Mapping[str, Option]  # those in force
+    steps: tuple[Option, ...] = ()  # the memory options of its srun commands; one with no value needs all of the job's
+    remarks: tuple[str, ...] = ()
+
+    def text(self, name: str) -> str | None:
+        return self.options[name].value or None if name in self.options else None
+
+    @property
+    def signal_lead_s(self) -> int:
+        """How long before its limit the job is stopped. SLURM may send the signal a minute early."""
+        if not (signal := self.text("signal")):
+            return 0
+        return int(found[1] if (found := re.search(r"@(\d{1,9})", signal)) else 60) + 60
+
+    def without_commands(self, names: Sequence[str]) -> str:
+        """A script that is read as this one is, for a server. It has these options and the steps' memory alone."""
+        kept = (one for name, one in self.options.items() if name in names or name not in sbatch.OPTIONS)
+        words = (f"--{one.name}" + f"={one.value}" * (bool(one.value) and one.name in names) for one in kept)
+        steps = (f"srun --{step.name}={step.value or '$ALL'}" for step in self.steps)
+        return "\n".join(["#!/bin/sh", *(f"#SBATCH {shlex.quote(' '.join(word.split()))}" for word in words), *steps])
+
+
+def _words(line: str, place: str) -> list[str]:
+    try:
+        return shlex.split(line, comments=True)
+    except ValueError as error:
+        raise HapsError(f"{place}{error}. Correct the line.") from None
+
+
+def _marked(lines: Sequence[str], mark: str, name: str) -> Iterator[tuple[list[str], str]]:
+    for number, line in enumerate(lines, 1):
+        if line.startswith(mark):
+            yield _words(line.removeprefix(mark), place := f"{name}, line {number}: "), place
+
+
+def _directives(head: Sequence[str], name: str) -> Iterator[Option]:
+    for words, place in _marked(head, "#SBATCH", name):
+        call = sbatch.parse(words, place)
+        if call.rest and call.rest[0].lower() in ("hetjob", "packjob"):
+            raise HapsError(f"{place}this is a heterogeneous job. Ask about each component, with options.")
+        if call.rest:
+            raise HapsError(
+                f'{place}"{call.rest[0]}" is no option, so sbatch would refuse the script. Write --NAME=VALUE.'
+            )
+        yield from call.options
+    for words, place in _marked(head, "#MSUB", name):
+        yield from other_schedulers.msub(words, place)
+
+
+def _foreign(lines: Sequence[str], name: str) -> list[Option]:
+    """sbatch reads these even after the first commands, and they beat its own."""
+    commands = (at for at, line in enumerate(lines) if not line.startswith("#"))
+    lines = lines[: next((at for count, at in enumerate(commands) if count == 100), len(lines))]
+    for mark, translate in (("#BSUB", other_schedulers.bsub), ("#PBS", other_schedulers.pbs)):
+        if found := list(_marked(lines, mark, name)):
+            return [option for words, place in found for option in translate(words, place)]
+    return []
+
+
+def _steps(text: str) -> Iterator[Option]:
+    """Steps that run side by side share the job's memory, so with less of it they would run in turn."""
+    for line in text.replace("\\\n", " ").split("\n"):
+        if (start := line.find("srun")) >= 0 and not line.lstrip().startswith("#"):
+            for name, value in _STEP_MEMORY.findall(line, start):
+                yield Option(name, "" if "$" in value or _SIDE_BY_SIDE.search(line) else value, f"srun --{name}")
+
+
+def _remarks(lines: Sequence[str], head: Sequence[str], name: str) -> Iterator[str]:
+    late = (number for number, line in enumerate(lines, 1) if number > len(head) and line.startswith("#SBATCH"))
+    if number := next(late, None):
+        yield f"{name}, line {number}: sbatch ignores #SBATCH after the first command"
+    if len(head) < len(lines) and not lines[0].startswith("#!"):
+        yield f"{name} does not begin with a line such as #!/bin/bash, so sbatch would refuse it"
+
+
+def read(text: str, name: str, environment: Mapping[str, str], call: Call | None = None) -> Script:
+    """The command line beats the environment, which beats the script."""
+    lines, typed = text.split("\n"), call.options if call else ()
+    head = list(takewhile(lambda line: not line.strip() or line.lstrip().startswith("#"), lines))
+    written = list(_directives(head, name))
+    exported = [Option(key, environment[name], name) for name, key in _VARIABLES.items() if name in environment]
+    if not any(option.name == "ignore-pbs" for option in (*written, *exported, *typed)):
+        written += _foreign(lines, name)
+    # A variable gives way to a memory option of another form.
+    if forms := {option.name for option in (*written, *typed)} & set(MEMORY_OPTIONS.values()):
+        exported = [one for one in exported if one.name in forms or one.name not in MEMORY_OPTIONS.values()]
+    options = {option.name: option for option in (*written, *exported, *typed)}
+    commands = options["wrap"].value if "wrap" in options else text
+    return Script(name, options, tuple(_steps(commands)), tuple(_remarks(lines, head, name)))
