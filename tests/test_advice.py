@@ -51,6 +51,8 @@ def test_time_leaves_room_for_a_signal_and_stays_above_time_min(history, script,
         ("--mem=32G", "srun --mem-per-cpu=3G a", "--mem=6G"),
         ("--mem-per-cpu=16G", "srun --mem=8G a", "--mem-per-cpu=4G"),
         ("--mem=32G", "srun --mem=1G a &", "--mem=32G"),
+        ("--mem=32G", "(\nsrun --mem=1G a\n) &", "--mem=32G"),
+        ("--mem=32G --exclusive", "srun -n8 --mem-per-cpu=3G a", "--mem=32G"),
         ("--mem=32G -J tiny", "a", "--mem=128M"),
     ],
 )
@@ -83,7 +85,7 @@ def test_lines_name_their_place_and_a_raise_stops_at_the_cap_of_the_qos(own, scr
     job = "-c2 --mem=32G -J slow -t60"
     moved, held = (own.predict(script(job + qos))[0] for qos in ("", " -q normal"))
     assert moved["sbatch"].startswith("#SBATCH --partition=main\n#SBATCH --qos=long\n") and moved[TIME] >= 7200
-    assert pick(held, TIME, "qos") == (5400, "normal") and "gives only" in held["warnings"]
+    assert pick(held, TIME, "qos") == (5400, "normal") and "give only" in held["warnings"]
     [sent] = own.submit(script(job), site="lab", dry_run=True, allow_raise=True)
     assert "--time=01:30:00" in sent["command"] and "--qos" not in sent["command"]
     assert own.predict_batch(file("name,cpus,time_limit_s,qos\nslow,2,3600,normal\n"))[0][TIME] == 5400
@@ -121,3 +123,10 @@ def test_kills_that_show_as_failed_do_not_lead_to_a_lower_limit(learnt, death, c
     failed = simulated_jobs(15, state="FAILED", hours_ago=33, **death)
     failed = [row | {"runtime_s": death.get("runtime", 60)} for row in failed]
     assert learnt(simulated_jobs(30) + failed)()[column] >= kept
+
+
+def test_submit_cuts_no_job_down_to_a_cap(own, script, file):
+    long = "PartitionName=long MaxTime=UNLIMITED Nodes=n[1-2] TotalNodes=2"
+    own.import_site(file(slurm_site("MaxTime=5", more=long)))
+    listed, stuck = (own.submit(script(f"-c2 --mem=32G -p {names}"), site="lab", dry_run=True)[0] for names in ("main,long", "main"))  # fmt: skip
+    assert 600 < listed[TIME] < 1200 and stuck[TIME] is None

@@ -190,7 +190,7 @@ def test_a_limit_changed_in_turtle_changes_a_history_models_answer(kg, learnt):
     for gib, advised in ((256, 64), (48, 48), (32, 32)):
         extend(kg, site(gib), "ontology/sites/lab.ttl")
         answer = ask(name="big")
-        assert answer[MEMORY] == advised * GIB and ("the partition gives only" in answer["warnings"]) == (gib < 64)
+        assert answer[MEMORY] == advised * GIB and ("QoS give only" in answer["warnings"]) == (gib < 64)
 
 
 def test_a_limit_changed_in_turtle_changes_a_campaign_models_answer(kg, file):
@@ -202,7 +202,7 @@ def test_a_limit_changed_in_turtle_changes_a_campaign_models_answer(kg, file):
         return kg.predict(application="solver", params={"size": 800}, nodes=1)[0]
 
     free, capped, impossible = answer(100), answer(2.27), answer(1)
-    assert free[TIME] > capped[TIME] == 136 * 60 and "the partition gives only" in capped["warnings"]
+    assert free[TIME] > capped[TIME] == 136 * 60 and "QoS give only" in capped["warnings"]
     assert (capped["verdict"], impossible["verdict"]) == ("fits", "no")
 
 

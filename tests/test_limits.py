@@ -34,9 +34,12 @@ def fit(kg, file):
         ({"qos": ["normal MaxTRESMins=billing=600"], "partition": "TRESBillingWeights=CPU=1,Mem=0.25G"}, "--mem=40G", "no", "660 billing minutes"),
         ({"qos": ["normal MaxTRESMins=gres/gpu=100"], "node": MIXED}, "-G2", "no", "120 GPU-minutes"),
         ({"qos": ["normal MinTRES=cpu=4"]}, "--exclusive", "no", "takes 4 CPUs or more, not 1"),
-        ({"qos": ["normal MaxTRES=gres/gpu:a40=2"], "node": MIXED}, "-G a40:3", "no", "needs 3 a40 GPUs"),
+        ({"qos": ["normal MaxTRES=gres/gpu:a40=2"], "node": MIXED}, "-G A40:3", "no", "needs 3 a40 GPUs"),
         ({"qos": ["normal MaxTRES=gres/gpu:a40=0"], "node": MIXED}, "-G t4:1", "fits", ""),
         ({"node": MIXED}, "--gres=gpu:t4:2", "no", "nodes have 1"),
+        ({"node": MIXED}, "--gres=gpu:a40", "no", "spells the type of its GPUs A40"),
+        ({"node": "State=DOWN+DRAIN"}, "", "unsure", "State=DOWN+DRAIN on every node"),
+        ({"node": "State=IDLE+POWERED_DOWN"}, "", "fits", ""),
         ({"node": MIXED}, "--gres=gpu:v100", "no", "of type A40 and t4"),
         ({"qos": ["normal MaxSubmitPU=10"]}, "--array=1-11", "no", "11 places in the queue"),
         ({"config": "MaxArraySize = 1001"}, "--array=1001", "no", "as an array index"),
@@ -80,6 +83,7 @@ def test_a_script_is_judged_where_it_would_go_and_told_where_it_would_fit(fit):
     assert [pick(row, "partition", "verdict", "nearest") for row in fit("--mem=500G", more=BIG)] == [
         ("main", "no", "--partition=big")
     ]
+    assert fit("-n5 -c16", qos=["normal MaxTRES=cpu=64"])[0]["nearest"] == "--ntasks=64 in place of --cpus-per-task"
     assert fit("--mem-per-cpu=100G -c4")[0]["nearest"] == "--mem-per-cpu=64G"
 
 
@@ -135,6 +139,7 @@ def test_an_imported_site_survives_an_export(kg, new_kg, file, ingest, tmp_path)
         ("jean-zay", "prepost", 1, 2, 0, "", 0, None),
         ("adastra", "GENOA", 1, 2, 0, "100G", 32, None),
         ("adastra", "MI250", 2, 4, 2, "", 128, 8),
+        ("adastra", "GENOA", "", "", 0, "", None, None),
         ("joliot-curie", "rome", 1, 4, 0, "", None, None),
         ("lab", "main", 1, 2, 1, "8G", 7, None),
     ],

@@ -39,6 +39,8 @@ def read(lines, commands="srun x", **variables):
         ("#MSUB -T 7200 -n 4 -c 8 -Q long", {"time_s": 7200, "cpu_count": 32, "qos": "long"}),
         ("#SBATCH --sig=B:USR1@900", {"signal_lead_s": 960}),
         ("#SBATCH --signal TERM --exclusive=user", {"signal_lead_s": 120, "exclusive": False}),
+        ("#SBATCH -t 60\n#MSUB -T 600", {"time_s": 3600}),
+        ("#SBATCH -N1 --gpus=8 --gpus-per-node=4", {"unchecked": ("the mix of its GPU options",)}),
         ("#SBATCH -w n1 --gres=nvme:1", {"unchecked": ("--nodelist", "--gres=nvme")}),
     ],
 )  # fmt: skip
@@ -63,6 +65,9 @@ def test_variables_beat_the_script_but_not_its_form_of_memory():
         ("#SBATCH --time = 10", '"10" is no option'),
         ("#SBATCH --tim=10", "could be --time or --time-min"),
         ("#SBATCH -t 5 --time-min=10", "no more than --time"),
+        ("#SBATCH --signal=FOO@60", "expected a signal"),
+        ("#SBATCH --signal=USR1@70000", "at most 65535"),
+        ("#SBATCH --mem=", "expected a whole number"),
         ("#SBATCH -N4-2", "the smaller count first"),
         ("#SBATCH -c0", "a number above 0"),
         ("#SBATCH -N2 --gpus=1", "one for each of its 2 nodes"),
@@ -82,6 +87,8 @@ def test_what_sbatch_would_refuse_is_said(lines, words):
     [
         ("srun -n1 \\\n  --mem 8G ./a >log 2>&1 && srun --mem-per-cpu='2G' ./b", (("node", 8 * GIB), ("cpu", 2 * GIB))),
         ("# srun --mem=8G ./a\n./a --mem=8G", ()),
+        ('OPTS="-n1 --mem=8G"\nsrun $OPTS ./a', (("node", float("inf")),)),
+        ("export SLURM_MEM_PER_NODE=8192\nsrun ./a", (("node", float("inf")),)),
         ("srun --mem=$M ./a", (("node", float("inf")),)),
         ("for i in 1 2; do srun --mem=1G ./a & done; wait", (("node", float("inf")),)),
     ],

@@ -94,7 +94,7 @@ def site_facts(table: Table) -> None:
             trust = f"grade {row['grade']}" if row["confirmed"] else "UNCONFIRMED"
             print(
                 harmless(
-                    f"    {row['fact']:<26}{value:<14}"
+                    f"    {row['fact']:<25} {value:<14}"
                     + (f" {trust} [{sources.index(row['source']) + 1}]" if row["source"] else "")
                 ).rstrip()
             )

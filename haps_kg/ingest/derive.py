@@ -79,9 +79,10 @@ class SiteFacts:
             )
             whole = bool(pairs) and all(partition.gives_whole(nodes) for partition, _ in pairs)
             bills = {
-                (one.cores, one.gpus) if one.rule_known else None for one in (bill(*pair, holding) for pair in pairs)
+                (one.cores, one.gpus) if one.rule_known else None
+                for one in (bill(*pair, holding) for pair in pairs if nodes)
             }
-            known = bills.pop() if len(bills) == 1 and nodes and (cpus or whole) else None
+            known = bills.pop() if len(bills) == 1 and (cpus or whole) else None
             return [*(known or (None, None)), whole]
 
         described = held[held.hardware.notna()]

@@ -17,11 +17,11 @@ from haps_kg.loop.tracking import Labels, chosen_site
 from haps_kg.quantities import sbatch_time, show_duration, show_size
 from haps_kg.results import Row
 from haps_kg.sites import cluster_info, dialects, importing, nearest, places
-from haps_kg.sites.feasibility import preference
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import advice
+from haps_kg.sizing.placing import MOVED
 from haps_kg.sizing.request import Request
 from haps_kg.slurm import client, queue, reading, script
 from haps_kg.slurm.resources import ALL, UNLIMITED, Need, Resources
@@ -81,14 +81,17 @@ class _Planner:
             return
         Spool(self.store.root).prepare()  # a changed request must not go unrecorded
         wanted = self._allowed(job, time, answer)
-        best = min(advice.at(rulebook, usual, question, wanted, Need()), key=lambda one: preference(one.judged))
+        # With no node count, a node's memory is that of the nodes which the answer assumed.
+        nodes = job.node_count or round((job.node_memory() or 0) / (answer["memory_limit_bytes"] or 1)) or None
+        expected = Need(answer["predicted_memory_bytes"], answer["predicted_runtime_s"], nodes)
+        best = advice.best_of(advice.at(rulebook, usual, question, wanted, expected))
         plan.said += [f"Warning: {line}" for line in best.warnings if f"Warning: {line}" not in plan.said]
         if best.judged.verdict == "no":
             plan.said.append(
                 f"Warning: the request is unchanged, and it may not fit: {best.judged.place}: {best.judged.reasons}"
             )
         else:
-            self._change(best, time, answer)
+            self._change(best, time, nodes, answer)
 
     def _script(self) -> Script:
         call, plan = self.call, self.plan
@@ -140,7 +143,7 @@ class _Planner:
         if answer["simulated"]:
             raise HapsError("Its model is of simulated jobs, which must not size a real one.")
         warnings = (answer["warnings"] or "").split("\n")
-        plan.said += [f"Warning: {line}" for line in warnings if line and not line.startswith("the lines name")]
+        plan.said += [f"Warning: {line}" for line in warnings if line and not line.startswith(MOVED)]
         return answer
 
     def _may(self, what: str, asked: float | None, advised: float | None, show: Callable[[float], str]) -> bool:
@@ -167,11 +170,9 @@ class _Planner:
                 job = replace(job, **{name: getattr(lines, name)})
         return job
 
-    def _change(self, best: advice.Advice, time: int | None, answer: Row) -> None:
+    def _change(self, best: advice.Advice, time: int | None, nodes: int | None, answer: Row) -> None:
         plan, job, asked = self.plan, best.job, best.asked
         plan.settings = dialects.differences(asked, job, best.judged.place.partition)
-        # With no node count, a node's memory is that of the nodes which the answer assumed.
-        nodes = asked.node_count or round((asked.node_memory() or 0) / (answer["memory_limit_bytes"] or 1)) or None
         for name, column, before, after, show in (
             ("time", "time_limit_s", time, "time" in plan.settings and job.time_s, show_duration),
             ("memory", "memory_limit_bytes", asked.node_memory(nodes), job.node_memory(nodes), show_size),

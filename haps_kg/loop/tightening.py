@@ -1,7 +1,7 @@
 """`tighten`: lowering the time limits of pending jobs, and checking what came of it."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 
 from haps_kg.errors import HapsError
@@ -116,7 +116,11 @@ class Tightener:
         limits = {job.task or 0: job.limit_s or 0 for job in able}
         asked = max([0, *limits.values(), *(record.values.get("original_time_limit_s") or 0 for record in records)])
         verdict = array_limits.advise(_started(jobs), limits, asked, self.risk) if able else None
-        asked_for = queue.request(able[-1]) if verdict and verdict.limits else Resources()
+        try:
+            asked_for = queue.request(able[-1]) if verdict and verdict.limits else Resources()
+        except HapsError as error:
+            self.notes.append(f"{jobs[0].array_id}: left as it is. {error}")
+            return []
         groups: dict[tuple[int, int | None, str], list[Queued]] = {}
         for job in sorted(able, key=lambda job: job.task or 0):
             needs = verdict and verdict.limits.get(job.task or 0)
@@ -133,9 +137,10 @@ class Tightener:
         """A job with no sibling tasks is judged as `predict` would, with whatever was tracked of it."""
         tracked = {column: value for record in records for column, value in record.values.items()}
         try:
-            asked = replace(queue.request(job), partition=job.partition).changed(Need(nodes=job.nodes, cpus=job.cpus))
+            need = Need(time=job.limit_s, nodes=job.nodes, cpus=job.cpus)
+            question = Question(queue.request(job).changed(need), False, need)
             request = Request(
-                Question(asked, is_script=True), self.site, client.own_name(), job.name, tracked.get("application"),
+                question, self.site, client.own_name(), job.name, tracked.get("application"),
                 tracked.get("version"), tracked.get("runtime_environment"),
                 params={column[6:]: value for column, value in tracked.items() if column.startswith("param.")},
                 comment=job.comment, features={name: v for name, v in tracked.items() if name.startswith("haps.")},
@@ -146,7 +151,7 @@ class Tightener:
             self.notes.append(f"{job.job_id}: left as it is. {error}")
             return []
         limit = round_time(answer["advised_time_limit_s"] or UNLIMITED)
-        if answer["simulated"] or limit >= (job.limit_s or 0) or not queue.can_guard(job):
+        if answer["simulated"] or answer["verdict"] == "no" or limit >= (job.limit_s or 0) or not queue.can_guard(job):
             self.notes.append(f"{job.job_id}: left as it is, since its history supports no lower limit.")
             return []
         return [_Change([job], limit, answer["evidence"].split("\n")[0])]

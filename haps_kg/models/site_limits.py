@@ -48,5 +48,5 @@ def within_cap(limit: Floats, asked: Floats, cap: Floats) -> Floats:
 
 
 def past_cap(wanted: str, cap: str) -> str:
-    advice = "so the risk is higher; try another partition or QoS"
-    return f"it may need {wanted}, but the partition gives only {cap} here, {advice}"
+    advice = "so the risk is higher; try others"
+    return f"it may need {wanted}, but its partition and QoS give only {cap}, {advice}"

@@ -70,7 +70,8 @@ class Placer:
         ]
 
         def rank(one: Judged) -> tuple[object, ...]:
-            return *preference(one)[:4], offers[one.place.partition].bill.cores, preference(one)
+            own, cost = preference(one), offers[one.place.partition].bill.cores
+            return own.verdict, own.broken, own.is_for_other_jobs, own.is_special, cost, own
 
         best = min(judge(self.rulebook, asked), key=rank)
         offer = offers[best.place.partition]

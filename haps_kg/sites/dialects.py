@@ -53,7 +53,10 @@ def with_memory(job: Resources, partition: Partition) -> Resources:
 def as_the_site_wants(job: Resources, partition: Partition) -> Resources:
     """For amounts given with no script. A GPU's share of the cores is asked for where it is paid for anyway."""
     site, node = partition.site, partition.node
-    job = with_memory(replace(job, hint=site.hint), partition)
+    spelt = next(
+        (one.spelling(job.gpu_type) for one in partition.node_types if one.gpus_of(job.gpu_type)), job.gpu_type
+    )
+    job = with_memory(replace(job, hint=site.hint, gpu_type=spelt), partition)
     if job.gpus and node.gpus_per_node and (partition.billed_in == "gpu-hours" or site.dialect == "msub"):
         gpus = min(job.shares("gpu"), node.gpus_per_node)
         job = _with_cores(job, partition, gpus * (node.cores_per_node or 0) // node.gpus_per_node)
@@ -81,9 +84,9 @@ def place_options(place: Place) -> Options:
 
 
 def _gpus(job: Resources, partition: Partition) -> str | None:
-    """The type is named, as the site spells it, only where there is a choice: SLURM may know a lone one by no name."""
-    models = {model.lower(): model for node in partition.node_types for model in node.gpu_models}
-    model = job.gpu_type and set(models) != {job.gpu_type.lower()} and models.get(job.gpu_type.lower(), job.gpu_type)
+    """The type is named only where there is a choice: SLURM may know a lone one by no name."""
+    models = {model for node in partition.node_types for model in node.gpu_models}
+    model = None if models == {job.gpu_type} else job.gpu_type
     return f"{f'{model}:' if model else ''}{job.gpus}" if job.gpus else None
 
 

@@ -1,8 +1,10 @@
 """Whether a job fits a place. Every verdict comes from here, by the rules in queries/feasibility."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from haps_kg import resources
 from haps_kg.graph.sparql import bind
@@ -13,7 +15,7 @@ from haps_kg.sites import constraints, measures, places
 from haps_kg.sites.allocation import Allocation, allocate, meets_constraint, used_threads
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Association, NodeType, Rulebook
-from haps_kg.slurm.resources import Resources
+from haps_kg.slurm.resources import UNLIMITED, Resources
 
 VERDICTS = ("fits", "unsure", "no")
 NOT_DESCRIBED = "its limits are not known; add them with `haps-kg sites import`"
@@ -51,6 +53,11 @@ class Case:
     def broken(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.verdict == "no"]
 
+    @property
+    def excess(self) -> float:
+        """How far it is past the limits that it breaks."""
+        return sum(abs(math.log(one.need / one.limit)) for one in self.broken if one.need and one.limit)
+
 
 @dataclass(frozen=True)
 class Judged:
@@ -64,7 +71,9 @@ class Judged:
         cases = [case for case in self.cases if case.allocation.placed] or self.cases
         if self.job.most_nodes:  # but it does keep a range of nodes within a cap on them
             cases = [case for case in cases if all(one.measure != "nodes" for one in case.broken)] or cases
-        return sorted(cases, key=lambda case: (VERDICTS.index(case.verdict), len(case.broken), case.allocation.nodes))
+        return sorted(
+            cases, key=lambda case: (VERDICTS.index(case.verdict), len(case.broken), case.excess, case.allocation.nodes)
+        )
 
     @property
     def case(self) -> Case:
@@ -114,6 +123,11 @@ def _unchecked(case: Case) -> Iterator[Finding]:
     one = case.allocation
     job, partition, site = one.job, one.partition, one.partition.site
     yield from (Finding("unsure", f"{option} is not checked") for option in job.unchecked)
+    spelt = one.node.spelling(job.gpu_type)
+    if site.lists_node_features and spelt != job.gpu_type:
+        yield Finding("no", f"SLURM spells the type of its GPUs {spelt}", "gpu_type")
+    if one.bought and one.placed:
+        yield Finding("fits", f"its memory brings {one.cpus:,} CPUs")
     if site.associations and not case.association:
         yield Finding("unsure", f"no association is known for the account {job.account or 'and partition'}")
     if not job.constraint or job.constraint.lower() == (partition.constraint or "").lower():
@@ -220,13 +234,30 @@ def judge(rulebook: Rulebook, questions: Sequence[tuple[Place, Resources]]) -> l
     return judged
 
 
-def preference(one: Judged) -> tuple[object, ...]:
+class Preference(NamedTuple):
     """Sorts places from the best for a job: the surest, the plainest, and the default."""
-    partition, qos = one.place.partition, one.place.qos
-    plain = partition.kind == ("gpu" if one.job.gpus else "cpu")
+
+    verdict: int
+    broken: int
+    is_for_other_jobs: bool
+    is_special: bool
+    is_other_partition: bool
+    is_other_qos: bool
     # The shortest QoS that will do has the most room, unless it is so short as to be meant for tests.
-    longest = (qos and qos.max_time) or 2**62
-    usual = one.place in places.usual(partition.site, replace(one.job, partition=partition.name, qos=None))
-    unfit = partition.kind == "service" or (partition.kind == "gpu" and not one.job.gpus)
-    rank = VERDICTS.index(one.verdict), len(one.case.broken), unfit, not plain, not partition.is_default
-    return *rank, not usual, longest <= 4 * 3600, longest
+    is_for_tests: bool
+    longest_s: int
+
+
+def preference(one: Judged) -> Preference:
+    partition, longest = one.place.partition, (one.place.qos and one.place.qos.max_time) or UNLIMITED
+    usual = places.usual(partition.site, replace(one.job, partition=partition.name, qos=None))
+    return Preference(
+        verdict=VERDICTS.index(one.verdict),
+        broken=len(one.case.broken),
+        is_for_other_jobs=partition.kind == "service" or (partition.kind == "gpu" and not one.job.gpus),
+        is_special=partition.kind != ("gpu" if one.job.gpus else "cpu"),
+        is_other_partition=not partition.is_default,
+        is_other_qos=one.place not in usual,
+        is_for_tests=longest <= 4 * 3600,
+        longest_s=longest,
+    )

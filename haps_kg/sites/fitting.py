@@ -61,7 +61,12 @@ class Question:
         need, place = change.need, change.judged.place
         if self.is_script:
             changed = dialects.differences(self.job, change.judged.job, place.partition)
+            old, new = (dialects.options(job, place.partition) for job in (self.job, change.judged.job))
+            dropped = [f"--{name}" for name, value in old.items() if value and not new.get(name)]
             said = list(dialects.words(place.partition.site, changed))
+            said += [f"in place of {' and '.join(dropped)}".replace("--gpus-per-node", "its GPUs a node")] * bool(
+                dropped
+            )
         else:
             amounts = {
                 "memory": need.memory and sbatch_size(need.memory),
@@ -75,7 +80,7 @@ class Question:
         return " ".join(said) + " (then unsure)" * (change.judged.verdict == "unsure")
 
 
-def _spoils_a_list(fault: Finding, site: Site) -> str:
+def _verdict_beside(fault: Finding, site: Site) -> str:
     """The verdict for a job that lists, beside one that it fits, a partition where it has this fault."""
     every = site.enforces_partition_limits == "all"
     if fault.holder == "partition" and fault.measure in ("time", "nodes"):
@@ -90,7 +95,7 @@ def as_listed(judged: list[Judged]) -> list[Judged]:
     for one in (one for one in judged if "," in (one.job.partition or "") and one.verdict != "no"):
         site = one.place.partition.site
         for partition, fault in (pair for pair in faults if pair[0].site is site):
-            verdict = _spoils_a_list(fault, site) if partition is not one.place.partition else "fits"
+            verdict = _verdict_beside(fault, site) if partition is not one.place.partition else "fits"
             for case in one.cases if verdict != "fits" else ():
                 case.findings.append(Finding(verdict, f"SLURM also checks it against {partition.name}: {fault.reason}"))
     return [replace(one) for one in judged]
@@ -116,7 +121,13 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
             for index in own:
                 here, there = (dialects.place_options(one.place) for one in (judged[index], other))
                 moved = {name: value for name, value in there.items() if value != here.get(name)}
-                words[index], distances[index] = " ".join(dialects.words(site, moved)), (False, 0)
+                kind = other.place.partition.kind
+                aside = (
+                    f" (a {kind.replace('gpu', 'GPU')} partition)"
+                    if kind in ("gpu", "service") and not job.gpus
+                    else ""
+                )
+                words[index], distances[index] = " ".join(dialects.words(site, moved)) + aside, (False, 0)
     nothing_fits = all(one.verdict == "no" for one in judged)
 
     def order(index: int) -> tuple[object, ...]:

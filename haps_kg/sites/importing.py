@@ -21,6 +21,7 @@ _READ_LIMITS = (
     "AllowAccounts AllowGroups AllowQos DenyAccounts DenyQos MaxCPUsPerNode MaxCPUsPerSocket MaxMemPerCPU "
     "MaxMemPerNode MaxNodes MaxTime MinNodes ReqResv"
 )
+_OUT_OF_USE = re.compile(r"(?<!_)DOWN|DRAIN|FAIL|FUTURE|INVAL")
 _METERS = {"rapl": "cpu", "ipmi": "node", "pm_counters": "node", "xcc": "node"}
 
 
@@ -46,6 +47,8 @@ def _node_types(cluster: Cluster) -> dict[_NodeType, list[str]]:
             member_of[host].add(name)
     types = defaultdict(list)
     for name, node in cluster.nodes.items():
+        if "FUTURE" in node.get("State", ""):
+            continue
         cpus, memory, sockets = count(node, "CPUTot"), count(node, "RealMemory", MIB), count(node, "Sockets") or 1
         if not cpus or not memory or not hosts.few(name, 1):
             raise HapsError(f"The node {name} lacks a name, CPUTot or RealMemory. Was the file cut off? Make it again.")
@@ -171,6 +174,7 @@ class _Writer:
             and value.upper() not in ("ALL", "UNLIMITED", "NO", "0")
         ]
         return {
+            "note": f"only for the groups {entry['AllowGroups']}" if set(groups) & (own or set()) else None,
             "isDefault": entry.get("Default") == "YES" or None,
             "acceptsJobs": False if closed else None,
             "needsReservation": entry.get("ReqResv") == "YES" or None,
@@ -194,7 +198,9 @@ class _Writer:
     def partition(self, name: str, entry: Entry, types: dict[_NodeType, Iri]) -> None:
         own, classes = [kind for kind in types if name in kind.partitions], ["Partition"]
         links = [types[kind] for kind in own]
+        listed = [self.cluster.nodes.get(host, {}) for host in hosts.few(entry.get("Nodes", ""), hosts.MOST_HOSTS)]
         unseen = (count(entry, "TotalNodes") or 0) - sum(len(self.types[kind]) for kind in own)
+        unseen -= sum("FUTURE" in node.get("State", "") for node in listed)
         if unseen > 0 or not own:
             steps = ("node-type", f"{name}-undescribed")
             links.append(
@@ -207,6 +213,8 @@ class _Writer:
             classes.append("LargeMemoryPartition")
         imported_limits.add_weights(entry, limits := Limits())
         facts = self._sizes(entry) | self._access(entry, limits) | self._sharing(entry)
+        if listed and all(_OUT_OF_USE.search(node.get("State", "")) for node in listed):
+            limits.unchecked.append(f"State={listed[0]['State']} on every node")
         facts["hasNodeType"] = links
         facts["allowsQoS"] = [self.iri("qos", qos) for qos in sorted(self._allowed_qos(entry))]
         facts["partitionQoS"] = self.iri("qos", entry["QoS"]) if "QoS" in entry else None

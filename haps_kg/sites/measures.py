@@ -26,13 +26,18 @@ _WORDS = {
     "gpu_minutes": (" GPU-minutes", "cap on GPU-minutes"),
     "node_minutes": (" node-minutes", "cap on node-minutes"),
     "billing_minutes": (" billing minutes", "cap on billing minutes"),
-    "running_jobs": (" running jobs", "cap on running jobs"),
+    "running_jobs": (" place to run", "cap on running jobs"),
     "submitted_jobs": (" places in the queue", "cap on queued jobs"),
     "array_tasks": (" array tasks", "cap on array tasks"),
     "array_index": (" as an array index", "highest array index"),
     "disk": (" of disk", "disk quota"),
 }
-_SCOPES = {"user": " for each user", "account": " for each account", "group": " for all its jobs", "budget": " ever"}
+_SCOPES = {
+    "user": " for each user",
+    "account": " for each account",
+    "group": " for all its jobs",
+    "budget": " in its whole budget",
+}
 
 
 def _as_asked(one: Allocation) -> Holding:

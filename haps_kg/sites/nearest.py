@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from haps_kg.quantities import GIB, MIB
+from haps_kg.sites.allocation import used_threads
 from haps_kg.sites.feasibility import VERDICTS, Case, Finding, Judged, judge
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
@@ -65,14 +66,22 @@ def _changed(need: Need, judged: Judged) -> Need | None:
     for finding in (finding for finding in case.findings if finding.verdict != "fits"):
         remedy = _remedy(finding, case)
         if finding.measure == "gpu_type":
-            remedy, gpu_type = {"gpus": judged.job.gpu_count}, min(one.node.gpu_models, default=None)
+            remedy, gpu_type = (
+                {"gpus": judged.job.gpu_count},
+                one.node.spelling(gpu_type) if one.node.gpus_of(gpu_type) else min(one.node.gpu_models, default=None),
+            )
         if finding.verdict == "no" and not all(amount >= 1 for amount in remedy.values() or [0]):
             return None
         for name, amount in remedy.items():
             amount = _whole_size(amount) if name in ("memory", "disk") else int(amount)
             changes[name] = min(amount, changes.get(name, amount))
     if changes.get("nodes", math.inf) < one.nodes:  # fewer nodes hold fewer CPUs and GPUs
-        each = {"cpus": one.busiest.asked_cpus * (judged.job.task_count > one.nodes), "gpus": one.busiest.gpus}
+        cpus = (one.node.cores_per_node or 0) * used_threads(one.job, one.node) if judged.job.tasks else 0
+        each = {
+            "cpus": min(cpus or one.busiest.asked_cpus, judged.job.cpu_count // changes["nodes"])
+            * (judged.job.task_count > one.nodes),
+            "gpus": one.busiest.gpus,
+        }
         changes |= {name: min(changes.get(name, 2**62), changes["nodes"] * n) for name, n in each.items() if n}
     changed = replace(need, **changes, gpu_type=gpu_type if "gpus" in changes else need.gpu_type)
     return changed if changed != need else None

@@ -42,6 +42,9 @@ class NodeType:
         counts = {name.lower(): count for name, count in self.gpu_models.items()}
         return counts.get(model.lower(), 0) if model and counts else self.gpus_per_node
 
+    def spelling(self, model: str | None) -> str | None:
+        return next((name for name in self.gpu_models if name.lower() == (model or "").lower()), model)
+
     @property
     def memory_per_core(self) -> float | None:
         memory = self.usable_memory or (self.installed_memory or 0) * 3 / 4

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from haps_kg.models.site_limits import past_cap
 from haps_kg.quantities import show_duration, show_size
 from haps_kg.sites import dialects, nearest
-from haps_kg.sites.feasibility import Judged, allocations, judge
+from haps_kg.sites.feasibility import Judged, allocations, judge, preference
 from haps_kg.sites.fitting import Question, as_listed
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
@@ -29,8 +29,9 @@ def _why_memory_stays(job: Resources) -> str | None:
         return "an srun step takes memory of its own, beside others or from a variable"
     if job.most_nodes and job.memory_per != "node":
         return "with a range of nodes, a node's share of the tasks is not known"
-    if job.node_count is None and any(form != job.memory_per for form, _ in job.step_memory):
-        return "with no node count, a node may get less than an srun step asks for"
+    forms = {form for form, _ in job.step_memory} - {job.memory_per}
+    if forms and (job.node_count is None or job.exclusive):
+        return "how much of a node's memory an srun step takes is not known"
     return None
 
 
@@ -40,12 +41,13 @@ def with_limits(
     """The job with a model's limits, and what to say. `memory` is for each of `nodes`, which may be assumed."""
     job, said = question.job, []
     if time and (limit := time_limit(job, time)) != job.time_s:
-        said += ["time: it leaves room for --signal, or stays above --time-min"] * (limit > time)
+        why = "stays at --time-min" if limit == job.least_time_s else "has room added for --signal"
+        said += [f"time: the limit {why}"] * (limit > time)
         job = replace(job, time_s=limit)
     if not memory or memory == (asked := job.node_memory(nodes)):
         return job, said
-    if (why := _why_memory_stays(job)) and memory < (asked or math.inf):
-        return job, [*said, f"memory: your request is kept, since {why}"]
+    if (cause := _why_memory_stays(job)) and memory < (asked or math.inf):
+        return job, [*said, f"memory: your request is kept, since {cause}"]
     wanted: float = memory
     if question.is_script and job.node_count is None and job.memory_per == "node" and (nodes or 1) > 1:
         wanted *= nodes or 1
@@ -68,6 +70,11 @@ class Advice:
     capped: bool  # it may need more than may be asked for here
 
     @property
+    def shortcomings(self) -> tuple[bool, bool, int]:
+        """Sorts places by how much of the need each leaves unmet."""
+        return self.judged.verdict == "no", self.capped, -(self.job.time_s or 0) * self.capped
+
+    @property
     def limit_options(self) -> dialects.Options:
         """Those that set its time and memory, and any other that has to change for them."""
         partition = self.judged.place.partition
@@ -88,6 +95,9 @@ def as_asked_there(
     job = replace(question, job=advised).at(place, Need())
     if question.is_script and not partition.site.takes_memory:
         return asked, _keeping_memory(dialects.with_memory(job, partition), asked)
+    if partition.gives_whole(asked.node_count or 2) and any(form != "node" for form, _ in asked.step_memory):
+        said.append("memory: your request is kept, since an srun step may take memory for each CPU of a whole node")
+        return asked, _keeping_memory(job, asked)
     pairs = zip(allocations(place, asked), allocations(place, job), strict=False)
     if any(before.bought and after.cpus < before.cpus for before, after in pairs):
         said.append("memory: your request is kept, since less would take away CPUs that MaxMemPerCPU gives the job")
@@ -97,7 +107,7 @@ def as_asked_there(
 
 def _within_caps(asked: Resources, job: Resources, probe: Judged, said: list[str]) -> Resources:
     """A request that is itself past a cap, and is kept, is for the verdict to refuse."""
-    if job.time_s != asked.time_s and (cap := nearest.most_of(probe, "time")) < (job.time_s or 0):
+    if job.time_s != asked.time_s and 0 < (cap := nearest.most_of(probe, "time")) < (job.time_s or 0):
         said.append(f"time: {past_cap(show_duration(job.time_s or 0), show_duration(cap))}")
         job = replace(job, time_s=max(int(cap), job.least_time_s))
     nodes = probe.case.allocation.nodes
@@ -107,9 +117,9 @@ def _within_caps(asked: Resources, job: Resources, probe: Judged, said: list[str
     return job
 
 
-def _surely(job: Resources, estimate: Need) -> Resources:
+def _at_least_as_expected(job: Resources, estimate: Need, capped: bool) -> Resources:
     """A limit that was held to a cap does not make a larger job fit."""
-    job = replace(job, time_s=max(job.time_s or 0, estimate.time or 0) or None)
+    job = replace(job, time_s=max(job.time_s or 0, (estimate.time or 0) + job.signal_lead_s * capped) or None)
     short = job.memory and (estimate.memory or 0) > (job.node_memory(estimate.nodes) or 0)
     return job.with_node_memory(estimate.memory or 0, estimate.nodes) if short else job
 
@@ -133,7 +143,13 @@ def at(
             job = _keeping_memory(job, asked)
         jobs.append(_within_caps(asked, job, probe, said))
         capped.append(jobs[-1] != job)
-    final = [(place, _surely(job, estimate)) for place, job in zip(places, jobs, strict=True)]
+    final = [
+        (place, _at_least_as_expected(job, estimate, cut)) for place, job, cut in zip(places, jobs, capped, strict=True)
+    ]
     same = all(probe.job == job for probe, (_, job) in zip(probes, final, strict=True))
     judged = as_listed(probes if same else judge(rulebook, final))
     return [Advice(pairs[i][0], jobs[i], judged[i], warnings[i], capped[i]) for i in range(len(places))]
+
+
+def best_of(found: Sequence[Advice]) -> Advice:
+    return min(found, key=lambda one: (one.shortcomings, preference(one.judged)))

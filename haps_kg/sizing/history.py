@@ -7,11 +7,11 @@ from haps_kg.models.history import explanation
 from haps_kg.models.history.advice import Advice
 from haps_kg.models.targets import TARGETS
 from haps_kg.sizing.answering import Sizer
-from haps_kg.sizing.placing import Draft
+from haps_kg.sizing.placing import ModelAnswer
 from haps_kg.sizing.request import Request
 
 
-def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Draft:
+def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> ModelAnswer:
     site = request.site or ""
     sizer = Sizer(snapshot, site, request.private)
     row = request.row() | {"site": site, "user": request.user or sizer.default_user()}
@@ -40,7 +40,7 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Dra
     nodes, partition, memory = answers.filled.nodes[0], answers.filled.partition[0], answers.given.memory_limit_bytes[0]
     row["memory_limit_bytes"] = round(memory) if memory > 0 else None
     assumed = int(nodes) if nodes > 0 else None, partition if isinstance(partition, str) else None
-    return Draft(row, *assumed, summary.partitions, summary.qos)
+    return ModelAnswer(row, *assumed, summary.partitions, summary.qos)
 
 
 def _energy_scope(advice: Advice) -> str | None:

@@ -1,5 +1,6 @@
 """What `predict` would advise for past jobs, were they submitted again."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -60,8 +61,10 @@ def _advised(snapshot: Snapshot, row: Row, job: Resources) -> Resources:
     question = Question(job, is_script=True)
     limits = row.get("advised_time_limit_s"), row.get("advised_memory_limit_bytes")
     wanted, _ = advice.with_limits(question, *limits, row["nodes"])
-    site = Rulebook.of(snapshot.definitions).site(row["site"])
-    place = places.usual(site, job)[0]
-    if not site.takes_memory:
-        return replace(wanted, memory=job.memory)
-    return advice.as_asked_there(place, question, wanted, [])[1]
+    rulebook = Rulebook.of(snapshot.definitions)
+    usual = places.usual(site := rulebook.site(row["site"]), job)
+    wanted = wanted if site.takes_memory else replace(wanted, memory=job.memory)
+    # A model keeps within the caps, so the slow step of a verdict is needed only where time was added to its limit.
+    if (wanted.time_s or 0) > (limits[0] or math.inf):
+        return advice.best_of(advice.at(rulebook, usual, question, wanted, Need())).job
+    return advice.as_asked_there(usual[0], question, wanted, [])[1] if site.takes_memory else wanted

@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 from haps_kg.errors import unknown
 from haps_kg.results import Row
 from haps_kg.sites import dialects, nearest, places
-from haps_kg.sites.feasibility import VERDICTS, preference
+from haps_kg.sites.feasibility import VERDICTS
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Partition, Rulebook, Site
 from haps_kg.sizing import advice
 from haps_kg.sizing.advice import Advice
 from haps_kg.slurm.resources import Need, Resources
 
+MOVED = "the lines name"  # begins the warning that they are for another place than the usual one
+
 
 @dataclass(frozen=True)
-class Draft:
+class ModelAnswer:
     """A model's answer, before any rule of a script or a site."""
 
     row: Row
@@ -25,33 +27,29 @@ class Draft:
     qos: Collection[str]
 
 
-def _check_names(site: Site, job: Resources, draft: Draft) -> None:
+def _check_names(site: Site, job: Resources, answer: ModelAnswer) -> None:
     """A name is refused if neither the description nor any past job has it."""
-    seen, names = {name.lower(): name for name in draft.partitions}, job.partition.split(",") if job.partition else []
+    seen, names = {name.lower(): name for name in answer.partitions}, job.partition.split(",") if job.partition else []
     if not site.partitions and names and seen and not any(name.lower() in seen for name in names):
         raise unknown(f"past job at {site.name} in the partition", names[0], seen.values())
     unseen = ",".join(name for name in names if name.lower() not in seen)
-    places.having([site], Resources(partition=unseen, qos=None if job.qos in draft.qos else job.qos))
+    places.having([site], Resources(partition=unseen, qos=None if job.qos in answer.qos else job.qos))
 
 
-def _rank(one: Advice) -> tuple[object, ...]:
-    return one.judged.verdict == "no", one.capped, -(one.job.time_s or 0) * one.capped, preference(one.judged)
-
-
-def _chosen(rulebook: Rulebook, site: Site, question: Question, advised: Resources, draft: Draft) -> Advice:
+def _chosen(rulebook: Rulebook, site: Site, question: Question, advised: Resources, answer: ModelAnswer) -> Advice:
     """Where sbatch would send it, unless it does better in a place that its options leave open."""
-    job, row = question.job, draft.row
-    estimate = Need(row["predicted_memory_bytes"], row["predicted_runtime_s"], draft.nodes)
-    assumed = not question.is_script and not job.partition and site.partition(draft.partition).iri
-    usual = places.usual(site, replace(job, partition=draft.partition) if assumed else job)
-    best = min(advice.at(rulebook, usual, question, advised, estimate), key=_rank)
+    job, row = question.job, answer.row
+    estimate = Need(row["predicted_memory_bytes"], row["predicted_runtime_s"], answer.nodes)
+    assumed = not question.is_script and not job.partition and site.partition(answer.partition).iri
+    usual = places.usual(site, replace(job, partition=answer.partition) if assumed else job)
+    best = advice.best_of(advice.at(rulebook, usual, question, advised, estimate))
     others = [place for place in places.open_to(site, job) if place not in usual]
     if others and (best.judged.verdict == "no" or best.capped):
-        other = min(advice.at(rulebook, others, question, advised, estimate), key=_rank)
+        other = advice.best_of(advice.at(rulebook, others, question, advised, estimate))
         helps = other.judged.verdict != "no" or other.judged.place.partition is best.judged.place.partition
-        if helps and _rank(other)[:3] < _rank(best)[:3]:
+        if helps and other.shortcomings < best.shortcomings:
             why = best.judged.case.broken[0].reason if best.judged.case.broken else "it may need more than is allowed"
-            said = f"the lines name {other.judged.place}, since in {best.judged.place} {why}"
+            said = f"{MOVED} {other.judged.place}, since in {best.judged.place} {why}"
             return replace(other, warnings=[*other.warnings, said.replace(f"{site.name} ", "")])
     return best
 
@@ -82,16 +80,16 @@ def _as_amounts(job: Resources) -> Resources:
     return replace(job, memory=job.memory or job.needed_memory, needed_memory=None, least_cpus=None)
 
 
-def placed(rulebook: Rulebook, question: Question, draft: Draft) -> Row:
+def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Row:
     """The answer with its verdict, lines and warnings, and with the limits that those lines set."""
-    row, site = draft.row, rulebook.site(draft.row["site"])
-    _check_names(site, question.job, draft)
+    row, site = answer.row, rulebook.site(answer.row["site"])
+    _check_names(site, question.job, answer)
     question = replace(question, job=replace(question.job, disk=row.get("advised_disk_bytes")))
     limits = row["advised_time_limit_s"], row["advised_memory_limit_bytes"]
-    advised, said = advice.with_limits(question, *limits, draft.nodes)
-    best = _chosen(rulebook, site, question, advised, draft)
+    advised, said = advice.with_limits(question, *limits, answer.nodes)
+    best = _chosen(rulebook, site, question, advised, answer)
     place, job = best.judged.place, best.job
-    memory = limits[1] and (job.node_memory(draft.nodes) if site.takes_memory else job.needed_memory or limits[1])
+    memory = limits[1] and (job.node_memory(answer.nodes) if site.takes_memory else job.needed_memory or limits[1])
     where = dialects.place_options(place) if place.partition.iri else {}
     if "," in (job.partition or ""):
         where = where and where | {"partition": job.partition}

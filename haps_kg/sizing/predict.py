@@ -13,7 +13,7 @@ from haps_kg.sites.allocation import used_threads
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import history, parameters
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
-from haps_kg.sizing.placing import Draft, placed
+from haps_kg.sizing.placing import ModelAnswer, placed
 from haps_kg.sizing.request import ASKED, Request
 from haps_kg.slurm.resources import Need
 from haps_kg.sources import input_size
@@ -40,14 +40,14 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Tab
     specific = bool(request.params or request.params_from or request.version or request.runtime_environment)
     if specific and not request.application:
         raise HapsError("Parameters, a version and an environment belong to an application. Add --application.")
-    request, draft = _draft(snapshot, request, risk, explain, specific)
+    request, answer = _model_answer(snapshot, request, risk, explain, specific)
     rulebook = Rulebook.of(snapshot.definitions)
-    row = placed(rulebook, request.question, draft)
-    if not request.job.partition and (row["partition"] or "").lower() != (draft.partition or "").lower():
+    row = placed(rulebook, request.question, answer)
+    if not request.job.partition and (row["partition"] or "").lower() != (answer.partition or "").lower():
         # The model's caps and its wait were those of another partition.
         there = request.asking(replace(request.job, partition=row["partition"]))
-        again = _draft(snapshot, there, risk, explain, specific)[1]
-        row = placed(rulebook, request.question, replace(again, partition=draft.partition))
+        again = _model_answer(snapshot, there, risk, explain, specific)[1]
+        row = placed(rulebook, request.question, replace(again, partition=answer.partition))
     extra = (name for name in row if name.startswith(("param.", "predicted_metric.")))
     columns = list(dict.fromkeys([*COLUMNS, *request.features, *extra]))
     return Table(columns, [{column: row.get(column) for column in columns}])
@@ -64,17 +64,21 @@ def _at_its_site(snapshot: Snapshot, request: Request, site: str | None) -> Requ
     return request.asking(replace(request.job, partition=usual.pop().name)) if known else request
 
 
-def _draft(snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool) -> tuple[Request, Draft]:
-    draft = _of_campaign(snapshot, request, risk, explain, specific) if request.application else None
-    if draft is None:
+def _model_answer(
+    snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool
+) -> tuple[Request, ModelAnswer]:
+    answer = _of_campaign(snapshot, request, risk, explain, specific) if request.application else None
+    if answer is None:
         return request, history.one(snapshot, _at_its_site(snapshot, request, request.site), risk, explain)
     allocation = Need(
-        nodes=draft.row["nodes"], cpus=draft.row["cpus"], gpus=draft.row["gpus"], gpu_type=request.job.gpu_type
+        nodes=answer.row["nodes"], cpus=answer.row["cpus"], gpus=answer.row["gpus"], gpu_type=request.job.gpu_type
     )
-    return (request if request.question.is_script else request.asking(request.job.changed(allocation))), draft
+    return (request if request.question.is_script else request.asking(request.job.changed(allocation))), answer
 
 
-def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool) -> Draft | None:
+def _of_campaign(
+    snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool
+) -> ModelAnswer | None:
     from haps_kg.models.campaign import explanation, serving
     from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
     from haps_kg.sizing.waits import Waits
@@ -117,4 +121,4 @@ def _of_campaign(snapshot: Snapshot, request: Request, risk: float, explain: boo
         )
     table = sizer.main.model.table
     ran = table[table.site == row["site"]].reindex(columns=["partition", "qos"])
-    return Draft(row, row["nodes"], row["partition"], ran.partition.dropna().tolist(), ran.qos.dropna().tolist())
+    return ModelAnswer(row, row["nodes"], row["partition"], ran.partition.dropna().tolist(), ran.qos.dropna().tolist())

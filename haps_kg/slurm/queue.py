@@ -9,10 +9,11 @@ from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, sbatch_time
 from haps_kg.slurm import client, sbatch, script
 from haps_kg.slurm.resources import Resources
+from haps_kg.slurm.script import Script
 
 MOST_IDS = 200  # in one call
 _FIELD, _END = "\x1f", "\x1e"
-_QUEUED = "iFTVSMlaPDCxkj"  # squeue's letters for the fields of Queued
+_QUEUED = "iFTVSMlaPDCxkjq"  # squeue's letters for the fields of Queued
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Queued:
     excluded: str
     comment: str
     name: str
+    qos: str = ""
 
     @property
     def task(self) -> int | None:
@@ -81,12 +83,12 @@ def own_jobs(cluster: str | None = None) -> list[Queued]:
 
 def _queued(row: list[str]) -> Queued:
     job_id, array_id, state, submitted, started, used, limit, *rest = ("" if c == "(null)" else c for c in row)
-    account, partition, nodes, cpus, excluded, comment, name = rest
+    account, partition, nodes, cpus, excluded, comment, name, qos = rest
     counts = (int(found[0]) if (found := re.match(r"\d+", count)) else 1 for count in (nodes, cpus))
     instants = _instant(submitted) or 0, None if state == "PENDING" else _instant(started)
     return Queued(
         job_id.split()[-1], array_id, state, *instants, _seconds(used) or 0, _seconds(limit), account, partition,
-        next(counts), next(counts), excluded, comment, name,
+        next(counts), next(counts), excluded, comment, name, qos,
     )  # fmt: skip
 
 
@@ -106,14 +108,17 @@ def attempts(ids: Sequence[str], cluster: str | None = None) -> list[Attempt]:
 
 
 def request(job: Queued) -> Resources:
-    """The controller does not show --signal, so the script and the submit line are read again, as sbatch read them."""
-    text, call = client.run(["scontrol", "write", "batch_script", job.array_id, "-"]), None
+    """Its place and its times. The controller does not show --signal, so the longest that it may have had is taken."""
+    text = client.run(["scontrol", "write", "batch_script", job.array_id, "-"])
+    sources = [script.read(text, job.name, {}), script.read("", job.name, os.environ)]
     if "SubmitLine" in client.sacct_fields():
-        line = client.run(["sacct", "-X", "-n", "-P", "-j", job.array_id, "-o", "SubmitLine"])
-        call = sbatch.recorded(line.partition("\n")[0])
+        line = client.run(["sacct", "-X", "-n", "-P", "-j", job.array_id, "-o", "SubmitLine"]).partition("\n")[0]
+        sources += [Script(job.name, {option.name: option}) for option in sbatch.recorded(line).options]
     found = re.search(r"\sTimeLimit=\S+ TimeMin=(\S+)", client.run(["scontrol", "show", "job", job.job_id]))
-    lead = script.read(text, job.name, os.environ, call).signal_lead_s
-    return Resources(time_s=job.limit_s, least_time_s=_seconds(found[1] if found else "") or 0, signal_lead_s=lead)
+    return Resources(
+        job.partition, job.qos or None, job.account or None, time_s=job.limit_s,
+        least_time_s=_seconds(found[1] if found else "") or 0, signal_lead_s=max(one.signal_lead_s for one in sources),
+    )  # fmt: skip
 
 
 def can_guard(job: Queued) -> bool:

@@ -29,6 +29,10 @@ READ = (
     *_NAMES, *_COUNTS, *_GPUS, *_FORMS, *_UNCHECKED, "nodes", "ntasks-per-gpu", "exclusive", "time", "time-min",
     "signal", "use-min-nodes", "job-name", "comment", "clusters",
 )  # fmt: skip
+_SIGNAL = re.compile(
+    r"(?i)(?:[BR]{1,2}:)?(?:\d{1,5}|(?:SIG)?(?:HUP|INT|QUIT|ABRT|KILL|ALRM|TERM|CHLD"
+    r"|USR[12]|URG|CONT|STOP|TSTP|TTIN|TTOU|XCPU))(?:@(\d{1,9}))?"
+)
 _SIZE = re.compile(r"(?i)\d{1,15}(?:[KMGT]B?)?")
 
 
@@ -94,6 +98,8 @@ def _with_gpus(job: Resources, options: dict[str, Option]) -> Resources:
         raise _refused(options["gpus"], f"at least one for each of its {job.nodes} nodes")
     per = next((per for per in ("node", "task", "job") if per in counts), "job")
     job = replace(job, gpus=counts.get(per, 0), gpus_per=per, gpu_type=min(filter(None, types), default=None))
+    totals = {replace(job, gpus=count, gpus_per=per).gpu_count for per, count in counts.items()}
+    unchecked += ["the mix of its GPU options"] * (len(totals) > 1)
     if "ntasks-per-gpu" in options:
         each = _count(options["ntasks-per-gpu"])
         job = replace(job, tasks=job.tasks or job.gpu_count * each or None)
@@ -118,10 +124,15 @@ def _unknown(script: Script) -> list[str]:
 
 
 def resources(script: Script) -> Resources:
-    options = {name: option for name, option in script.options.items() if option.value}
+    amounts = (*_FORMS, *_COUNTS, "time", "nodes")
+    options = {name: one for name, one in script.options.items() if one.value or (one.words and name in amounts)}
     _refuse_together(options, *_FORMS)
     _refuse_together(options, "cpus-per-task", "cpus-per-gpu")
     _refuse_together(options, "gpus-per-task", "ntasks-per-gpu")
+    if "signal" in options and not (
+        (found := _SIGNAL.fullmatch(options["signal"].value)) and int(found[1] or 0) < 2**16
+    ):
+        raise _refused(options["signal"], "a signal and at most 65535 seconds, such as B:USR1@600")
     nodes, most = _nodes(options["nodes"]) if "nodes" in options else (None, None)
     form = next((name for name in _FORMS if name in options), None)
     steps = ((_FORMS[one.name], _size(one) if _SIZE.fullmatch(one.value) else math.inf) for one in script.steps)

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from haps_kg.errors import HapsError
 
@@ -76,13 +75,16 @@ class Call:
 
 
 def parse(words: Sequence[str], place: str = "", extra: Mapping[str, bool] | None = None) -> Call:
-    """Options end at the first word that is none. `extra` gives a wrapper's own, and whether each takes a value."""
+    """Options end at the first word that is none. `extra` gives a wrapper's own, and whether each takes a value.
+
+    With no `place`, the words were typed here, so one may name a script.
+    """
     options, left = list[Option](), list(words)
     while left and left[0].startswith("-") and left[0] not in ("-", "--"):
         word = left.pop(0)
         if word.startswith("--"):
             name, given, value = word[2:].partition("=")
-            name, valued = _long(name, extra or {}, left[:1])
+            name, valued = _long(name, extra or {}, [word for word in left[:1] if place or not _is_script(word)])
             typed: tuple[str, ...] = (word,)
         else:
             name, valued = _SHORT.get(word[1], word[1]), _SHORT.get(word[1]) in _VALUED
@@ -102,7 +104,7 @@ def recorded(submit_line: str) -> Call:
     """Accounting drops a command's quotes, so a word that is no option may be part of a value, and is passed over."""
     options, left = list[Option](), submit_line.split()[1:]
     while left:
-        call = parse(left)
+        call = parse(left, "the submit line: ")
         options, left = [*options, *call.options], list(call.rest[1:])
     return Call(tuple(options), ())
 
@@ -120,7 +122,11 @@ def _long(name: str, extra: Mapping[str, bool], following: list[str]) -> tuple[s
     if len(meant := meanings(name)) == 1:
         return meant[0], meant[0] in _VALUED
     # A plugin's: what follows is its value, unless that is an option or the script.
-    return name, any(not word.startswith("-") and not (len(word) < 256 and Path(word).is_file()) for word in following)
+    return name, any(not word.startswith("-") for word in following)
+
+
+def _is_script(word: str) -> bool:
+    return os.path.isfile(word)  # noqa: PTH113 (this one never raises)
 
 
 def _was_refused(code: int, complaint: str) -> bool:

@@ -22,7 +22,8 @@ _VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _SAME
     "SLURM_CLUSTERS": "clusters", "SLURM_HINT": "hint",
 }  # fmt: skip
 _STEP_MEMORY = re.compile(r"\s--(mem(?:-per-[cg]pu)?)[= ]+['\"]?([^\s'\"]+)")
-_SIDE_BY_SIDE = re.compile(r"(?<![&>])&(?![&>])|\b(?:parallel|xargs)\b|^\s*\w+=[\"'(]srun")
+_SIDE_BY_SIDE = re.compile(r"(?<![&>])&(?![&>])|\b(?:parallel|xargs)\b")
+_FOR_LATER_STEPS = re.compile(r"\bSLURM_MEM_PER_\w+=|^\s*(?:export |local |readonly |declare \S+ )?\w+\+?=.*--mem\b")
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _directives(head: Sequence[str], name: str) -> Iterator[Option]:
                 f'{place}"{call.rest[0]}" is no option, so sbatch would refuse the script. Write --NAME=VALUE.'
             )
         yield from call.options
-    for words, place in _marked(head, "#MSUB", name):
+    for words, place in () if any(line.startswith("#SBATCH") for line in head) else _marked(head, "#MSUB", name):
         yield from other_schedulers.msub(words, place)
 
 
@@ -89,10 +90,14 @@ def _foreign(lines: Sequence[str], name: str) -> list[Option]:
 
 def _steps(text: str) -> Iterator[Option]:
     """Steps that run side by side share the job's memory, so with less of it they would run in turn."""
-    for line in text.replace("\\\n", " ").split("\n"):
-        if (start := line.find("srun")) >= 0 and not line.lstrip().startswith("#"):
+    lines = [line for line in text.replace("\\\n", " ").split("\n") if not line.lstrip().startswith("#")]
+    side_by_side = any(map(_SIDE_BY_SIDE.search, lines))
+    for line in lines if any("srun" in line for line in lines) else ():
+        if _FOR_LATER_STEPS.search(line):
+            yield Option("mem", "", "srun --mem")
+        elif (start := line.find("srun")) >= 0:
             for name, value in _STEP_MEMORY.findall(line, start):
-                yield Option(name, "" if "$" in value or _SIDE_BY_SIDE.search(line) else value, f"srun --{name}")
+                yield Option(name, "" if "$" in value or side_by_side else value, f"srun --{name}")
 
 
 def _remarks(lines: Sequence[str], head: Sequence[str], name: str) -> Iterator[str]:

@@ -21,7 +21,7 @@ _OF_SLURM_CONF = re.compile(
 _JSON_NODE = {
     "NodeName": "name", "CPUTot": "cpus", "CPUEfctv": "effective_cpus", "Sockets": "sockets", "CoresPerSocket": "cores",
     "RealMemory": "real_memory", "MemSpecLimit": "specialized_memory", "Gres": "gres", "Partitions": "partitions",
-    "AvailableFeatures": "features", "Boards": "boards",
+    "AvailableFeatures": "features", "State": "state",
 }  # fmt: skip
 _JSON_PARTITION = {
     "PartitionName": "name", "Nodes": "nodes.configured", "TotalNodes": "nodes.total", "MaxTime": "maximums.time",

@@ -36,7 +36,7 @@ def _advised(chance, alice, site, script, variables):
     with alice.kg._read() as snapshot:
         rulebook = Rulebook.of(snapshot.definitions)
     usual = places.usual(rulebook.site(site.name), question.job)[0].partition.name
-    answer = placing.placed(rulebook, question, placing.Draft(row, question.job.node_count or 1, usual, (), ()))
+    answer = placing.placed(rulebook, question, placing.ModelAnswer(row, question.job.node_count or 1, usual, (), ()))
     return answer["verdict"] == "fits" and (script, variables, answer["sbatch"].replace("#SBATCH ", "").split())
 
 

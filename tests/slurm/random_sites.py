@@ -133,7 +133,7 @@ def _tasks(chance, group):
 
 def _gpus(chance, group, options):
     pick = chance.choice
-    count = pick(["", "", f"{pick([*group.gpus, *group.gpus, 'a100'])}:"]) + str(pick([1, 1, 2, 4]))
+    count = pick(["", "", f"{pick([*group.gpus, *group.gpus, 'a100', 'A100'])}:"]) + str(pick([1, 1, 2, 4]))
     forms = [{"gres": f"gpu:{count}"}, {"gpus-per-node": count}, {"gpus": count}]
     forms += [{"gpus-per-task": count}] * ("ntasks" in options)
     forms += [

@@ -65,7 +65,7 @@ def alice():
 
 def test_submit_sets_no_limit_past_the_qos_and_falls_back_if_a_change_is_refused(alice):
     done = alice.haps("submit", "--parsable", "-H", "-Jlong", "-c2", "--qos=debug", "--allow-raise", "--wrap=true")
-    assert "gives only 30 min" in done.stderr and queued(done.stdout.strip(), "%l") == [["30:00"]]
+    assert "give only 30 min" in done.stderr and queued(done.stdout.strip(), "%l") == [["30:00"]]
     # As a site's own wrapper or plugin might.
     (alice.home / "sbatch").write_text('#!/bin/sh\ncase "$*" in *--mem=*) echo "error: no --mem here" >&2; exit 1;; esac\nexec /usr/bin/sbatch "$@"\n')  # fmt: skip
     (alice.home / "sbatch").chmod(0o755)

@@ -72,7 +72,11 @@ def evidence(advice: Advice, private: bool) -> str | None:
     if (level := closest_level(description, private)) is None:
         return None
     text = f"{description.found.among.target.name}: of {_alike(description, level)}, {_span(description, level)}"
-    if advice.basis[0] == Basis.CALIBRATED and "user" in description.found.among.levels[max(level, 0)]:
+    if (
+        advice.basis[0] == Basis.CALIBRATED
+        and calibration.jobs
+        and "user" in description.found.among.levels[max(level, 0)]
+    ):
         text += (
             f"; limits set this way would have killed {calibration.killed:,} of "
             f"{counted(calibration.jobs, 'recent job')} of its group ({Group(description.groups[0]).meaning})"

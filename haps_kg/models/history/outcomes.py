@@ -29,7 +29,8 @@ def outcomes(jobs: pd.DataFrame, target: Target, sampling_interval_s: float) -> 
     seen_until = (jobs.started + jobs.runtime_s.fillna(0)).where(jobs.ended.isna())
     if target is TIME:
         value, begun = jobs.runtime_s.where(jobs.runtime_s > 0), jobs.started
-        at_limit = killed & ~(value < 0.98 * jobs.time_limit_s)
+        # One that shows as FAILED may have stopped for a reason of its own, so it is only a lower bound.
+        at_limit = killed & ~(value < 0.98 * jobs.time_limit_s) & jobs.state.ne("FAILED")
         settled = whole | at_limit
     elif target is MEMORY:
         at_limit = killed & ~(jobs.memory_granted < jobs.memory_limit_bytes)

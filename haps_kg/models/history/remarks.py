@@ -53,8 +53,9 @@ def _excess(advice: Advice, row: int, cause: str) -> str:
         sizes = found.past(cause, found.relatives[row])
         own, low, high = found.questions[cause].iloc[row], np.fmin.reduce(sizes), np.fmax.reduce(sizes)
         seen = " to ".join(dict.fromkeys(features.shown(cause, float(size)) for size in (low, high)))
-        place = "is near few" if low <= own <= high else "is outside those"
-        return f"its {features.label(cause)} of {features.shown(cause, float(own))} {place} of similar jobs ({seen})"
+        shown = features.shown(cause, float(own))
+        place = "is near few" if low <= own <= high or shown in seen.split(" to ") else "is outside those"
+        return f"its {features.label(cause)} of {shown} {place} of similar jobs ({seen})"
     allocations = {"nodes": "fewer nodes", "gpus": "fewer GPUs", "cpus": "fewer CPUs"}
     allocations |= {"cpus": "more CPUs a node"} if target is MEMORY else {}
     return (

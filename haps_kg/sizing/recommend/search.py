@@ -111,8 +111,8 @@ class Search:
 
     def _rank(self, one: Judged) -> tuple[object, ...]:
         """A QoS that the application has run under is as good as the default."""
-        rank = preference(one)
-        return *rank[:2], rank[-3] + (one.place.names["qos"] not in self.used_qos), *rank[-2:]  # type: ignore[operator]
+        rank, unused = preference(one), one.place.names["qos"] not in self.used_qos
+        return rank.verdict, rank.broken, rank.is_other_qos + unused, rank
 
     def _judge(self, indices: list[int]) -> None:
         jobs = {index: self._job(index) for index in indices}
