@@ -265,7 +265,7 @@ def test_output_size_is_predicted_and_held_against_the_disk_quota(kg, learn, fil
     )
     small, large = ask(kg, size=300), ask(kg, size=700)
     assert small["predicted_metric.output_bytes"] == pytest.approx(300 * GIB, rel=0.03)
-    assert (small["verdict"], large["verdict"]) == ("fits", "no") and "quota is 500 GiB" in large["reasons"]
+    assert (small["verdict"], large["verdict"]) == ("fits", "no") and "allows 500 GiB" in large["reasons"]
 
 
 def test_train_can_be_limited_to_one_campaign(kg, learn, file):

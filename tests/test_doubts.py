@@ -51,9 +51,11 @@ def test_a_kill_at_a_limit_that_was_lowered_is_not_repeated(learnt):
     assert ask()[MEMORY] == 32 * GIB
 
 
-def test_a_request_that_a_third_of_its_relatives_passed_is_raised(learnt):
-    answer = learnt(simulated_jobs(size=lambda chance: {"factor": chance.choice([1, 1, 5])}))(time="30")
-    assert answer[TIME] > 3000 and "needed more; ask for more" in answer["warnings"]
+@pytest.mark.parametrize(("calm", "raised"), [(0, True), (10, False)])
+def test_a_request_that_a_third_of_its_relatives_passed_is_raised_unless_the_last_ten_fitted(learnt, calm, raised):
+    factors = iter([1] * calm + [1, 1, 5] * 20)
+    answer = learnt(simulated_jobs(size=lambda _: {"factor": next(factors)}))(time="30")
+    assert (answer[TIME] > 3000, "needed more; ask for more" in answer["warnings"]) == (raised, raised)
 
 
 def test_the_first_of_a_burst_to_end_do_not_set_the_memory(learnt):
