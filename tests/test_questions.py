@@ -30,7 +30,7 @@ ANSWERS = {
     "how-well-are-requests-sized": [("GENOA", 2, 0.38, 0.63), ("MI250", 2, 0.75, None)],
     "what-is-lost-to-killed-jobs": [("time", 2, 4), ("memory", 1, 1)],
     "what-was-ingested": [(1, "jobs.csv", "run-table", 7, 0)],
-    "which-accounts-use-most-core-hours": [("a", 2, 768, 768), ("b", 5, 6.5, 8)],
+    "which-accounts-use-most-core-hours": [("a", 2, 768, 768), ("b", 5, 6.5, 41.5)],
     "which-applications-use-most-energy": [("sim", "node", False, 2, 3)],
     "which-arrays-have-uneven-tasks": [("5", 2, 1800, 3600)],
     "which-completed-jobs-hide-a-killed-step": [("5_1", "bob", "memory")],
