@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LETTERS = str.maketrans("0123456789", "ghjkmnpqrs")
+PSEUDONYM = re.compile(r"(user|account|job|path|process)-[a-s]{14}(-\d+)?")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def key_of(manifest: Manifest, site: str) -> Key | None:
 def as_stored(manifest: Manifest, site: str, kind: str, text: str) -> str:
     """A real name as the site's records have it. Anyone else, or a pseudonym given as such, gets the text back."""
     key = key_of(manifest, site)
-    if key is None or re.fullmatch(r"(user|account|job)-[a-s]{14}(-\d+)?", text):
+    if key is None or PSEUDONYM.fullmatch(text):
         return text
     return key.disguise(kind, text)
 

@@ -105,8 +105,8 @@ def _summary(jobs: pd.DataFrame) -> Summary:
 
 def _prepared(jobs: pd.DataFrame) -> pd.DataFrame:
     # Simulated runs stand in only where nothing was measured.
-    real = jobs.simulated != 1
-    kept = jobs.submitted.notna() & (real if real.any() else True) & ~jobs.job_id.str.contains("[", regex=False)
+    kept = jobs.submitted.notna() & ~jobs.job_id.str.contains("[", regex=False)
+    kept = real if (real := kept & (jobs.simulated != 1)).any() else kept
     keys = pa.table({"submitted": pa.array(jobs.submitted), "execution": pa.array(jobs.execution)})
     order = pc.sort_indices(keys, [("submitted", "ascending"), ("execution", "ascending")]).to_numpy()
     jobs = jobs.drop(columns="execution").take(order[kept.to_numpy(bool)[order]]).reset_index(drop=True)

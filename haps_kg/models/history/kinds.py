@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from haps_kg.ingest.pseudonyms import PSEUDONYM
 from haps_kg.ingest.rules import ENGINE
 
 # Each may be a size, as in image-3000px, or a mere count, as in run17. Only the jobs' use can tell which.
@@ -21,7 +22,7 @@ def with_kinds(jobs: pd.DataFrame) -> pd.DataFrame:
     family = pd.Series(plain.str.replace(r"[0-9]+", "#", regex=True).array.take(codes, allow_fill=True), jobs.index)
     numbers = np.full((len(distinct) + 1, len(NAME_NUMBERS)), np.nan)
     for row, name in enumerate(plain.tolist()):
-        found = _NUMBER.findall(name)[: len(NAME_NUMBERS)]
+        found = [] if PSEUDONYM.fullmatch(name) else _NUMBER.findall(name)[: len(NAME_NUMBERS)]
         numbers[row, : len(found)] = [float(text[:18]) for text in found]
     # In a workflow's job they belong to the sample's name.
     numbers = numbers[np.where(jobs[ENGINE].isna(), codes, -1)]
