@@ -49,6 +49,7 @@ def test_a_full_ddf_run_on_one_node(kg):
         (("joliot-curie", "xlarge", "long"), "large-memory"),
         (("jean-zay", "gpu_p2l", "qos_gpu-t4"), "gpu"),
         (("jean-zay", "gpu_p6", "qos_gpu_h100-t4"), "gpu"),
+        (("joliot-curie", "v100xl", "long"), "gpu"),
     ]
     assert only(kg, "adastra GENOA", memory="400G", time="14.4h", nodes=6)["verdict"] == "fits"
 

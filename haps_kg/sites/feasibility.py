@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from haps_kg import resources
 from haps_kg.graph.sparql import bind
-from haps_kg.graph.terms import HAPS, Iri
+from haps_kg.graph.terms import RDF, Iri
 from haps_kg.quantities import show_duration
 from haps_kg.results import Row
 from haps_kg.sites import constraints, measures, places
@@ -20,7 +20,7 @@ from haps_kg.slurm.resources import UNLIMITED, Resources
 VERDICTS = ("fits", "unsure", "no")
 NOT_DESCRIBED = "its limits are not known; add them with `haps-kg sites import`"
 _RULES = ("access", "memory", "limits", "gpus", "nodes", "remarks")
-_NONE = Iri(HAPS + "none")
+_NONE = Iri(RDF + "nil")
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,10 @@ class Judged:
     def _possible(self) -> list[Case]:
         """The best first. SLURM chooses among the nodes that can hold the job, without a look at its limits."""
         cases = [case for case in self.cases if case.allocation.placed] or self.cases
-        if self.job.most_nodes:  # but it does keep a range of nodes within a cap on them
-            cases = [case for case in cases if all(one.measure != "nodes" for one in case.broken)] or cases
+        if self.job.most_nodes:  # but it keeps a range of nodes within a cap, and holds its bottom to a minimum
+            past = [(case, [one for one in case.broken if one.measure == "nodes"]) for case in cases]
+            too_few = [case for case, found in past if any((one.need or 0) < (one.limit or 0) for one in found)]
+            cases = too_few or [case for case, found in past if not found] or cases
         return sorted(
             cases, key=lambda case: (VERDICTS.index(case.verdict), len(case.broken), case.excess, case.allocation.nodes)
         )
@@ -82,11 +84,12 @@ class Judged:
     @cached_property
     def findings(self) -> list[Finding]:
         best, worst = self.case, self._possible[-1]
-        if best.verdict == "no" or worst.verdict != "no":
+        past = worst.broken or [one for one in worst.findings if one.verdict == "unsure" and one.limit]
+        if best.verdict in ("no", worst.verdict) or not past:
             return best.findings
         other = worst.association.name if worst.association and worst.association is not best.association else None
         when = f"if its account is {other}" if other else "on other nodes that SLURM may choose"
-        return [Finding("unsure", f"{when}: {worst.broken[0].reason}"), *best.findings]
+        return [Finding("unsure", f"{when}: {past[0].reason}"), *best.findings]
 
     @property
     def verdict(self) -> str:
@@ -105,8 +108,7 @@ def allocations(place: Place, job: Resources) -> list[Allocation]:
     partition, found = place.partition, []
     lifted = place.qos and place.qos.overrides_partition_max_nodes
     cap = None if lifted else partition.max_nodes
-    # Where partitions' limits are enforced, even the top of a range is held against them.
-    if cap and partition.site.enforces_partition_limits and (job.most_nodes or 0) > cap:
+    if cap and (job.most_nodes or 0) > cap:  # even the top of a range is held against it
         job = replace(job, nodes=job.most_nodes, most_nodes=None)
     for node in partition.node_types or [NodeType()]:
         found.append(least := allocate(job, partition, node))
@@ -145,6 +147,35 @@ def _unchecked(case: Case) -> Iterator[Finding]:
         yield Finding("unsure", f"--constraint={job.constraint} is not checked for the nodes as a set")
 
 
+def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
+    """Where a job leaves something open, SLURM checks what it fills in, not what the job would get."""
+    job, partition = one.job, one.partition
+    if (
+        not job.nodes
+        and place.qos
+        and place.qos.overrides_partition_max_nodes
+        and one.nodes > (partition.max_nodes or math.inf)
+    ):
+        reason = f"needs {one.nodes:,} nodes, and the QoS lifts the partition's cap only for a job that gives --nodes"
+        yield Finding("no", reason, "nodes", one.nodes, partition.max_nodes, "partition")
+    listed = map(partition.site.partition, (job.partition or "").split(",") if job.partition and not job.nodes else ())
+    if any(other.min_nodes < partition.min_nodes > (job.node_count or 1) for other in listed):
+        yield Finding(
+            "unsure",
+            f"in a list of partitions it may get fewer than the {partition.min_nodes} nodes needed here; give --nodes",
+        )
+    has_default = partition.default_memory_per_cpu or partition.default_memory_per_node
+    if (
+        job.memory_per == "gpu"
+        and not has_default
+        and (one.node.usable_memory or 0) > (partition.max_memory_per_node or math.inf)
+    ):
+        yield Finding(
+            "unsure",
+            "with --mem-per-gpu and no default, all of a node's memory is held against MaxMemPerNode; give --mem",
+        )
+
+
 def _values(index: int, place: Place, job: Resources, case: Case) -> Row:
     one, association = case.allocation, case.association
     return case.amounts | {
@@ -169,9 +200,10 @@ def _values(index: int, place: Place, job: Resources, case: Case) -> Row:
 def _run_rules(rulebook: Rulebook, cases: list[tuple[Place, Resources, Case]]) -> None:
     values = [_values(index, *one) for index, one in enumerate(cases)]
     amounts = [
-        {"case": index, "measure": measure, "amount": amount}
+        {"case": index, "measure": measure, "ofModel": model, "amount": amount}
         for index, (_, _, case) in enumerate(cases)
-        for measure, amount in case.amounts.items()
+        for model, held in {"": case.amounts, **measures.of_whole_nodes(case.allocation)}.items()
+        for measure, amount in held.items()
     ]
     for rule in _RULES if cases else ():
         query = bind(resources.query_text(f"feasibility/{rule}"), values)
@@ -204,7 +236,8 @@ def _may_pass(found: Finding, allocation: Allocation) -> bool:
     job, measure = allocation.job, found.measure or ""
     if measure == "time" or measure.endswith("minutes"):  # it may set a time limit, or cut one to --time-min
         return not job.time_s or 0 < (found.need or 0) * job.least_time_s / job.time_s <= (found.limit or 0)
-    counted = measure == "node_memory" and job.memory_per == "node"
+    # Where memory is not scheduled, a job has none, which is below any minimum.
+    counted = (measure == "node_memory" and job.memory_per == "node") or found.need == 0
     return "memory" in measure and not counted and allocation.partition.site.schedules_memory is False
 
 
@@ -228,7 +261,7 @@ def judge(rulebook: Rulebook, questions: Sequence[tuple[Place, Resources]]) -> l
             lacking = "its description lacks this partition" if place.partition.site.partitions else NOT_DESCRIBED
             case.findings.append(Finding("unsure", lacking))
             continue
-        case.findings.extend(_unchecked(case))
+        case.findings.extend([*_unchecked(case), *_assumed_by_slurm(place, case.allocation)])
         if not case.allocation.placed and case.verdict == "fits":
             case.findings.append(Finding("no", "its nodes cannot take its tasks, CPUs, memory and GPUs together"))
     return judged

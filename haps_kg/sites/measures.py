@@ -6,7 +6,7 @@ from collections.abc import Callable
 from haps_kg import hosts
 from haps_kg.quantities import show_duration, show_size
 from haps_kg.results import Row
-from haps_kg.sites.allocation import Allocation, least_nodes
+from haps_kg.sites.allocation import Allocation
 from haps_kg.sites.billing import Holding, billing_units
 from haps_kg.slurm.resources import ALL, UNLIMITED
 
@@ -42,7 +42,7 @@ _SCOPES = {
 
 def _as_asked(one: Allocation) -> Holding:
     """As SLURM counts a job when it is submitted, before it has chosen nodes."""
-    job, nodes = one.job, least_nodes(one.job, one.partition)
+    job, nodes = one.job, one.job.nodes or one.partition.min_nodes
     cpus = max(job.task_count, nodes) * (job.cpus_per_task or 1)
     gpus = job.gpus * nodes if job.gpus_per == "node" else job.gpu_count
     memory = (job.memory or 0) * {"node": nodes, "cpu": cpus, "gpu": gpus}[job.memory_per]
@@ -57,7 +57,7 @@ def amounts(one: Allocation) -> dict[str, float]:
     asked = _as_asked(one)
     found = {
         **{f"asked_{name}": getattr(asked, name) for name in ("nodes", "cpus", "gpus")},
-        "asked_memory": asked.memory * (one.partition.site.schedules_memory is not False) if job.memory else None,
+        "asked_memory": 0 if one.partition.site.schedules_memory is False else asked.memory or None,
         "asked_billing": billing_units(one.partition, one.node, asked),
         "time": time or UNLIMITED,
         "nodes": one.nodes,
@@ -81,6 +81,19 @@ def amounts(one: Allocation) -> dict[str, float]:
         "node_memory": max(job.needed_memory or 0, 0 if job.memory == ALL else one.busiest.memory or 0) or None,
     }
     return {name: amount for name, amount in found.items() if amount is not None}
+
+
+def of_whole_nodes(one: Allocation) -> dict[str, dict[str, float]]:
+    """By the type of GPU. A job that holds whole nodes holds all of their GPUs, whichever it asked for."""
+    minutes, found = math.ceil((one.job.time_s or UNLIMITED) / 60), {}
+    for model in one.node.gpu_models if one.job.exclusive or one.partition.gives_whole(one.nodes) else ():
+        each = one.node.gpus_of(model)
+        found[model.lower()] = {
+            "gpus_per_node": each,
+            "gpus": each * one.nodes,
+            "gpu_minutes": each * one.nodes * minutes,
+        }
+    return found
 
 
 def _shower(measure: str | None) -> Callable[[float], str]:

@@ -125,6 +125,7 @@ class Partition:
     max_cpus_per_node: int | None = None
     max_cpus_per_socket: int | None = None
     max_memory_per_cpu: int | None = None
+    max_memory_per_node: int | None = None
     default_time: int | None = None
     default_memory_per_cpu: int | None = None
     default_memory_per_node: int | None = None
