@@ -11,6 +11,7 @@ from helpers import ROOT, files_of, pick, run
 
 from haps_kg import HapsError
 from haps_kg.benchmarking import counters
+from haps_kg.benchmarking.rapl import Rapl
 
 PERF = """
      1,234,567      instructions:u            #    0.50  insn per cycle
@@ -109,11 +110,11 @@ def test_counters_are_read_from_perf_and_likwid():
 
 
 def test_rapl_counts_packages_once_across_a_wrap(tmp_path, file):
-    assert counters.Rapl(tmp_path).look() is None
+    assert Rapl(tmp_path).look() is None
     for zone, name in (("0", "package-0"), ("0:0", "core")):
         for part, text in {"name": name, "energy_uj": "9000000", "max_energy_range_uj": "10000000"}.items():
             file(text, f"intel-rapl:{zone}/{part}")
-    meter = counters.Rapl(tmp_path)
+    meter = Rapl(tmp_path)
     for zone in ("0", "0:0"):
         file("2000000", f"intel-rapl:{zone}/energy_uj")
     assert meter.look() == 3
@@ -157,3 +158,28 @@ def test_exacbs_report_is_read(kg, file):
     assert pick(kg.jobs()[0], "application", "nodes", "runtime_s", "metric.gflops", "passport_commit", "ended") == (
         "arbor", 2, 35.5, 812, "abc123", "2026-03-01T10:00:00Z",
     )  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("output", "instructions"),
+    [
+        ("  1,000  instructions:u\n  200  instructions:k\n", 1200),
+        ("Performance counter stats\n  1,000  instructions:u\n  1,200  instructions\n  1,200  instructions\n", 1200),
+        ("  1.000  cpu_core/instructions/\n  200  cpu_atom/instructions/\n", 1200),
+        ("  1000  cpu_core/instructions/u  # 1 insn  (75.00%)\n  200  cpu_atom/instructions:u/  (25.00%)\n", 800),
+        ("  <not counted>  cpu_atom/instructions/  (0.00%)\n  1000  cpu_core/instructions/\n", 1000),
+        ("1000;;instructions:u;55;100.00;;\n200;;instructions:k;55;100.00;;\n", 1200),
+        ("1000\t\tcpu_core/instructions/\t0.2%\t55\t50.00\n200\t\tcpu_atom/instructions/\t1%\t55\t50.00\n", 600),
+        ("1.000123456,1000,,instructions,5,100.00\n2.000123456,200,,instructions,5,100.00\n", 1200),
+        ("Performance counter stats for 'a':\n 1000 instructions\nPerformance counter stats for 'b':\n 200 instructions\n", 1200),
+        ('{"counter-value" : "1200.000000", "unit" : "", "event" : "instructions:u", "pcnt-running" : 100.00}\n', 1200),
+    ],
+)  # fmt: skip
+def test_perf_counts_add_up_over_modes_cores_and_runs(output, instructions):
+    assert counters.printed(output) == {"cpu_instructions": instructions}
+
+
+def test_likwids_regions_all_count():
+    region = "Region {}\n| INSTR_RETIRED_ANY | FIXC0 | {} | 0 |\n| Runtime (RDTSC) [s] | {} | 1 |\n| DP [MFLOP/s] | {} | 0 |\n"
+    found = counters.printed(region.format("a", 10, 3, 100) + region.format("b", 5, 1, 500))
+    assert found == {"cpu_instructions": 15, "flops_per_s": 200e6, "flop_precision": "double"}

@@ -1,56 +1,97 @@
-"""Energy from RAPL, and counters from what `perf stat` or `likwid-perfctr` printed."""
+"""Counters from what `perf stat` or `likwid-perfctr` printed."""
 
 import re
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator
 
-_RAPL = Path("/sys/class/powercap")
 _PERF = {"instructions": "cpu_instructions", "cycles": "cpu_cycles", "cpu-cycles": "cpu_cycles"}
+# As in instructions, cycles:u, cpu_core/instructions/u or cpu_atom/cycles:k/.
+_EVENT = rf"(?:(?P<pmu>\w+)/)?(?P<event>{'|'.join(_PERF)})(?::(?P<inner>\w+))?(?:/(?P<outer>\w*))?"
+_PLACE = r"(?:\d+\.\d{9}|CPU\d+)"  # of a count, with -I or -A
+_PERF_LINES = [
+    re.compile(pattern)
+    for pattern in (
+        rf" *(?P<place>(?:{_PLACE} +)*)(?P<count>\d[\d,.' \u202f\xa0]{{0,30}}?) +{_EVENT}(?= |$)"
+        r"(?:.*\((?P<share>[\d.,]+)%\))?",
+        rf" *(?P<place>(?:{_PLACE}\W)*)(?P<count>\d+)(?P<x>[^\w .])(?P=x){_EVENT}(?=(?P=x)|$)"
+        r"(?:(?:(?P=x)[\d.,]+%)?(?P=x)\d+(?P=x)(?P<share>\d+\.\d+))?",
+        rf'(?P<place>)\{{.*?"counter-value" *: *"(?P<count>\d+)[^"]*".*"event" *: *"{_EVENT}"'
+        r'(?:.*"pcnt-running" *: *(?P<share>[\d.]+))?',
+    )
+]
 _LIKWID = {
-    "INSTR_RETIRED_ANY": ("cpu_instructions", 1), "RETIRED_INSTRUCTIONS": ("cpu_instructions", 1),
-    "CPU_CLK_UNHALTED_CORE": ("cpu_cycles", 1), "CPU_CLOCKS_UNHALTED": ("cpu_cycles", 1),
-    "DP [MFLOP/s]": ("flops_per_s", 1e6), "AVX DP [MFLOP/s]": ("vector_flops_per_s", 1e6),
-    "Memory bandwidth [MBytes/s]": ("memory_bandwidth_bytes_per_s", 1e6),
+    "INSTR_RETIRED_ANY": "cpu_instructions", "RETIRED_INSTRUCTIONS": "cpu_instructions",
+    "CPU_CLK_UNHALTED_CORE": "cpu_cycles", "CPU_CLOCKS_UNHALTED": "cpu_cycles",
+    "DP [MFLOP/s]": "flops_per_s", "AVX DP [MFLOP/s]": "vector_flops_per_s",
+    "Memory bandwidth [MBytes/s]": "memory_bandwidth_bytes_per_s", "Runtime (RDTSC) [s]": "seconds",
 }  # fmt: skip
 
 
-class Rapl:
-    """The processors' energy. Its counters wrap within minutes, so `look` must be called every few seconds."""
+def _over_cores(by_kind: dict[str, tuple[float, float]]) -> float:
+    """A hybrid CPU counts on each kind of core for a share of the time, and perf scales each count to all of it."""
+    shares = sum(share for _, share in by_kind.values())
+    if 0 < shares < 101:
+        return sum(count * share for count, share in by_kind.values()) / shares
+    return sum(count for count, _ in by_kind.values())
 
-    def __init__(self, root: Path = _RAPL) -> None:
-        self._root, self._microjoules = root, 0
-        self._last = self._read()
 
-    def _read(self) -> dict[Path, int]:
-        try:
-            zones = (
-                zone for zone in self._root.glob("intel-rapl:*") if (zone / "name").read_text().startswith("package")
-            )
-            return {zone: int((zone / "energy_uj").read_text()) for zone in zones}
-        except (OSError, ValueError):  # often only root may read them
-            return {}
+def _perf_run(lines: list[re.Match[str]]) -> Iterator[tuple[str, float]]:
+    """User and kernel mode add up, unless one event counts both."""
+    events = defaultdict[tuple[str, str], dict[str, dict[str, tuple[float, float]]]](dict)
+    for line in lines:
+        mode = "".join(sorted({"u", "k"} & {*(line["inner"] or ""), *(line["outer"] or "")})) or "ku"
+        count, share = float(re.sub(r"\D", "", line["count"])[:20]), float((line["share"] or "100").replace(",", "."))
+        events[_PERF[line["event"]], line["place"]].setdefault(mode, {})[line["pmu"] or ""] = count, share
+    for (column, _), modes in events.items():
+        yield column, sum(map(_over_cores, [modes["ku"]] if "ku" in modes else modes.values()))
 
-    def look(self) -> float | None:
-        """Joules so far."""
-        now = self._read()
-        for zone in now.keys() & self._last.keys():
-            wrapped = now[zone] < self._last[zone]
-            self._microjoules += (
-                now[zone] - self._last[zone] + (int((zone / "max_energy_range_uj").read_text()) if wrapped else 0)
-            )
-        self._last = now
-        return self._microjoules / 1e6 or None
+
+def _perf(output: str) -> dict[str, float]:
+    """A command may run perf several times. With -x there is no title, but an event comes again."""
+    runs, seen, titled = [list[re.Match[str]]()], set[tuple[str | None, ...]](), "Performance counter stats" in output
+    for line in output.splitlines():
+        found = next(filter(None, (form.match(line[:500]) for form in _PERF_LINES)), None)
+        event = found.group("place", "pmu", "event", "inner", "outer") if found else ()
+        if "Performance counter stats" in line or (event in seen and not titled):
+            runs.append([])
+            seen.clear()
+        if found:
+            runs[-1].append(found)
+            seen.add(event)
+    totals = defaultdict[str, float](float)
+    for column, count in (pair for run in runs for pair in _perf_run(run)):
+        totals[column] += round(count)
+    return totals
+
+
+def _regions(output: str) -> list[dict[str, float]]:
+    """Each region or run, over its threads. A row that comes again begins the next."""
+    regions, seen = [dict[str, float]()], set[str]()
+    for line in output.splitlines():
+        name, *cells = (cell.strip() for cell in re.split("[|,]", line.strip().strip("|")))
+        numbers = [float(cell) for cell in cells if re.fullmatch(r"\d{1,20}(\.\d*)?(e[+-]?\d\d?)?", cell)]
+        if not (numbers and (column := _LIKWID.get(name.removesuffix(" STAT")))):
+            continue
+        if name in seen:
+            regions.append({})
+            seen.clear()
+        seen.add(name)
+        if name.endswith(" STAT"):  # the sum, the least, the most and the mean
+            numbers = numbers[1:] if column == "seconds" and len(numbers) > 1 else numbers[:1]
+        regions[-1][column] = max(numbers) if column == "seconds" else sum(numbers)
+    return regions
+
+
+def _likwid(output: str) -> dict[str, float]:
+    """Counts add up over regions, and a rate is their mean, weighted by time."""
+    regions, found = _regions(output), {}
+    for column in {column for region in regions for column in region} - {"seconds"}:
+        pairs = [(region[column], region.get("seconds") or 1) for region in regions if column in region]
+        rate = 1e6 * sum(value * seconds for value, seconds in pairs) / sum(seconds for _, seconds in pairs)
+        found[column] = rate if column.endswith("_per_s") else sum(value for value, _ in pairs)
+    return found
 
 
 def printed(output: str) -> dict[str, float | str]:
-    found: dict[str, float | str] = {}
-    for count, event in re.findall(r"(?m)^ *(\d[\d,.' \u202f]*?)(?: +|,,)([\w-]+)(?::\w+)?(?=[ ,]|$)", output):
-        if event in _PERF:
-            found[_PERF[event]] = float(re.sub(r"\D", "", count)[:20])
-    for line in output.splitlines():
-        name, *cells = (cell.strip() for cell in line.strip().strip("|").split("|"))
-        if (stem := name.removesuffix(" STAT")) in _LIKWID:
-            # A STAT row begins with the sum over threads; the plain one lists each.
-            numbers = [float(cell) for cell in cells if re.fullmatch(r"\d{1,20}(\.\d*)?(e[+-]?\d\d?)?", cell)]
-            column, factor = _LIKWID[stem]
-            found |= {column: factor * (sum(numbers) if stem == name else numbers[0])} if numbers else {}
-    return found | ({"flop_precision": "double"} if "flops_per_s" in found else {})
+    found = _perf(output) | _likwid(output)
+    return {**found, **({"flop_precision": "double"} if "flops_per_s" in found else {})}

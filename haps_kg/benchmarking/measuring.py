@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from haps_kg.benchmarking import counters, passport
+from haps_kg.benchmarking.rapl import Rapl
 from haps_kg.quantities import show_instant
 from haps_kg.results import Row
 from haps_kg.sources.parameter_file import typed
@@ -24,7 +25,7 @@ _KEPT_BYTES = 10_000_000  # the end of the output
 def execute(command: str, environment: dict[str, str], timeout_s: float) -> tuple[Row, str]:
     """Its measures, and its output. When it ends or hangs, everything that it started is killed."""
     with tempfile.TemporaryFile() as output:
-        rapl, started, began, over = counters.Rapl(), time.time(), time.perf_counter(), threading.Event()
+        rapl, started, began, over = Rapl(), time.time(), time.perf_counter(), threading.Event()
         process = subprocess.Popen(
             ["bash", "-c", command], env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output,
             start_new_session=True,
