@@ -208,3 +208,19 @@ def test_a_bad_extension_is_named(kg, ingest, name, text, message):
     extend(kg, name, text)
     with pytest.raises(HapsError, match=message):
         ingest("JobID\n1\n")
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [
+        "[] a sh:NodeShape ; sh:targetClass <http://www.w3.org/ns/prov#Activity>",
+        "haps:Execution a rdfs:Class, sh:NodeShape",
+        "<http://www.w3.org/ns/prov#Activity> a owl:Class, sh:NodeShape",
+        "haps:GPUJob a rdfs:Class, sh:NodeShape",
+    ],
+)
+def test_a_shape_reaches_executions_through_any_class_as_in_pyshacl(kg, ingest, subject):
+    ingest(dump := "JobID|NCPUS|AllocGRES\n1|2|gpu:1\n2|9|gpu:1\n")
+    extend(kg, "shapes/own.ttl", f"{subject} ; sh:property [ sh:path haps:cpus ; sh:maxInclusive 8 ] .")
+    assert len(kg.validate()) == 1
+    assert ingest(dump, site="other")[0]["set_aside"] == 1

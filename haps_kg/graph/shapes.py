@@ -13,7 +13,7 @@ import pyoxigraph as ox
 
 from haps_kg.graph.definitions import Definitions
 from haps_kg.graph.sparql import Graph
-from haps_kg.graph.terms import HAPS, RDFS, SH, TYPE, XSD, plain
+from haps_kg.graph.terms import HAPS, OWL, RDFS, SH, TYPE, XSD, plain
 from haps_kg.graph.vocabulary import Indicator
 
 Test = Callable[[pd.DataFrame], "pd.Series[bool]"]
@@ -25,6 +25,11 @@ BOUNDS = {
     "maxExclusive": operator.lt,
 }
 TARGETS = [SH + name for name in ("targetClass", "targetSubjectsOf", "targetObjectsOf", "targetNode", "target")]
+_CLASSES_OF_EXECUTIONS = """SELECT ?class {
+  { VALUES ?own { haps:Execution } } UNION { ?own rdfs:subClassOf+ haps:Execution }
+  UNION { ?own owl:equivalentClass [] }
+  ?own rdfs:subClassOf* ?class
+}"""
 _NO_CONSTRAINT = {TYPE, HAPS + "drops", RDFS + "label", RDFS + "comment", *TARGETS} | {
     SH + name for name in ("path", "message", "severity", "name", "description")
 }
@@ -54,8 +59,10 @@ def compile_shapes(definitions: Definitions) -> CompiledShapes:
     shapes = definitions.shapes
     by_iri = {indicator.iri: indicator for indicator in definitions.indicators.values()}
     checks, others = [], []
-    for shape in sorted({node for target in TARGETS for node in shapes.subjects(target)}, key=str):
+    classes = implicit_targets(shapes)
+    for shape in sorted({node for target in TARGETS for node in shapes.subjects(target)} | classes, key=str):
         targets = {(target, node.value) for target in TARGETS for node in shapes.objects(shape, target)}
+        targets |= {(SH + "targetClass", shape.value)} if shape in classes else set()
         if not any(_may_be_execution(definitions, by_iri, *target) for target in targets):
             continue
         path = plain(shapes.one(shape, SH + "path"))
@@ -68,13 +75,20 @@ def compile_shapes(definitions: Definitions) -> CompiledShapes:
     return CompiledShapes(sorted(checks, key=lambda check: (check.column, check.message)), others)
 
 
+def implicit_targets(shapes: Graph) -> set[Any]:
+    """The shapes that are classes too, and so have their own members for targets."""
+    kinds = {
+        RDFS + "Class",
+        OWL + "Class",
+        *(kind.value for kind in shapes.subjects(RDFS + "subClassOf", RDFS + "Class")),
+    }
+    typed = {node for kind in kinds for node in shapes.subjects(TYPE, kind)}
+    return {node for node in typed if any(quad.predicate.value.startswith(SH) for quad in shapes.about(node))}
+
+
 def _may_be_execution(definitions: Definitions, by_iri: dict[str, Indicator], target: str, value: str) -> bool:
     if target == SH + "targetClass":
-        parents = definitions.graph.select(
-            "SELECT ?class { ?class owl:equivalentClass|rdfs:subClassOf haps:Execution }"
-        )
-        defined = definitions.graph.select("SELECT ?class { ?class owl:equivalentClass [] }")
-        return value in {HAPS + "Execution", *(row["class"] for row in parents + defined)}
+        return value in {row["class"] for row in definitions.graph.select(_CLASSES_OF_EXECUTIONS)}
     if target == SH + "targetSubjectsOf":
         return value in by_iri or not value.startswith(HAPS)
     return target != SH + "targetObjectsOf"
