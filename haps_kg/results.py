@@ -69,4 +69,8 @@ def write_csv(table: Table, out: TextIO) -> None:
 def _cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
+    return guarded(value) if isinstance(value, str) else value
+
+
+def guarded(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text

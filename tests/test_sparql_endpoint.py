@@ -1,12 +1,14 @@
 """/sparql and the graph's own paths, on the real server."""
 
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import pytest
 import rdflib
 import SPARQLWrapper
+from helpers import command
 from rdflib.plugins.stores.sparqlstore import SPARQLStore
 from serving import served
 
@@ -158,3 +160,21 @@ def test_an_iris_path_gives_its_definition_or_its_jopins(store, ask):
         assert (record["id"], record["outputs"]["runtime_s"]["value"]) == (job["execution"], job["runtime_s"])
     assert ask("/haps-kg/nothing").status_code == ask("/haps-kg/execution/x/1").status_code == 404
     assert '"Adastra (CINES)"' in ask("/haps-kg/site/adastra").text
+
+
+def test_no_text_in_a_table_starts_a_formula(ask):
+    query = {"query": 'SELECT ?a ?b ?c ?d { VALUES (?a ?b ?c ?d) { ("=1+1" -5 "-5"@en UNDEF) } }'}
+    csv, tsv = (
+        ask("/sparql", data=query, headers={"Accept": kind}).text for kind in ("text/csv", "text/tab-separated-values")
+    )
+    assert csv == "a,b,c,d\r\n'=1+1,-5,'-5,\r\n"
+    assert tsv.splitlines()[1] == '"\\u003D1+1"\t-5\t"\\u002D5"@en\t'
+
+
+def test_an_open_service_says_who_can_read_it(store):
+    with subprocess.Popen(
+        command(store, "serve", "--open", "--port", "0"), stderr=subprocess.PIPE, text=True
+    ) as server:
+        said = server.stderr.readline() + server.stderr.readline()
+        server.terminate()
+    assert "Every user of this machine can read everything" in said

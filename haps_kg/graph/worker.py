@@ -3,8 +3,11 @@
 It reads a line of JSON for each, and writes a line of status, media type and length, and then that many bytes.
 """
 
+import codecs
+import csv
 import io
 import json
+import re
 import resource
 import signal
 import sys
@@ -17,7 +20,9 @@ from haps_kg.errors import HapsError
 from haps_kg.graph.held import HeldStore
 from haps_kg.graph.sparql import vet
 from haps_kg.graph.store import Store
+from haps_kg.results import guarded
 
+_NUMBER = re.compile(r"[+-]?([\d.]+([eE][+-]?\d+)?|INF)")
 SOLUTIONS = {
     "application/sparql-results+json": ox.QueryResultsFormat.JSON,
     "application/json": ox.QueryResultsFormat.JSON,
@@ -41,12 +46,38 @@ class _TooLarge(Exception):
 class _Capped(io.BytesIO):
     def __init__(self, most: int) -> None:
         super().__init__()
-        self._most = most
+        self.most = most
 
     def write(self, data: Any) -> int:
-        if self.tell() + len(data) > self._most:
+        if self.tell() + len(data) > self.most:
             raise _TooLarge
         return super().write(data)
+
+
+def _csv_cell(term: Any) -> str:
+    if not isinstance(term, ox.Literal):
+        return "" if term is None else term.value if isinstance(term, ox.NamedNode) else str(term)
+    return (
+        term.value
+        if not term.datatype.value.endswith("tring") and _NUMBER.fullmatch(term.value)
+        else guarded(term.value)
+    )
+
+
+def _write_csv(found: ox.QuerySolutions, out: _Capped) -> None:
+    """As the standard has it, but with an apostrophe before text that a spreadsheet would run."""
+    writer = csv.writer(codecs.getwriter("utf-8")(out))
+    writer.writerow(variable.value for variable in found.variables)
+    writer.writerows(map(_csv_cell, solution) for solution in found)
+
+
+def _write_tsv(found: ox.QuerySolutions, out: _Capped) -> None:
+    """Its text is Turtle, in which an escape stands for the same character."""
+    found.serialize(plain := _Capped(out.most), ox.QueryResultsFormat.TSV)
+    out.write(re.sub(rb'(?<=[\t\n]")[=+@-]', lambda sign: b"\\u%04X" % sign[0][0], plain.getvalue()))
+
+
+_FOR_SPREADSHEETS = {ox.QueryResultsFormat.CSV: _write_csv, ox.QueryResultsFormat.TSV: _write_tsv}
 
 
 def _answer(
@@ -59,7 +90,11 @@ def _answer(
         for wanted in accepted:
             for media_type, syntax in offered.items():
                 if wanted in (media_type, "*/*", media_type.split("/")[0] + "/*"):
-                    found.serialize(out := _Capped(most_bytes), syntax)
+                    out = _Capped(most_bytes)
+                    if syntax in _FOR_SPREADSHEETS and isinstance(found, ox.QuerySolutions):
+                        _FOR_SPREADSHEETS[syntax](found, out)
+                    else:
+                        found.serialize(out, syntax)
                     return 200, media_type, out.getvalue()
         return 406, "text/plain", f"This result can be given as: {', '.join(offered)}. Accept one of them.".encode()
 

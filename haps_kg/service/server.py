@@ -99,4 +99,9 @@ def serve(graph: KnowledgeGraph, settings: Settings, tell: Callable[[str], None]
     )  # fmt: skip
     address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     tell(f"Serving {graph.path} at {'https' if settings.certificate else 'http'}://{address}/")
+    if settings.is_open:
+        who = "Every user of this machine" + ", and anyone who can reach it," * (
+            settings.behind_proxy or not is_loopback(host)
+        )
+        tell(f"{who} can read everything in the store, with no token. To prevent that, leave out --open.")
     uvicorn.Server(config).run([listener])
