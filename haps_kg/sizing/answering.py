@@ -13,6 +13,7 @@ from haps_kg import asker
 from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.graph.manifest import ModelEntry
 from haps_kg.graph.snapshot import Snapshot
+from haps_kg.ingest import pseudonyms
 from haps_kg.models.history.model import Forecast, HistoryModel
 from haps_kg.models.history.serving import SiteModels
 from haps_kg.models.targets import TARGETS, WAIT, Floats, Target
@@ -117,6 +118,11 @@ class Sizer:
     def default_user(self) -> str | None:
         """Whoever is asking; but a history of one person's jobs is theirs under whatever name."""
         return self.site.summary.only_user or asker.name()
+
+    def own_jobs(self, user: str) -> pd.DataFrame:
+        stored = pseudonyms.as_stored(self.site.snapshot.manifest, self.site.site, "user", user)
+        jobs = self.site.evidence_for([stored]).jobs
+        return jobs[jobs.user == stored]
 
     def answer(self, requests: list[Row], risk: float, targets: Iterable[Target] = TARGETS.values()) -> Answers:
         given = questions.framed(self.site, requests)

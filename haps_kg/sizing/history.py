@@ -40,7 +40,12 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Mod
     nodes, partition, memory = answers.filled.nodes[0], answers.filled.partition[0], answers.given.memory_limit_bytes[0]
     row["memory_limit_bytes"] = round(memory) if memory > 0 else None
     assumed = int(nodes) if nodes > 0 else None, partition if isinstance(partition, str) else None
-    return ModelAnswer(row, *assumed, summary.partitions, summary.qos)
+    if not request.private:
+        return ModelAnswer(row, *assumed, summary.partitions, summary.qos)
+    own = sizer.own_jobs(str(row["user"]))
+    return ModelAnswer(
+        row, *assumed, own.partition.dropna().unique().tolist(), own.qos.dropna().unique().tolist(), True
+    )
 
 
 def _energy_scope(advice: Advice) -> str | None:

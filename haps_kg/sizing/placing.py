@@ -25,12 +25,13 @@ class ModelAnswer:
     partition: str | None  # that it was asked about, as given or assumed
     partitions: Collection[str]  # those that past jobs have used
     qos: Collection[str]
+    private: bool = False  # then they are of the asker's own jobs, and a name that is not among them may still be right
 
 
 def _check_names(site: Site, job: Resources, answer: ModelAnswer) -> None:
     """A name is refused if neither the description nor any past job has it."""
     seen, names = {name.lower(): name for name in answer.partitions}, job.partition.split(",") if job.partition else []
-    if not site.partitions and names and seen and not any(name.lower() in seen for name in names):
+    if not (site.partitions or answer.private) and names and seen and not any(name.lower() in seen for name in names):
         raise unknown(f"past job at {site.name} in the partition", names[0], seen.values())
     unseen = ",".join(name for name in names if name.lower() not in seen)
     places.having([site], Resources(partition=unseen, qos=None if job.qos in answer.qos else job.qos))
