@@ -22,7 +22,7 @@ from haps_kg.ingest.commit import Committer
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.models.history.jobs import SiteJobs
-from haps_kg.sources.source import open_source
+from haps_kg.sources.opening import open_source
 
 JOBS_EACH = 10
 OWN_JOBS = 'SELECT * { ?job haps:user "user3" OPTIONAL { ?job haps:runtime ?s } OPTIONAL { ?job haps:state ?state } }'
@@ -39,7 +39,7 @@ def commit(store: Store, batch: Batch) -> None:
     with updated_draft(store) as draft:
         draft.manifest.last_ingest += 1
         draft.manifest.ingests.append(entry := IngestEntry(draft.manifest.last_ingest, "sacct", "sacct", time.time()))
-        committer = Committer(draft, entry, "sacct")
+        committer = Committer(draft, entry, "sacct", entry.number)
         committer.commit(batch)
         committer.finish()
 

@@ -1,18 +1,17 @@
 """A central service, asked over HTTP. Its methods take what those of `KnowledgeGraph` take."""
 
-import http.client
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, urlencode, urlsplit
 
-from haps_kg import asker
+from haps_kg import asker, http_client
 from haps_kg.errors import HapsError, NoAnswer, Unreachable
-from haps_kg.hosts import is_loopback
 from haps_kg.results import Table
 from haps_kg.slurm import reading
 from haps_kg.slurm.script import Script
@@ -27,25 +26,22 @@ def _sent(script: Script | None) -> dict[str, str]:
 
 
 class Remote:
-    """It goes through no proxy and follows no redirect, so the token reaches only the server that was named."""
-
     def __init__(self, url: str, token: str | None) -> None:
         self.url, self._token = url.rstrip("/"), (token or os.environ.get("HAPS_KG_TOKEN") or "").strip()
 
-    def _connection(self) -> http.client.HTTPConnection:
+    def _check(self) -> None:
         try:
             parts = urlsplit(self.url)
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
                 raise ValueError
-            kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-            connection = kind(parts.hostname, parts.port, timeout=TIMEOUT_S)
-        except (ValueError, http.client.InvalidURL):
+            if parts.port == 0 or re.search(r"\s", parts.netloc):
+                raise ValueError
+        except ValueError:
             raise HapsError(f'--server is "{self.url}"; expected a URL such as https://haps.example:8000.') from None
-        if self._token and parts.scheme == "http" and not is_loopback(parts.hostname):
-            raise HapsError(f"{self.url} would get your token unencrypted. Use https, or an SSH tunnel.")
+        if self._token:
+            http_client.require_encrypted(self.url, "token")
         if not (self._token.isascii() and self._token.isprintable()):
             raise HapsError("HAPS_KG_TOKEN is not a token. Copy it again.")
-        return connection
 
     def call(
         self, route: str, query: Mapping[str, Any] | None = None, body: Mapping[str, Any] | BinaryIO | None = None
@@ -57,25 +53,17 @@ class Remote:
         data = (
             json.dumps({k: v for k, v in body.items() if v is not None}).encode() if isinstance(body, Mapping) else body
         )
-        connection = self._connection()
+        self._check()
+        path = f"{quote(urlsplit(self.url).path, safe='/%')}/api/v1/{route}?{given}"
+        reply = http_client.send(self.url, path, data, headers, timeout_s=TIMEOUT_S)
         try:
-            path = f"{quote(urlsplit(self.url).path, safe='/%')}/api/v1/{route}?{given}"
-            with suppress(BrokenPipeError, ConnectionResetError):  # a refusal can come before the body is all sent
-                connection.request("GET" if body is None else "POST", path, data, headers)
-            reply = connection.getresponse()
-            content = json.loads(reply.read())
-            if reply.status == 200:
+            content = reply.json()
+            if reply.status_code == 200:
                 return Table(content["columns"], content["rows"], content["notes"])
-            kind = (
-                NoAnswer if content["type"].endswith("no-answer") else Unreachable if reply.status >= 500 else HapsError
-            )
-            raise kind(f"{self.url}: {content['detail']}")
-        except (OSError, http.client.HTTPException) as error:
-            raise Unreachable(f"{self.url} gave no answer ({error}). Check the address, or try again later.") from None
+            fault = Unreachable if reply.is_server_error else HapsError
+            raise (NoAnswer if content["type"].endswith("no-answer") else fault)(f"{self.url}: {content['detail']}")
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Unreachable(f"{self.url} does not answer as haps-kg does. Check the address.") from None
-        finally:
-            connection.close()
 
     def _with_settings(self, options: dict[str, Any]) -> dict[str, Any]:
         """Files are read here, since the server cannot see them."""

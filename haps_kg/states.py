@@ -14,3 +14,4 @@ KILLED = {
     "REQUEUED": "other",
     "RESIZING": "other",
 }
+STATES = ("COMPLETED", "FAILED", "REVOKED", *KILLED, *UNFINISHED)

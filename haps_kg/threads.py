@@ -2,6 +2,7 @@
 
 import os
 
+from haps_kg import memory_cap
 from haps_kg.errors import HapsError
 
 DEFAULT = 4
@@ -9,10 +10,14 @@ VARIABLE = "HAPS_KG_THREADS"
 _POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
+def within_cap(count: int) -> int:
+    return max(memory_cap.scaled(count), 1)
+
+
 def allowed() -> int:
     if not (given := os.environ.get(VARIABLE, "").strip()):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return min(cores or 1, DEFAULT)
+        return min(cores or 1, within_cap(DEFAULT))
     if not (given.isascii() and given.isdigit() and len(given) < 5 and 1 <= int(given) <= 1024):
         raise HapsError(f'{VARIABLE} is "{given}"; expected a number from 1 to 1024.')
     return int(given)

@@ -6,5 +6,5 @@ from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
 for requirement in [*project["dependencies"], *project["optional-dependencies"]["reason"]]:
-    if bound := re.match(r"([\w-]+)>=([\d.]+)", requirement):
+    if bound := re.match(r"([\w-]+)(?:\[\w+\])?>=([\d.]+)", requirement):
         print(f"{bound[1]}=={bound[2]}")

@@ -9,6 +9,8 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
 ROOT = Path(__file__).parent.parent
 CAPTURES = ROOT / "tests" / "data" / "slurm-22.05"
 MIB, GIB = 2**20, 2**30
@@ -32,8 +34,10 @@ def command(kg, *words):
     return [sys.executable, "-m", "haps_kg", "--store", str(kg.path), *map(str, words)]
 
 
-def run(kg, *words, **options):
-    done = subprocess.run(command(kg, *words), capture_output=True, text=True, env=os.environ, **options)
+def run(kg, *words, variables=None, **options):
+    done = subprocess.run(
+        command(kg, *words), capture_output=True, text=True, env=os.environ | (variables or {}), **options
+    )
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -165,3 +169,12 @@ def slurm_site(partition="", node="", qos=("normal",), config="", more=""):
             more,
         ]
     )
+
+
+def holding(kg, text):
+    """The files in which some text can be found, looking inside Parquet too."""
+
+    def content(path, data):
+        return str(pq.read_table(path).to_pydict()).encode() if path.suffix == ".parquet" else data
+
+    return [path for path, data in files_of(kg).items() if text.encode() in content(path, data)]

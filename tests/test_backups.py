@@ -26,7 +26,7 @@ def backed_up(trained_copy, tmp_path):
 
 def test_a_restored_store_answers_as_the_first_did(kg, backed_up, new_kg):
     run(restored := new_kg(), "restore", backed_up, check=True)
-    asks = [KnowledgeGraph.jobs, KnowledgeGraph.models, KnowledgeGraph.sites, KnowledgeGraph.tokens]
+    asks = [KnowledgeGraph.jobs, KnowledgeGraph.models, KnowledgeGraph.sites]
     for ask in [*asks, lambda one: one.query("mine"), lambda one: one.predict(user="ann", name="plot1")]:
         assert ask(restored).rows == ask(kg).rows
     assert (
@@ -34,6 +34,7 @@ def test_a_restored_store_answers_as_the_first_did(kg, backed_up, new_kg):
         == [path.name for path in kg.path.glob("spool/*.json")]
         != []
     )
+    assert not restored.tokens().rows
     assert backed_up.stat().st_mode & 0o077 == 0 == restored.path.stat().st_mode & 0o077
 
 
@@ -74,8 +75,7 @@ def test_a_backup_names_a_lost_model_and_is_not_put_inside_the_store(kg, backed_
 
 def test_restore_leaves_the_tokens_of_a_store_with_no_jobs(backed_up, new_kg):
     (other := new_kg()).create_token(["query"], label="own")
-    with pytest.raises(HapsError, match=r"would replace .*tokens\.json"):
-        other.restore(backed_up)
+    other.restore(backed_up)
     assert [row["label"] for row in other.tokens()] == ["own"]
 
 

@@ -3,11 +3,14 @@
 import errno
 import json
 import os
+import resource
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import engines
 import pytest
@@ -129,7 +132,6 @@ def test_a_file_system_with_no_locks_and_no_hard_links(kg, file, tmp_path, monke
         while not any(kg.path.glob("write.lock.claims/*")):
             time.sleep(0.01)
         killed.kill()
-    monkeypatch.setenv(locks.VARIABLE, "claims")
     with kg._store.read() as old:
         with kg._store.write():
             second = subprocess.Popen(ingesting(kg, file, 3), stderr=subprocess.PIPE, text=True)
@@ -138,8 +140,7 @@ def test_a_file_system_with_no_locks_and_no_hard_links(kg, file, tmp_path, monke
         assert (old.graph.select(COUNT)[0]["n"], whole_count(kg)) == (3 * BATCH, 4 * BATCH)
 
 
-def test_a_claim_from_another_machine_stands_until_it_lapses(tmp_path, monkeypatch):
-    monkeypatch.setenv(locks.VARIABLE, "claims")
+def test_a_claim_from_another_machine_stands_until_it_lapses(tmp_path):
     (tmp_path / "lock.claims").mkdir()
     (claim := tmp_path / "lock.claims" / "write+login2-1+77+5+ab").touch()
     with pytest.raises(locks.Busy), locks.locked(tmp_path / "lock", on_busy=locks.refuse):
@@ -149,8 +150,7 @@ def test_a_claim_from_another_machine_stands_until_it_lapses(tmp_path, monkeypat
         assert not claim.exists()
 
 
-def test_a_writer_whose_claim_lapsed_harms_nothing_that_another_stored(kg, ingest, monkeypatch):
-    monkeypatch.setenv(locks.VARIABLE, "claims")
+def test_a_writer_whose_claim_lapsed_harms_nothing_that_another_stored(kg, ingest):
     ingest("JobID|State\n1|FAILED\n")
     with pytest.raises(HapsError, match="held up for so long"), kg._store.write():
         next(kg.path.glob("write.lock.claims/*")).unlink()  # as another machine would
@@ -248,7 +248,53 @@ def test_a_dump_is_not_called_already_read_once_its_records_are_lost(kg, file):
         kg.ingest(dump, site="lab")
 
 
-def test_a_misspelt_kind_of_lock_is_refused(ingest, monkeypatch):
-    monkeypatch.setenv(locks.VARIABLE, "claim")
-    with pytest.raises(HapsError, match=locks.VARIABLE):
-        ingest("JobID\n1\n")
+def test_many_contenders_hold_a_lock_one_at_a_time(tmp_path):
+    (counter := tmp_path / "count").write_text("0")
+
+    def add(_):
+        with locks.locked(tmp_path / "lock"):
+            count = int(counter.read_text())
+            time.sleep(0.002)
+            counter.write_text(str(count + 1))
+
+    with ThreadPoolExecutor(14) as pool:
+        list(pool.map(add, range(56)))
+    assert counter.read_text() == "56"
+
+
+def capped(kibibytes):
+    return lambda: resource.setrlimit(resource.RLIMIT_AS, (kibibytes * 1024,) * 2)
+
+
+def test_a_login_nodes_cap_on_memory_is_enough_and_a_smaller_one_is_named_in_one_line(kg, file):
+    words = "ingest", file(made_up_history(16_000)), "--site", "lab"
+    refused = run(kg, *words, preexec_fn=capped(500_000))
+    assert (
+        refused.returncode == 2 and refused.stderr.count("\n") == 1 and "488 MiB that ulimit allows" in refused.stderr
+    )
+    run(kg, *words, preexec_fn=capped(2_000_000), check=True)
+    assert kg.query(COUNT)[0]["n"] == 16_000
+
+
+@pytest.mark.parametrize("before", [None, capped(2_000_000)], ids=["free", "capped"])
+def test_a_closed_pipe_ends_a_command_by_sigpipe_and_in_silence(trained_kg, before):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": before}
+    with subprocess.Popen(command(trained_kg, "jobs", "--format", "csv"), **pipes) as listing:
+        listing.stdout.readline()
+        listing.stdout.close()
+        assert (listing.stderr.read(), listing.wait()) == (b"", -signal.SIGPIPE)
+
+
+def test_a_writer_that_is_held_up_while_it_clears_up_deletes_nothing_newer(kg, ingest, monkeypatch):
+    ingest("JobID|State\n1|FAILED\n")
+    remove = shutil.rmtree
+
+    def held_up(*words, **options):
+        monkeypatch.setattr(shutil, "rmtree", remove)
+        next(kg.path.glob("write.lock.claims/*")).unlink()  # as another machine would
+        ingest("JobID|State\n3|FAILED\n")
+        remove(*words, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", held_up)
+    ingest("JobID|State\n2|FAILED\n")
+    assert whole_count(kg) == 3

@@ -101,7 +101,7 @@ def test_a_dump_read_in_the_wrong_zone_is_refused_rather_than_doubled(kg):
 
 def test_an_invalid_record_is_set_aside_with_its_line_and_pyshacls_report(kg, ingest):
     result = ingest("JobID|State\n1|COMPLETED\n2|EXPLODED\n")
-    assert pick(result[0], "records", "set_aside") == (1, 1) and 'line 3: state is "EXPLODED"' in result.notes[0]
+    assert pick(result[0], "records", "set_aside") == (2, 1) and 'line 3: state is "EXPLODED"' in result.notes[0]
     assert "sh:InConstraintComponent" in next(kg.path.glob("rejected/*.report.ttl")).read_text()
 
 

@@ -59,3 +59,12 @@ def test_a_file_gives_the_applications_parameters_and_param_wins(ddf_kg, file):
     for text, words in (("[a]\nimsize=1\n[b]\nimsize=2", "a.imsize and b.imsize"), ("x=1", "none of the parameters")):
         with pytest.raises(HapsError, match=words):
             ddf_kg.predict(application="ddf-pipeline", site="adastra", params_from=file(text))
+
+
+def test_yaml_is_not_read_as_octal_and_the_key_that_was_taken_is_shown(ddf_kg, file):
+    path = file("image:\n  imsize: 015000\nstart: 1:30\ncount: 1_000\n", "ddf.yaml")
+    assert parameter_file.read(path) == {"image.imsize": "015000", "start": "1:30", "count": 1000}
+    [answer] = ddf_kg.predict(application="ddf-pipeline", site="adastra", params_from=path)
+    assert answer["param.imsize"] == 15000 and "imsize is its image.imsize = 015000" in answer["warnings"]
+    with pytest.raises(HapsError, match=r"twice, as imsize and plot\.imsize"):
+        ddf_kg.predict(application="ddf-pipeline", site="adastra", params_from=file("imsize=1\n[plot]\nimsize=2"))

@@ -78,9 +78,9 @@ def test_metrics_are_named_by_option_or_prefix(runs):
     [
         ("application;runtime_s\na;1,234\n", {}, r'"1,234" is ambiguous.*--decimal'),
         ("application,runtime_s,ended\na,1,01/02/2024\n", {}, r'"01/02/2024" is ambiguous.*--time-format'),
-        ("application,runtime_s,Runtime_S\na,1,2\n", {}, "two columns are named"),
+        ("application,runtime_s,Runtime_S\na,1,2\n", {}, "mean the same"),
         ("application,runtime_s,haps.new\na,1,2\n", {}, 'no column "haps.new"'),
-        ("application,runtime\na,1\n", {}, r"(?s)nor a measurement.*if it is runtime_s"),
+        ("application,runtime\na,1\n", {}, "is not plain: name it runtime_s"),
         ('application,runtime_s\n"a,1\nb,2\n', {}, "line 2: a quote"),
         ("application,runtime_s,k\na,1,2\nb,", {}, "cut off"),
         ("application,runtime_s\na,1:30\n", {}, 'runtime_s is "1:30"; expected a number of seconds'),
@@ -103,7 +103,7 @@ def test_an_option_settles_an_ambiguity(runs):
 
 def test_a_totals_row_and_a_ragged_row_are_set_aside(ingest):
     result = ingest("application,nodes,runtime_s\na,1,10\nb,1,2,5\nTotal,,10\n")
-    assert pick(result[0], "records", "set_aside") == (1, 2)
+    assert pick(result[0], "records", "set_aside") == (3, 2)
 
 
 def test_repeats_are_kept_and_a_second_ingest_adds_nothing(kg, ingest):
@@ -173,7 +173,7 @@ def test_a_bad_rule_is_named(ingest, file, text, message):
 
 def test_rows_that_share_a_job_id_and_differ_are_set_aside(kg, ingest):
     done = ingest("job_id,runtime_s,size\n7,100,\n7,,3\n7,200,4\n")
-    assert (done[0]["new"], done[0]["set_aside"]) == (1, 1) and "another outcome" in done.notes[0]
+    assert (done[0]["new"], done[0]["set_aside"]) == (1, 1) and "another runtime_s" in done.notes[0]
     assert [(job["runtime_s"], job["param.size"]) for job in kg.jobs()] == [(100, 3)]
 
 

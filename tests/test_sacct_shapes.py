@@ -214,7 +214,7 @@ def test_json_layouts(read, limit, task, state, step_id, start, seconds):
     [
         (b"", "is empty"),
         (bytes(range(256)) * 9, "binary file"),
-        (b"PK\x03\x04 and so on", "save the sheet as CSV"),
+        (b"PK\x03\x04 and so on", "cut off or damaged"),
         (gzip.compress(SMALL.encode() * 50, mtime=0)[:-20], "cut off"),
         (SMALL[:-12], "cut off: it ends in the middle of line 4"),
         ("JobID|Elapsed\n1|00:01:00\n2|00:0", "cut off"),

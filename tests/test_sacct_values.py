@@ -283,3 +283,33 @@ def test_the_hour_that_autumn_repeats_is_settled_by_the_jobs_other_times(read):
 def test_times_clipped_by_dash_t_are_left_out(kg):
     assert any("sacct -T" in note for note in kg.ingest(capture("sacct-truncate-T.txt"), timezone="UTC").notes)
     assert {job["runtime_s"] for job in kg.jobs()} == {None}
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("JobID|NNodes|AllocGRES|ReqGRES\n1|2|gpu:8|gpu:4", {"gpus": 8}),
+        ("JobID|NNodes|AllocGRES\n1|2|7696487:6", {"gpus": 6}),
+        ("JobID|NNodes|ReqGRES\n1|2|gpu:v100:2", {"gpus": 4, "gpu_type": "v100"}),
+        ("JobID|NNodes|NCPUS|ReqMem\n1|1|4|2147484648Mn", {"memory_limit_bytes": 4000 * 2**20}),
+        ("JobID|NNodes|NCPUS|ReqMem\n1|1|2|9223372036854776808Mn", {"memory_limit_bytes": 2000 * 2**20}),
+        ("JobID|NNodes|NCPUS|ReqMem\n1|1|4|2097152.98Gn", {"memory_limit_bytes": None}),
+        ("JobID|Start|End|Suspended\n1|2026-01-01T00:00:00|2026-01-01T05:00:00|04:00:00", {"runtime_s": 3600}),
+        ("JobID|JobName|Partition|Constraints\n1|fit|gpu|[a|b]&ib|c", {"name": "fit", "partition": "gpu"}),
+        ("JobID|JobName|Partition|Constraints\n1|x|y|gpu|a\n2|z|gpu|", {"name": "x|y", "partition": "gpu"}),
+        ("JobID|NCPUS|Elapsed|TotalCPU|TRESUsageInTot\n1|4|01:00:00|00:01.000|\n1.0|4|01:00:00|00:01.000|cpu=03:00:00", {"cpu_time_s": 10800}),
+        ("JobID|NCPUS|Elapsed|TotalCPU|AveCPU|NTasks\n1|4|01:00:00|00:00:00||\n1.0|4|01:00:00|00:00:00|00:30:00|4", {"cpu_time_s": 7200}),
+        ("JobID|NCPUS|Elapsed|TotalCPU|TRESUsageInTot\n1|1|01:00:00|9-00:00:00|\n1.0|1|01:00:00|9-00:00:00|cpu=00:50:00", {"cpu_time_s": 3000}),
+        ("JobID|NCPUS|Elapsed|TotalCPU|TRESUsageInTot\n1|1|01:00:00|04:00:00|\n1.0|1|01:00:00|04:00:00|cpu=03:59:00", {"cpu_time_s": 14400}),
+        ("JobID|NCPUS|Elapsed|TotalCPU|TRESUsageInTot\n1|1|01:00:00|00:30:00|\n1.0|1|01:00:00|00:30:00|cpu=213503982334-14:25:51", {"cpu_time_s": 1800}),
+        ("JobID|NTasks|AllocTRES|TRESUsageInAve\n1||cpu=2,gres/gpu=2,node=1|\n1.0|2||gres/gpumem=1G,gres/gpuutil=80", {"gpu_utilisation": 0.8, "gpu_memory_bytes": 2**31}),
+        ("JobID|AllocTRES|TRESUsageInTot\n1|cpu=2,gres/gpu=1,node=1|\n1.batch||gres/gpumem=1G,gres/gpuutil=0", {"gpu_utilisation": 0}),
+        ("JobID|AllocTRES|TRESUsageInTot\n1|cpu=2,gres/gpu=1,node=1|\n1.batch||gres/gpumem=0,gres/gpuutil=0", {"gpu_utilisation": None}),
+        ("JobID|Start|End|AllocTRES|TRESUsageInTot\n1|||cpu=2,gres/gpu=2,node=1|\n" + "1.0|1700000000|1700000060||gres/gpumem=1G,gres/gpuutil=100\n" * 2, {"gpu_utilisation": 1}),
+        ("JobID           JobName  AllocCPUS \n1                                8 \n2                   a b          1 ", {"cpus": 8, "name": None}),
+        ("JobID  JobName  State      AllocCPUS\n1      a b      COMPLETED  8", {"cpus": 8, "name": "a b"}),
+    ],
+)  # fmt: skip
+def test_a_value_that_sacct_gives_in_an_odd_way(read, text, wanted):
+    job = read(text + "\n")["1"]
+    assert {column: job[column] for column in wanted} == wanted

@@ -2,26 +2,17 @@
 
 import json
 import shutil
+import stat
 import subprocess
 import tarfile
 
-import pyarrow.parquet as pq
 import pytest
-from helpers import HEADER, ROOT, by_id, command, files_of, made_up_history, pick, run, sacct_job
+from helpers import HEADER, ROOT, by_id, command, files_of, holding, made_up_history, pick, run, sacct_job
 
 from haps_kg import HapsError, NoAnswer
 from haps_kg.graph.location import FORMAT
 
 COUNT = "SELECT (COUNT(*) AS ?n) { ?job a haps:Execution }"
-
-
-def holding(kg, text):
-    """The files in which some text can be found, looking inside Parquet too."""
-
-    def content(path, data):
-        return str(pq.read_table(path).to_pydict()).encode() if path.suffix == ".parquet" else data
-
-    return [path for path, data in files_of(kg).items() if text.encode() in content(path, data)]
 
 
 def test_a_reader_keeps_its_snapshot_while_a_writer_publishes(kg, ingest):
@@ -45,11 +36,11 @@ def test_a_second_writer_waits_and_says_so(kg, ingest, file):
 
 def test_a_newer_format_is_refused_untouched(kg, ingest):
     ingest("JobID\n1\n")
-    assert json.loads((kg.path / "format.json").read_text()) == {"format": 2}
-    (kg.path / "format.json").write_text('{"format": 3}')
+    assert json.loads((kg.path / "format.json").read_text()) == {"format": FORMAT}
+    (kg.path / "format.json").write_text('{"format": 99}')
     before = files_of(kg)
     for attempt in (kg.jobs, kg.repair, lambda: ingest("JobID\n2\n")):
-        with pytest.raises(HapsError, match=r"has format 3.*Upgrade"):
+        with pytest.raises(HapsError, match=r"has format 99.*Upgrade"):
             attempt()
     assert files_of(kg) == before
 
@@ -131,11 +122,9 @@ def test_pseudonyms_hide_names_and_still_answer_for_the_keys_holder(new_kg, file
     assert (tmp_path / "key").stat().st_mode & 0o077 == 0
     shutil.move(tmp_path / "key", tmp_path / "away")
     assert "no finished job of this user" in hidden.predict(user="annabel", time="10h")[0]["warnings"]
-    with pytest.raises(HapsError, match="another key"):
+    with pytest.raises(HapsError, match="is not its key"):
         hidden.ingest(file("JobID|User\n5|annabel\n"), pseudonymise=True)
     shutil.move(tmp_path / "away", tmp_path / "key")
-    with pytest.raises(HapsError, match="Add --pseudonymise"):
-        hidden.ingest(file("JobID|User\n5|annabel\n"))
     hidden.forget(user="annabel")
     assert "1" not in by_id(hidden.jobs())
     with pytest.raises(NoAnswer):
@@ -175,11 +164,11 @@ def unpack(kg, version):
 
 def test_an_upgrade_of_the_format_is_said_once(kg):
     unpack(kg, 1)
-    assert ["now has format 2" in run(kg, "query", "how-do-jobs-end").stderr for _ in range(2)] == [True, False]
+    assert [f"now has format {FORMAT}" in run(kg, "query", "how-do-jobs-end").stderr for _ in range(2)] == [True, False]
 
 
 @pytest.mark.parametrize("upgraded", [False, True])
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_store_of_every_released_format_opens_whole(kg, ingest, version, upgraded):
     unpack(kg, version)
     if upgraded:  # any change to the definitions makes it rebuild its graph
@@ -193,3 +182,19 @@ def test_a_store_of_every_released_format_opens_whole(kg, ingest, version, upgra
     assert answer["predicted_runtime_s"] == pytest.approx(2060, rel=0.1)
     ingest("JobID\n1\n")
     assert len(kg.jobs()) == 413
+
+
+@pytest.mark.parametrize(("mode", "kept"), [(None, 0o700), (0o755, 0o700), (0o2775, 0o2770)])
+def test_a_new_store_is_private_unless_its_folder_was_made_for_a_group(kg, ingest, mode, kept):
+    if mode:
+        kg.path.mkdir()
+        kg.path.chmod(mode)
+    ingest("JobID\n1\n")
+    assert stat.S_IMODE(kg.path.stat().st_mode) == kept
+
+
+def test_a_folder_that_only_inherits_its_group_makes_a_private_store(kg, file):
+    kg.path.parent.chmod(0o2775)
+    subprocess.run(["mkdir", kg.path], umask=0o002, check=True)
+    run(kg, "ingest", file("JobID\n1\n"), umask=0o002, check=True)
+    assert kg.path.stat().st_mode & 0o077 == 0

@@ -274,3 +274,15 @@ def test_what_cannot_be_done_is_said(kg, root, file):
         kg.train_workloads()
     with pytest.raises(HapsError, match="cannot be used"):
         kg.workloads(rules=file("[a]\nname = '('"))
+
+
+def test_an_archive_gives_gpus_and_the_request_and_each_metric_has_its_own_step(kg, root):
+    samples = [(40, 85)] * 12 + [(400, 85)] * 12
+    folder = add_job(root, 1, [samples] * 2, numAcc=8, requestedMemory=64000)
+    data = json.loads(gzip.decompress((folder / "data.json.gz").read_bytes()))
+    data["mem_bw"]["node"]["timestep"] = 120
+    for series in data["mem_bw"]["node"]["series"]:
+        del series["data"][12:]
+    (folder / "data.json.gz").write_bytes(gzip.compress(json.dumps(data).encode()))
+    kg.ingest(root)
+    assert pick(kg.jobs()[0], "gpus", "memory_limit_bytes", "flops_per_s") == (8, 32000 * 2**20, 440e9)

@@ -8,8 +8,8 @@ from haps_kg import quantities
 from haps_kg.errors import HapsError
 from haps_kg.slurm import script as scripts
 from haps_kg.slurm.resources import Need
+from haps_kg.sources.opening import open_source
 from haps_kg.sources.parameter_file import Settings, Value
-from haps_kg.sources.source import open_source
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]

@@ -7,6 +7,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec
 
+from haps_kg import memory_cap
 from haps_kg.api.arguments import File
 from haps_kg.graph.location import Location
 from haps_kg.graph.snapshot import Snapshot
@@ -46,6 +47,7 @@ class Base:
         _only_user: str | None = None,
         _for_caller: bool = False,
     ) -> None:
+        memory_cap.reserve_little()
         where = Location.of(store)
         self._store = _store or Store(where.root, _progress, where.url)
         self._server, self._only_user = Remote(server, token) if server else None, _only_user

@@ -40,7 +40,7 @@ class Records(Base):
         from haps_kg.ingest import live, pipeline, pseudonyms
         from haps_kg.ingest.reading import Dialect
         from haps_kg.sources.clustercockpit import Archive
-        from haps_kg.sources.source import open_source
+        from haps_kg.sources.opening import open_sources
 
         if bool(files) == from_sacct:
             raise HapsError("Give files to read (- for standard input), or --from-sacct, but not both.")
@@ -52,9 +52,7 @@ class Records(Base):
         ]
         directions = dict.fromkeys(names[3], "higher") | dict.fromkeys(names[4], "lower")
         dialect = Dialect(timezone, time_format, names[0], delimiter, decimal, names[1])
-        with self._store.read() as snapshot:
-            hidden = self._for_caller and site in snapshot.manifest.keys
-        key = pseudonyms.held_key(create=not hidden) if pseudonymise or hidden else None
+        key = pseudonyms.held_key(create=True) if pseudonymise else None
         options = pipeline.Options(
             arguments.site(site),
             dialect,
@@ -72,14 +70,11 @@ class Records(Base):
                 self._store, options, quantities.parse_instant(since or "90d", "--since"), all_users
             )
         with ExitStack() as stack:
-            return pipeline.ingest_all(
-                self._store,
-                [
-                    Archive(Path(f)) if Path(f).is_dir() else stack.enter_context(open_source(os.fspath(f)))
-                    for f in files
-                ],
-                options,
+            each = (
+                [Archive(Path(f))] if Path(f).is_dir() else stack.enter_context(open_sources(os.fspath(f)))
+                for f in files
             )
+            return pipeline.ingest_all(self._store, list(each), options)
 
     def jobs(
         self,

@@ -11,7 +11,7 @@ from haps_kg.results import Table
 
 class Upkeep(Base):
     def backup(self, out: File) -> Table:
-        """Write the store to one file: its records, models, extensions, tokens and spool."""
+        """Write the store to one file: its records, models, extensions and spool."""
         from haps_kg.ingest import recovery
 
         return recovery.backup(self._store, Path(out))

@@ -19,6 +19,7 @@ from haps_kg.errors import HapsError, Unreachable
 from haps_kg.graph.store import Store
 from haps_kg.ingest import jopins, marks, pipeline
 from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.ingest.renaming import DEFAULT_SITE
 from haps_kg.loop.matching import key
 from haps_kg.loop.storing import store_jobs
 from haps_kg.quantities import sbatch_time
@@ -67,7 +68,9 @@ def _store_here(store: Store, site: str, rows: list[Row]) -> None:
         for row in rows
     )
     text = "\n".join(json.dumps(jopins.write(row, indicators, {})) for row in whole)
-    for note in pipeline.ingest_all(store, [Source("bench run", io.BytesIO(text.encode()))], pipeline.Options()).notes:
+    for note in pipeline.ingest_all(
+        store, [[Source("bench run", io.BytesIO(text.encode()))]], pipeline.Options()
+    ).notes:
         store.progress.note(note)
 
 
@@ -147,7 +150,7 @@ def _one(store: Store, site: str, benchmark: Benchmark, slurm: bool) -> list[Row
 
 def run(store: Store, benchmarks: list[Benchmark], site: str | None, slurm: bool) -> Table:
     rows, notes = list[Row](), list[str]()
-    site = site or (queue.cluster_name() if slurm else pipeline.DEFAULT_SITE)
+    site = site or (queue.cluster_name() if slurm else DEFAULT_SITE)
     for benchmark in benchmarks:
         try:
             own = _one(store, site, benchmark, slurm)

@@ -1,5 +1,6 @@
 """The `haps-kg` command. Exit 0 is success, 1 is the answer no, and 2 is a wrong call or unreadable input."""
 
+import errno
 import gc
 import os
 import sys
@@ -11,6 +12,7 @@ import typer
 from haps_kg import threads
 from haps_kg.cli import (
     benchmarking,
+    capped,
     demo,
     graph,
     loop,
@@ -104,6 +106,7 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def _start(
+    context: typer.Context,
     store: options.StoreOption = None,
     _threads: options.Threads = None,
     _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
@@ -112,6 +115,7 @@ def _start(
 
     --store and --threads may stand before any command's name. For a command's own options: haps-kg COMMAND --help
     """
+    capped.watch(context.invoked_subcommand)
     options.leading_store[:] = [store] if store else []
     try:
         threads.limit_pools()
@@ -130,11 +134,13 @@ def main() -> None:
     except HapsError as error:
         tell(str(error))
         sys.exit(1 if isinstance(error, NoAnswer) else 2)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except MemoryError:
+        tell(capped.message())
+        sys.exit(2)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        tell(f"{place}{error.strerror or error}. Check the path, its permissions and the free space, and try again.")
+        said = f"{place}{error.strerror or error}. Check the path, its permissions and the free space, and try again."
+        tell(capped.message() if error.errno == errno.ENOMEM else said)
         sys.exit(2)
     finally:
         BAR.stop()

@@ -1,5 +1,7 @@
 """`--help`: commands by task, and an option's value under the same word in every command."""
 
+import signal
+import sys
 from collections import defaultdict
 from enum import Enum
 from pathlib import Path
@@ -77,5 +79,15 @@ class Command(TyperCommand):
 
 
 class Group(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """When its reader has gone, as after `| head`, a command ends as other Unix tools do: by SIGPIPE."""
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGPIPE)
+        return result
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         _write(self, ctx, formatter)

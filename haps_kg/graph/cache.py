@@ -39,7 +39,8 @@ def _write(path: Path, table: pa.Table, outdated: Iterable[Path]) -> None:
     with suppress(OSError):  # a store that cannot be written to still answers
         if not path.parent.exists():
             shutil.rmtree(path.parent.parent, ignore_errors=True)
-            path.parent.mkdir(parents=True)
+            disk.make_folder(path.parent.parent)
+            disk.make_folder(path.parent)
         # What a killed process was writing goes too.
         for old in [*outdated, *(one for one in path.parent.glob(".*") if time.time() - one.stat().st_mtime > 3600)]:
             old.unlink(missing_ok=True)

@@ -3,9 +3,10 @@
 import errno
 import hashlib
 import os
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,17 +44,37 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def share(path: Path) -> None:
+    """Give a folder's group the same rights to what is made in it, whatever the umask. So a store stays shared."""
+    folder, own = path.parent.stat(), path.lstat()
+    mode = own.st_mode | folder.st_mode & (stat.S_IRWXG | stat.S_ISGID if stat.S_ISDIR(own.st_mode) else 0o060)
+    if folder.st_mode & stat.S_IRWXG and (mode, folder.st_gid) != (own.st_mode, own.st_gid):
+        with suppress(OSError):  # it is another user's, or the group is not ours
+            os.chown(path, -1, folder.st_gid)
+            path.chmod(stat.S_IMODE(mode))
+
+
+def make_folder(folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    share(folder)
+    return folder
+
+
 def sync_tree(folder: Path) -> None:
-    for path in [*folder.rglob("*"), folder, folder.parent]:
+    for path in [folder, *sorted(folder.rglob("*"))]:
+        share(path)
         sync(path)
+    sync(folder.parent)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, shared: bool = True) -> Iterator[Path]:
     """A scratch name to write to, which becomes `path` if all goes well."""
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
         yield scratch
+        if shared:
+            share(scratch)
         sync(scratch)
         scratch.replace(path)
         sync(path.parent)
@@ -75,7 +96,11 @@ def writing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
         raise HapsError(f"{path} cannot be written: give a file's name, in a folder that exists.")
     _require_outside_stores(path)
     with ExitStack() as stack:
-        target = path if path.exists() and not path.is_file() else stack.enter_context(replacing(path.resolve()))
+        target = (
+            path
+            if path.exists() and not path.is_file()
+            else stack.enter_context(replacing(path.resolve(), shared=False))
+        )
         if private and target != path:
             target.touch(0o600)
         yield stack.enter_context(target.open("wb"))

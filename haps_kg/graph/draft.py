@@ -8,7 +8,7 @@ from pathlib import Path
 import pyoxigraph as ox
 
 from haps_kg.errors import REPAIR, HapsError
-from haps_kg.graph import disk
+from haps_kg.graph import disk, locks
 from haps_kg.graph.definitions import Definitions
 from haps_kg.graph.embedded import Database
 from haps_kg.graph.manifest import Manifest
@@ -26,7 +26,7 @@ class Draft(Snapshot):
         self.folder, self.abandoned, self._mirrored = folder, False, base.manifest
         self.settle = False  # whether to wait, at the end, until the database has merged its files
         self.manifest.identity = self.manifest.identity or uuid.uuid4().hex
-        folder.mkdir()
+        disk.make_folder(folder)
         self._changes = (
             base.mirror.journal(folder)
             if base.mirror
@@ -82,4 +82,5 @@ class Draft(Snapshot):
         self._changes.finish(self.settle)
         (self.folder / "manifest.json").write_text(self.manifest.dumps())
         (self.folder / "lock").touch()
+        locks.open_to_readers(self.folder / "lock", self.root)
         disk.sync_tree(self.folder)

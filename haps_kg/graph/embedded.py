@@ -9,11 +9,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 import pyoxigraph as ox
 
 from haps_kg import threads
-from haps_kg.graph import locks
+from haps_kg.graph import disk
 from haps_kg.graph.sparql import bind
 from haps_kg.graph.terms import Iri
 
@@ -31,7 +32,6 @@ def clone(source: Path, target: Path) -> None:
 
     `Store.backup` does the same, but would need the source opened for writing beside its readers.
     """
-    target.mkdir()
     for path in source.iterdir():
         if path.name.startswith(("LOG", "LOCK")):
             continue
@@ -50,15 +50,16 @@ class Database:
     def __init__(self, base: Path | None, folder: Path) -> None:
         self._base, self._folder = base, folder
         self._loads, self._loader = deque[Future[None]](), ThreadPoolExecutor(_MOST_LOADS)
-        self._lock_folder: tempfile.TemporaryDirectory[str] | None = None
+        self._lock_file: IO[bytes] | None = None
 
     @cached_property
     def _store(self) -> ox.Store:
-        clone(self._base, self._folder) if self._base else self._folder.mkdir()
-        if not locks.native(self._folder):
-            # Oxigraph insists on locking this file. The store's own lock is held, so any that can be locked will do.
-            self._lock_folder = tempfile.TemporaryDirectory()
-            (self._folder / "LOCK").symlink_to(Path(self._lock_folder.name) / "LOCK")
+        disk.make_folder(self._folder)
+        if self._base:
+            clone(self._base, self._folder)
+        # Oxigraph insists on locking this file, which not every file system allows. Nobody else opens a draft.
+        self._lock_file = tempfile.TemporaryFile()  # noqa: SIM115
+        (self._folder / "LOCK").symlink_to(f"/dev/fd/{self._lock_file.fileno()}")
         return ox.Store(str(self._folder))
 
     def _after_loads(self, left: int = 0) -> ox.Store:
@@ -117,9 +118,9 @@ class Database:
         while self._loads:
             self._loads.popleft().exception()
         self.__dict__.pop("_store", None)
-        if self._lock_folder:
+        if self._lock_file:
             (self._folder / "LOCK").unlink(missing_ok=True)
-            self._lock_folder.cleanup()
+            self._lock_file.close()
 
 
 def _sizes(folder: Path) -> dict[str, int]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from haps_kg import resources
 from haps_kg.errors import RESTORE, HapsError
 from haps_kg.graph import disk
 
-FORMAT = 2
+FORMAT = 3
 _BEFORE_A_STORE = ("extensions", "spool", "write.lock", ".", "format.json")
 
 
@@ -61,12 +62,20 @@ class Location:
             )
         return found, self.url or server
 
+    def _is_for_a_group(self) -> bool:
+        """Whether the folder was opened to a group on purpose, and not just made with mkdir in the group's space."""
+        os.umask(umask := os.umask(0o077))
+        own, above = self.root.stat(), self.root.parent.stat()
+        as_made = stat.S_IMODE(own.st_mode) == 0o777 & ~umask | above.st_mode & stat.S_ISGID
+        inherited = own.st_gid == (above.st_gid if above.st_mode & stat.S_ISGID else os.getegid())
+        return own.st_mode & 0o2070 == 0o2070 and not (as_made and inherited)
+
     def create(self) -> bool:
-        """Returns whether it is new. A new store is its owner's alone, even in a folder that they made for it."""
+        """Returns whether it is new. A new store is its owner's alone, or else its folder's group's."""
         if is_new := self.checked()[0] is None:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             with suppress(PermissionError):
-                self.root.chmod(0o700)
+                self.root.chmod(0o2770 if self._is_for_a_group() else 0o700)
             self.mark()
         return is_new
 

@@ -1,24 +1,28 @@
-"""Locks that end with their process: by flock, or where the file system has none, by claims in a folder."""
+"""Locks that end with their process, on any file system: each holder keeps a claim, an empty file, in a folder.
+
+flock cannot be used: on Lustre mounted with localflock it succeeds on every machine at once. The soft locks of the
+filelock package need hard links, shut out a store's other users, and outlast a holder that was killed.
+"""
 
 import errno
-import fcntl
 import os
 import random
 import socket
+import stat
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
-from haps_kg.errors import HapsError
+from haps_kg.graph import disk
 
-VARIABLE = "HAPS_KG_LOCKS"
-_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 # A claim from another machine lapses when it has not been renewed for this long.
 LAPSE_S = 120
 _RENEW_S = 5
+SUFFIX = ".claims"
 
 OnBusy = Callable[[], None] | None
 # A claim is lost if its process is stopped for longer than the lapse, and another machine wants the lock meanwhile.
@@ -34,76 +38,77 @@ def refuse() -> None:
     raise Busy
 
 
-def native(folder: Path) -> bool:
-    """Whether flock works in the folder."""
-    descriptor = os.open(folder, os.O_RDONLY)
+def _folder(lock: Path) -> Path:
+    return lock.with_name(lock.name + SUFFIX)
+
+
+def open_to_readers(lock: Path, root: Path) -> None:
+    """Let whoever may enter the store claim this lock, even if they may write nothing else."""
+    folder, mode = disk.make_folder(_folder(lock)), root.stat().st_mode
+    with suppress(OSError):  # some file systems have no modes
+        folder.chmod(0o700 | stat.S_IRWXG * bool(mode & stat.S_IXGRP) | stat.S_IRWXO * bool(mode & stat.S_IXOTH))
+
+
+def _start_time(pid: int) -> str | None:
+    """It tells a process from an earlier one with its number. None if there is no such process; empty if hidden."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return error.errno not in _NO_LOCKS
-    finally:
-        os.close(descriptor)
-    return True
-
-
-@contextmanager
-def locked(path: Path, shared: bool = False, on_busy: OnBusy = None) -> Iterator[StillHeld]:
-    """Hold a lock on a file, waiting for it after calling `on_busy`, which may raise instead."""
-    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    if (kind := os.environ.get(VARIABLE, "")) not in ("", "claims"):
-        raise HapsError(f'{VARIABLE} is "{kind}"; expected "claims", or nothing for flock.')
-    with path.open("rb" if shared else "ab") as file:
-        by_claims = bool(kind)
-        try:
-            if not by_claims:
-                fcntl.flock(file, mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if on_busy:
-                on_busy()
-            fcntl.flock(file, mode)
-        except OSError as error:
-            if not (by_claims := error.errno in _NO_LOCKS):
-                raise
-        if by_claims:
-            with _claimed(path.with_name(f"{path.name}.claims"), shared, on_busy) as renewed:
-                yield renewed
-        else:
-            yield lambda: True
-
-
-def _identity(pid: int) -> str:
-    """A process that is running, told from an earlier one with its number. Empty if there is none, or none to see."""
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return None
+    except PermissionError:
+        pass
     try:
         state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
+    except (OSError, ValueError):
         return ""
-    return "" if state == "Z" else fields[18]
+    return None if state == "Z" else fields[18]
 
 
+@cache
 def _machine() -> str:
-    """Containers of one host do not share their process numbers."""
-    namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()}-{namespace.stat().st_ino if namespace.exists() else 0}".replace("+", "")
+    """Login nodes may share a name, and the containers of one do not share their process numbers."""
+    boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    parts = (boot.read_text()[:8], str(namespace.stat().st_ino)) if boot.exists() and namespace.exists() else ()
+    return "-".join([socket.gethostname(), *parts]).replace("+", "")
 
 
 def _stands(claim: Path, now: float) -> bool:
     try:
-        _, machine, pid, identity, _ = claim.name.split("+")
-        facts = claim.stat()
-        if machine == _machine() and identity and facts.st_uid == os.getuid():
-            return _identity(int(pid)) == identity
-        return now - facts.st_mtime < LAPSE_S
+        _, machine, pid, started, _ = claim.name.split("+")
+        if machine == _machine() and (seen := _start_time(int(pid))) != "" and (started or seen is None):
+            return seen == started
+        return now - claim.stat().st_mtime < LAPSE_S
     except (FileNotFoundError, ValueError):
         return False
 
 
-@contextmanager
-def _claimed(folder: Path, shared: bool, on_busy: OnBusy) -> Iterator[StillHeld]:
+def _claim(folder: Path, shared: bool) -> Path | None:
     """Make a claim, then look for others. Of two that are made at once, at least one sees the other and steps back."""
     kind, pid = "read" if shared else "write", os.getpid()
-    own = folder / f"{kind}+{_machine()}+{pid}+{_identity(pid)}+{uuid.uuid4().hex[:8]}"
-    while _opposed(own, shared):
-        own.unlink()
+    own = folder / f"{kind}+{_machine()}+{pid}+{_start_time(pid)}+{uuid.uuid4().hex[:8]}"
+    try:
+        disk.make_folder(folder)
+        own.touch()
+    except OSError as error:
+        if shared and error.errno in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
+            return own  # whoever cannot write here may still read
+        raise
+    with ExitStack() as stepping_back:
+        stepping_back.callback(own.unlink, missing_ok=True)
+        now = own.stat().st_mtime  # the file server's clock, since the machines' may differ
+        for claim in folder.iterdir():
+            if claim != own and not (shared and claim.name.startswith("read")):
+                if _stands(claim, now):
+                    return None
+                claim.unlink(missing_ok=True)
+        stepping_back.pop_all()
+    return own
+
+
+@contextmanager
+def locked(lock: Path, shared: bool = False, on_busy: OnBusy = None) -> Iterator[StillHeld]:
+    """Hold a lock, waiting for it after calling `on_busy`, which may raise instead."""
+    while (own := _claim(_folder(lock), shared)) is None:
         if on_busy:
             on_busy()
         on_busy = None
@@ -119,28 +124,10 @@ def _claimed(folder: Path, shared: bool, on_busy: OnBusy) -> Iterator[StillHeld]
         while not released.wait(_RENEW_S):
             renewed()
 
-    threading.Thread(target=keep_renewing, daemon=True).start()
     try:
+        threading.Thread(target=keep_renewing, daemon=True).start()
         yield renewed
     finally:
         released.set()
         with suppress(OSError):
             own.unlink()
-
-
-def _opposed(own: Path, shared: bool) -> bool:
-    try:
-        own.parent.mkdir(exist_ok=True)
-        own.touch()
-    except OSError as error:
-        if shared and error.errno in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
-            return False  # whoever cannot write here may still read
-        raise
-    now, opposed = own.stat().st_mtime, False  # the file server's clock, since the machines' may differ
-    for claim in own.parent.iterdir():
-        if claim != own and not (shared and claim.name.startswith("read")):
-            if _stands(claim, now):
-                opposed = True
-            else:
-                claim.unlink(missing_ok=True)
-    return opposed

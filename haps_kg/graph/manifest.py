@@ -25,6 +25,9 @@ class IngestEntry:
     set_aside: int = 0
     parts: list[str] = field(default_factory=list)  # files in records/
     sites: list[str] = field(default_factory=list)
+    # Of the zone that its times were read in: in January and in July. Empty if they needed none; None if not known.
+    zone_offsets: list[int] | None = None
+    zone_assumed: bool = True
 
     @property
     def iri(self) -> Iri:
@@ -164,7 +167,8 @@ class Manifest:
         """Read only when needed, so that a query does not slow down as commits add up."""
         try:
             columns = json.loads(self.ingest_log)
-            return list(starmap(IngestEntry, zip(*(columns[name] for name in _INGEST_FIELDS), strict=True)))
+            names = _INGEST_FIELDS if "zone_offsets" in columns else _INGEST_FIELDS[:-2]  # format 2 had no zones
+            return list(starmap(IngestEntry, zip(*(columns[name] for name in names), strict=True)))
         except (ValueError, KeyError, TypeError):
             raise HapsError(f"The list of ingests in the store's manifest.json is damaged. {RESTORE}") from None
 

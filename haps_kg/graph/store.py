@@ -5,6 +5,7 @@ publishes it by renaming one file. Whatever kills a writer, the last snapshot st
 """
 
 import re
+import shlex
 import shutil
 import time
 from collections.abc import Iterator
@@ -32,6 +33,19 @@ def _room(root: Path) -> Iterator[None]:
             raise
         raise HapsError(
             f"{root}: the disk or your quota is full, and the store is as it was. Free some space and try again."
+        ) from None
+
+
+@contextmanager
+def _rights(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        if not Path(error.filename or "/").is_relative_to(root):
+            raise
+        raise HapsError(
+            f"{error.filename}: {error.strerror}. To share the store with a group, its owner runs: "
+            f"chgrp -R GROUP {shlex.quote(str(root))} && chmod -R g+rwX {shlex.quote(str(root))}"
         ) from None
 
 
@@ -66,8 +80,8 @@ class Store:
 
     @contextmanager
     def read(self) -> Iterator[Snapshot]:
-        mirror = self._mirror()
-        with _soundness(self.root), ExitStack() as held:
+        with _rights(self.root), _soundness(self.root), ExitStack() as held:
+            mirror = self._mirror()
             while folder := self._current():
                 with suppress(FileNotFoundError):  # swept away just now
                     held.enter_context(locks.locked(folder / "lock", shared=True))
@@ -96,12 +110,12 @@ class Store:
     @contextmanager
     def write(self, afresh: bool = False) -> Iterator[Draft]:
         """A draft, published when the block ends unless it raises or sets `abandoned`."""
-        with _room(self.root):
+        with _rights(self.root), _room(self.root):
             self.create()
-        with _room(self.root), _soundness(self.root), self._writer() as still_held:
+        with _rights(self.root), _room(self.root), _soundness(self.root), self._writer() as still_held:
             for name in ("snapshots", "records", "models"):
-                (self.root / name).mkdir(exist_ok=True)
-            self._sweep()
+                disk.make_folder(self.root / name)
+            self._sweep(still_held)
             current, mirror, draft = self._current(), self._mirror(), None
             if current is None:
                 self._publish(None)
@@ -124,11 +138,11 @@ class Store:
             finally:
                 if draft:
                     draft.close()
-                if still_held():
-                    self._sweep()
+                self._sweep(still_held)
 
     def _publish(self, folder: Path | None) -> None:
-        # Format 1 lacks only the roll-ups, and its older ontology has had the graph rebuilt with them.
+        # Format 1 lacks only the roll-ups, which its older ontology has had rebuilt. The writers of format 2
+        # lock in another way, so they must be kept out.
         if self._location.mark():
             self.progress.note(f"{self.root} now has format {FORMAT}, which earlier versions of haps-kg cannot open.")
         published.publish(self.root, folder)
@@ -153,27 +167,30 @@ class Store:
         """Delete every snapshot before the current one. Its readers may want to write, so they are awaited unlocked."""
         current, said = self._current(), False
         while True:
-            with self._writer():
-                self._sweep()
-                if not any(current and folder < current for folder in (self.root / "snapshots").iterdir()):
+            with self._writer() as still_held:
+                self._sweep(still_held)
+                if not any(current and lock.parent < current for lock in self.root.glob("snapshots/*/lock")):
                     return
             if not said:
                 self.progress.note("Waiting for a reader of an old snapshot")
             said = True
             time.sleep(0.2)
 
-    def _sweep(self) -> None:
+    def _sweep(self, still_held: locks.StillHeld) -> None:
         """Delete the snapshots that nobody reads, and the files that only they referred to."""
-        current = self._current()
+        current, folders = self._current(), set((self.root / "snapshots").iterdir())
+        files = [*(self.root / "records").iterdir(), *(self.root / "models").iterdir()]
+        if not still_held():  # they were listed first, so nothing of a later writer is among them
+            return
         needed = Snapshot(self.root, current).manifest.files  # if it is damaged, nothing is deleted
-        for folder in set((self.root / "snapshots").iterdir()) - {current}:
+        for folder in folders - {current}:
             try:
-                if (folder / "lock").exists():  # making one would need room, and the disk may be full
+                if (folder / "lock").exists():  # a draft has none, and no reader
                     with locks.locked(folder / "lock", on_busy=locks.refuse):
                         (folder / "lock").unlink()  # tells a reader that was waiting for the lock to look again
                 shutil.rmtree(folder, ignore_errors=True)
             except locks.Busy:
                 needed |= Snapshot(self.root, folder).manifest.files
-        for path in (*(self.root / "records").iterdir(), *(self.root / "models").iterdir()):
+        for path in files:
             if f"{path.parent.name}/{path.name}" not in needed:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)

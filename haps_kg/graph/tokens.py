@@ -4,7 +4,7 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -74,6 +74,16 @@ def revoke(store: Store, name: str) -> Table:
         tokens = [replace(t, revoked=t.revoked or time.time()) if t.id == name else t for t in read(store.root)]
         _write(store.root, tokens)
     return Table(COLUMNS, [token.row() for token in tokens if token.id == name])
+
+
+def forget(root: Path, user: str, scrubbed: Callable[[str], str]) -> int:
+    """Delete a user's tokens, and their name from the others' labels. Returns how many were theirs."""
+    if not read(root):
+        return 0
+    with locks.locked(root / "tokens.lock"):
+        tokens = read(root)
+        _write(root, [replace(one, label=one.label and scrubbed(one.label)) for one in tokens if one.user != user])
+    return sum(one.user == user for one in tokens)
 
 
 def listing(store: Store) -> Table:

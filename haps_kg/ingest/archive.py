@@ -10,7 +10,7 @@ from typing import Any
 from haps_kg import hosts
 from haps_kg.graph.definitions import Definitions
 from haps_kg.ingest.telemetry import Samples, summary
-from haps_kg.quantities import show_instant
+from haps_kg.quantities import MIB, show_instant
 from haps_kg.results import Row
 from haps_kg.sites.roofs import with_roofs
 from haps_kg.sources import clustercockpit
@@ -66,6 +66,7 @@ class ArchiveReading:
     def _record(self, job: Path) -> Row:
         meta: dict[str, Any] = clustercockpit.document(job / "meta.json")
         start, duration, about = meta["startTime"], meta["duration"], meta.get("metaData") or {}
+        resources, memory = meta.get("resources") or (), meta.get("requestedMemory") or 0  # the whole job's, in MiB
         record = {
             "job_id": str(meta["jobId"]),
             "site": self._site if self._site and len(self._archive.clusters) <= 1 else meta["cluster"],
@@ -76,9 +77,11 @@ class ArchiveReading:
             "job_commands": commands(about.get("jobScript") or ""),
             "state": _STATES.get(meta["jobState"], meta["jobState"]),
             "nodes": meta["numNodes"],
-            "cpus": meta.get("numHwthreads") or None,
+            "cpus": meta.get("numHwthreads") or sum(len(node.get("hwthreads") or ()) for node in resources) or None,
+            "gpus": meta.get("numAcc") or sum(len(node.get("accelerators") or ()) for node in resources) or None,
+            "memory_limit_bytes": round(memory * MIB / max(meta["numNodes"], 1)) or None,
             "subcluster": meta.get("subCluster"),
-            "node_list": hosts.fold([resource["hostname"] for resource in meta.get("resources") or ()]),
+            "node_list": hosts.fold([node["hostname"] for node in resources]),
             "submitted": show_instant(meta["submitTime"]) if meta.get("submitTime") else None,
             "started": show_instant(start),
             "ended": show_instant(start + duration),

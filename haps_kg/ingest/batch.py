@@ -15,6 +15,8 @@ from haps_kg.ingest.converters import Reading
 DOUBT = "doubt."
 # The doubt of a value that the source did not give, which loses to any that was given.
 ASSUMED = 1e9
+# The columns of a record that say where it came from and belongs, and nothing of its run.
+_NOT_CONTENT = ("execution", "family", "ingest", "changed", "line", "text")
 
 
 @dataclass(frozen=True)
@@ -84,3 +86,12 @@ def completed(frame: pd.DataFrame, indicators: Mapping[str, Indicator]) -> pd.Da
     empty = {is_text: nothing(frame.index, is_text) for is_text in (True, False)}
     missing = {name: empty[one.is_text] for name, one in indicators.items() if name not in frame}
     return pd.concat([frame, pd.DataFrame(missing, frame.index)], axis=1)
+
+
+def given(frame: pd.DataFrame, columns: list[str], below: float = ASSUMED) -> pd.DataFrame:
+    """Only the values whose doubt is below that."""
+    return frame[columns].mask(frame.reindex(columns=[DOUBT + name for name in columns]).to_numpy(float) >= below)
+
+
+def content_of(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame.columns if not name.startswith(DOUBT) and name not in _NOT_CONTENT]

@@ -9,7 +9,7 @@ from haps_kg.graph.draft import Draft
 from haps_kg.graph.manifest import IngestEntry
 from haps_kg.graph.triples import targets
 from haps_kg.graph.vocabulary import Parameter, declaration
-from haps_kg.ingest import identity, records
+from haps_kg.ingest import identity, records, renaming, unnumbered, zones
 from haps_kg.ingest.batch import Batch
 from haps_kg.ingest.executions import Executions, parameters_in
 from haps_kg.ingest.rollups.keeping import RollUps
@@ -34,9 +34,11 @@ class Committer:
     draft: Draft
     entry: IngestEntry
     place: str
+    first_of_file: int  # the number of the first ingest from the same file
     tally: Counter[str] = field(default_factory=Counter)  # of executions: new, updated and unchanged
     invalid: list[pd.DataFrame] = field(default_factory=list)  # the first that broke a shape, for pySHACL's report
     _repeats: Counter[str] = field(default_factory=Counter)
+    _recognised: set[str] = field(default_factory=set)  # stored runs with no job id
 
     def __post_init__(self) -> None:
         self.executions, self._rollups = Executions(self.draft), RollUps(self.draft)
@@ -47,17 +49,28 @@ class Committer:
         identity.name_families(batch.frame, self._repeats)
         self._refuse(batch, batch.frame, self.executions.violations(batch.frame, whole=False))
         batch.warnings += self.executions.drop_doubtful(batch.frame)
+        former = renaming.rename(self.draft, self._recognised_in(batch.frame, is_run_table))
         kept = records.having(self.draft, "family", batch.frame.family, set(batch.frame.site))
-        batch.refuse(identity.assign(batch.frame, kept, self.place))
-        if is_run_table:
-            batch.refuse(identity.unlike_twins(batch.frame, kept[kept.ingest == self.entry.number]))
+        unmoved = kept[~kept.execution.isin(former.execution)] if len(former) else kept
+        before = self.executions.of(pd.concat([former, unmoved], ignore_index=True) if len(former) else kept)
+        kept = zones.align(self.draft, self.entry, batch, kept, self.place)
+        batch.refuse(identity.assign(batch.frame, kept))
+        batch.refuse(identity.unlike_twins(batch.frame, kept[kept.ingest >= self.first_of_file], is_run_table))
         batch.frame = batch.frame.assign(ingest=float(self.entry.number), changed=True)
-        before, after = self.executions.of(kept), self._merged(kept, batch)
+        after = self._merged(kept, batch)
         touched = after[after.execution.isin(batch.frame.execution)]
         if len(broken := self.executions.violations(touched, whole=True)):
             self._refuse(batch, touched, broken)
             after = self._merged(kept, batch)
         self._write(batch, before, after)
+
+    def _recognised_in(self, frame: pd.DataFrame, is_run_table: bool) -> pd.DataFrame:
+        """The stored executions that the batch has under a better name, with that name."""
+        renaming.follow_renamed(self.draft, frame)
+        names = renaming.better_names(self.draft, frame)
+        if not is_run_table:
+            return names
+        return pd.concat([names, unnumbered.recognise(self.draft, self.entry, frame, self._recognised)])
 
     def finish(self) -> None:
         self._rollups.write()

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from haps_kg import hosts
 from haps_kg.quantities import MIB
 from haps_kg.sources.sacct_looks import CUT, JOB_ID
-from haps_kg.states import KILLED, UNFINISHED
+from haps_kg.states import STATES
 
 Reading = str | float | tuple[str | float, float] | None
 
 _SENTINELS = ("4294967294", "4294967295", "18446744073709551614", "18446744073709551615")
+_MOST_ASKED = 2**50 - 2**43  # above this, the number is a flag or a sentinel
+_GPU_ID = "7696487"  # what AllocGRES shows for "gpu" on some versions
 _NO_LIMIT = ("unlimited", "partition_limit", "invalid", "infinite")
-_STATES = ("COMPLETED", "FAILED", "REVOKED", *KILLED, *UNFINISHED)
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def _job_id(text: str) -> Reading:
 
 def _state(text: str) -> Reading:
     word = text.upper().split()[0]
-    meant = [state for state in _STATES if state.startswith(word[:-1])] if word.endswith(CUT) else [word]
+    meant = [state for state in STATES if state.startswith(word[:-1])] if word.endswith(CUT) else [word]
     return meant[0] if len(meant) == 1 else None
 
 
@@ -95,7 +96,12 @@ def _asked(suffix: str) -> Callable[[str], Reading]:
     def read(text: str) -> Reading:
         given = text[-1].lower() if text[-1] in "cnCN" else ""
         value = size(text[: len(text) - len(given)], MIB)
-        return value if given == suffix else None
+        if given and (flagged := re.fullmatch(r"(\d{10,19})M[cn]", text)):
+            # SLURM marks "per CPU" in the top bit, of 32 or 64, and a database from before an upgrade keeps it.
+            amount = int(flagged[1])
+            given, value = "c", float((amount - 2 ** (amount.bit_length() - 1)) * MIB) or None
+        amount_read = value[0] if isinstance(value, tuple) else value
+        return value if given == suffix and float(amount_read or 0) < _MOST_ASKED else None
 
     return read
 
@@ -119,7 +125,8 @@ def _gpu_type(text: str) -> Reading:
 
 
 def _gres(text: str) -> list[tuple[str, str]]:
-    return re.findall(r"(?:^|[,:])gpu(?::(?!\d+(?:$|[,(]))([\w.-]+))?(?::(\d{1,9}))?(?=$|[,(])", text.lower())
+    names = text.lower().replace(f"{_GPU_ID}:", "gpu:")
+    return re.findall(r"(?:^|[,:])gpu(?::(?!\d+(?:$|[,(]))([\w.-]+))?(?::(\d{1,9}))?(?=$|[,(])", names)
 
 
 def _hosts(text: str) -> Reading:

@@ -2,25 +2,26 @@
 
 import shutil
 
-from haps_kg.errors import HapsError, unknown
+from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.graph.draft import Draft
 from haps_kg.graph.store import Store
 from haps_kg.ingest import records, rejected
-from haps_kg.ingest.pseudonyms import as_stored
 from haps_kg.ingest.rebuild import rebuild, updated_draft
+from haps_kg.ingest.traces import Traces
 from haps_kg.quantities import counted
 from haps_kg.results import Table
 
 
 def forget(store: Store, user: str | None, ingest: int | None, site: str | None) -> Table:
-    if (user is None) == (ingest is None) or (site and ingest is not None):
+    if (user is None) == (ingest is None) or (site and ingest is not None) or user == "":
         raise HapsError("Say what to forget: --user NAME (with --site, at one site only), or --ingest NUMBER.")
     with store.read() as snapshot:
         if not snapshot.manifest.ingests:
             raise HapsError(f"{store.root} holds no jobs. Is it the right --store?")
     with updated_draft(store) as draft:
-        manifest = draft.manifest
-        count, sites = _user(draft, user, site) if user is not None else _ingest(draft, ingest)
+        manifest, traces = draft.manifest, Traces(draft, user, site) if user else None
+        # Loose files go before publishing: a command that was killed after it could not be repeated.
+        count, sites = traces.remove() if traces else _ingest(draft, ingest or 0)
         # A model holds no names, but it is made of the jobs that it saw.
         models = [
             model
@@ -28,26 +29,36 @@ def forget(store: Store, user: str | None, ingest: int | None, site: str | None)
             if sites & {model.site, *model.run_sites} and model.ingest >= (ingest or 0)
         ]
         manifest.models = [model for model in manifest.models if model not in models]
-        if user is not None:  # the log has job ids, and does not say whose
+        if traces:  # the log has job ids, and does not say whose
             manifest.changes = [change for change in manifest.changes if change.site not in sites]
+        else:
+            manifest.cursors = {}
         manifest.findings = [finding for finding in manifest.findings if finding.site not in sites]
         manifest.keys = {name: key for name, key in manifest.keys.items() if name in manifest.sites_with_jobs}
-        if ingest is not None:
-            manifest.cursors = {}
         rebuild(draft, store.progress)
-        # Before publishing: a command that was killed after it could not be repeated.
-        rejected.forget(store.root, ingest, frozenset(filter(None, [user])))
+        left = traces.left() if traces else []
         shutil.rmtree(store.root / "cache", ignore_errors=True)
     store.drop_old_snapshots()
     shutil.rmtree(store.root / "cache", ignore_errors=True)  # what their readers wrote meanwhile
-    notes = (
-        [f"{counted(len(models), 'model')} had learnt from them and went too. Run `haps-kg train`."] if models else []
-    )
+    left += _undeleted(store, draft)
+    notes = [f"{counted(len(models), 'model')} had learnt from them and went too. Run `haps-kg train`."] * bool(models)
+    if left:
+        raise NoAnswer("\n".join([f"{counted(count, 'record')} went, but these remain:", *left, *notes]))
     row = {"forgotten": f"ingest {ingest}" if user is None else f"user {user}", "records": count, "models": len(models)}
     return Table(list(row), [row], notes)
 
 
-def _ingest(draft: Draft, number: int | None) -> tuple[int, set[str]]:
+def _undeleted(store: Store, draft: Draft) -> list[str]:
+    old = [path for path in store.root.glob("snapshots/*") if path < draft.folder]
+    old += [path for path in store.root.glob("cache/*") if path.name != draft.manifest.epoch]
+    return [
+        f"  {path}, which could not be deleted. Its owner can."
+        for path in old
+        if any(file.is_file() and file.stat().st_size for file in path.rglob("*"))
+    ]
+
+
+def _ingest(draft: Draft, number: int) -> tuple[int, set[str]]:
     entries = {entry.number: entry for entry in draft.manifest.ingests}
     if number not in entries:
         raise HapsError(
@@ -55,23 +66,5 @@ def _ingest(draft: Draft, number: int | None) -> tuple[int, set[str]]:
         )
     count, _ = records.drop(draft, "ingest", {float(number)})
     draft.manifest.ingests.remove(entries[number])
+    rejected.forget_ingest(draft.root, number)
     return count, set(entries[number].sites)
-
-
-def _user(draft: Draft, user: str, site: str | None) -> tuple[int, set[str]]:
-    names = {
-        one: as_stored(draft.manifest, one, "user", user)
-        for one in draft.manifest.sites_with_jobs
-        if site in (None, one)
-    }
-    # Every record of the user's executions goes, those that do not name the user too.
-    theirs: set[str] = set()
-    for kept in records.in_groups(draft):
-        theirs.update(
-            kept.execution[kept.user.isin(names.values()) & (kept.user == kept.site.map(names).astype("str"))]
-        )
-    if not theirs:
-        raise HapsError(
-            f'No job of "{user}" is in the store. List the users: haps-kg query which-users-use-most-core-hours'
-        )
-    return records.drop(draft, "execution", theirs)

@@ -7,26 +7,36 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from haps_kg.errors import HapsError
 from haps_kg.graph.terms import BASE
 from haps_kg.graph.triples import instants, segments
-from haps_kg.ingest.batch import ASSUMED, DOUBT, nothing
-from haps_kg.quantities import show_duration
+from haps_kg.ingest.batch import ASSUMED, DOUBT, content_of, given, nothing
 from haps_kg.states import UNFINISHED
 
 _SEVERAL = "several executions have this job id; add Submit, to the second, to tell them apart"
-_UNLIKE = "an earlier row has this job id, and another outcome; give each run an id of its own, such as 17_3 for a task"
-_OUTCOME = ["started", "ended", "runtime_s", "memory_bytes", "energy_j"]
+_UNLIKE = "an earlier row has this job id, and another {}; give each run an id of its own, or an array_task_id"
+# What two looks at one finished job agree on, whatever their fields and units.
+_CERTAIN = ["user", "name", "partition", "nodes", "cpus", "state", "started", "ended", "runtime_s"]
+_NOT_FINAL = (*UNFINISHED, "REVOKED")  # a federation revokes the copies of a job that another cluster started
 
 
 def _prefix(frame: pd.DataFrame) -> "pd.Series[str]":
     return f"{BASE}execution/" + segments(frame.site) + "/"
 
 
+def families(sites: "pd.Series[str]", names: "pd.Series[str]") -> "pd.Series[str]":
+    """What records are looked up by: the site, and the id's leading number."""
+    return sites + " " + names.str.replace(r"[_+].*", "", regex=True)
+
+
+def family_of(frame: pd.DataFrame) -> "pd.Series[str]":
+    """A run with no job id goes by the end of its IRI."""
+    return families(frame.site, frame.job_id.fillna(frame.execution.str.replace(r".*/", "", regex=True)))
+
+
 def name_families(frame: pd.DataFrame, repeats: Counter[str]) -> None:
     """Adds `family`. A run with no job id is its content and its occurrence, which `repeats` counts over a source."""
-    given = frame.get("execution", nothing(frame.index, True))
-    tail = given.str.extract(r"/(run-[0-9a-f]{20}-\d{1,12})$", expand=False)
+    named = frame.get("execution", nothing(frame.index, True))
+    tail = named.str.extract(r"/(run-[0-9a-f]{20}-\d{1,12})$", expand=False)
     anonymous = frame[frame.job_id.isna() & tail.isna()]
     content = sorted(name for name in frame.columns if not name.startswith(DOUBT) and name not in ("line", "text"))
     names = []
@@ -36,11 +46,11 @@ def name_families(frame: pd.DataFrame, repeats: Counter[str]) -> None:
         repeats[digest] += 1
         names.append(f"run-{digest}-{repeats[digest]}")
     own_name = tail.fillna(pd.Series(names, anonymous.index, dtype="str")).where(frame.job_id.isna())
-    frame["family"] = frame.site + " " + frame.job_id.str.replace(r"[_+].*", "", regex=True).fillna(own_name)
     # An IRI that an export gave is kept, so that an execution has one name in every store.
     stem = _prefix(frame) + _id_segment(frame)
-    fitting = given.where(given.str.replace(r"/\d{8}T\d{6}Z$", "", regex=True).eq(stem) | given.eq(stem))
+    fitting = named.where(named.str.replace(r"(/\d{8}T\d{6}Z)?(-\d+)?$", "", regex=True).eq(stem) | named.eq(stem))
     frame["execution"] = (_prefix(frame) + own_name).fillna(fitting)
+    frame["family"] = family_of(frame)
 
 
 def _id_segment(frame: pd.DataFrame) -> "pd.Series[str]":
@@ -58,6 +68,7 @@ class _Known:
     submitted: float
     precision: float
     started: float
+    ended: float
     state: str | None  # if final
 
     def agrees(self, other: "_Known") -> bool:
@@ -65,20 +76,32 @@ class _Known:
         same_state = None in (self.state, other.state) or self.state == other.state
         return same_state and not abs(self.started - other.started) >= max(self.precision, other.precision, 60)
 
+    def is_other_try(self, other: "_Known") -> bool:
+        """With no submit time to tell: whether one had ended when the other began, and not just by its zone."""
+        gap = self.started - other.started
+        shifted = gap % 900 == 0 and self.ended - other.ended == gap
+        in_turn = self.started >= other.ended > other.started or other.started >= self.ended > self.started
+        return math.isnan(self.submitted - other.submitted) and in_turn and not shifted
+
 
 def _facts(frame: pd.DataFrame, iris: "pd.Series[str]") -> list[_Known]:
     doubts = frame.reindex(columns=[DOUBT + "submitted", DOUBT + "state"]).fillna(0)
-    final = frame.state.notna() & ~frame.state.isin(UNFINISHED) & (doubts.iloc[:, 1] < ASSUMED)
+    final = frame.state.notna() & ~frame.state.isin(_NOT_FINAL) & (doubts.iloc[:, 1] < ASSUMED)
     states = [state if is_final else None for state, is_final in zip(frame.state.tolist(), final.tolist(), strict=True)]
-    columns = (iris, frame.submitted, doubts.iloc[:, 0].clip(lower=1), frame.started)
+    columns = (iris, frame.submitted, doubts.iloc[:, 0].clip(lower=1), frame.started, frame.ended)
     return list(map(_Known, *(column.tolist() for column in columns), states))
 
 
-def assign(frame: pd.DataFrame, kept: pd.DataFrame, place: str) -> "pd.Series[str]":
+def first_iris(frame: pd.DataFrame) -> "pd.Series[str]":
+    """Those that the records get if their executions are new."""
+    stamp = ("/" + instants(frame.submitted).str.replace(r"[-:]", "", regex=True)).fillna("")
+    return frame.execution.fillna(_prefix(frame) + _id_segment(frame) + stamp)
+
+
+def assign(frame: pd.DataFrame, kept: pd.DataFrame) -> "pd.Series[str]":
     """Fills in `execution`, and returns why not for the records that cannot be placed."""
     stems, kept_stems = (_prefix(records) + _id_segment(records) for records in (frame, kept))
-    stamp = ("/" + instants(frame.submitted).str.replace(r"[-:]", "", regex=True)).fillna("")
-    frame["execution"] = frame.execution.fillna(stems + stamp)
+    frame["execution"] = first_iris(frame)
     contested = stems.notna() & (stems.duplicated(keep=False) | stems.isin(kept_stems.dropna()))
     known: dict[str, list[_Known]] = defaultdict(list)
     for stem, record in zip(kept_stems.tolist(), _facts(kept, kept.execution), strict=True):
@@ -86,20 +109,22 @@ def assign(frame: pd.DataFrame, kept: pd.DataFrame, place: str) -> "pd.Series[st
     # Latest first: without -D, which a dump with no Submit is unlikely to have used, sacct shows the last attempt.
     rest = frame[contested].iloc[::-1].sort_values("submitted", ascending=False, kind="stable")
     rest_stems, records = stems[rest.index].tolist(), _facts(rest, rest.execution)
-    _refuse_other_zone([(known[stem], record) for stem, record in zip(rest_stems, records, strict=True)], place)
     placed = [_place(known[stem], record) for stem, record in zip(rest_stems, records, strict=True)]
     frame.loc[rest.index, "execution"] = pd.Series(placed, rest.index, dtype="str")
     return pd.Series(_SEVERAL, frame.index[frame.execution.isna()], dtype="str")
 
 
-def unlike_twins(frame: pd.DataFrame, earlier: pd.DataFrame) -> "pd.Series[str]":
-    """Why not, for the rows of a table that have an earlier row's job id and submit time, and another outcome."""
-    columns = ["execution", "state", *_OUTCOME]
-    rows = pd.concat([earlier[columns], frame[columns]], ignore_index=True)
-    rows[_OUTCOME] = rows[_OUTCOME].mask(rows.state.isin(UNFINISHED))
-    first = rows.groupby("execution")[_OUTCOME].transform("first")
-    differs = (rows[_OUTCOME].notna() & rows[_OUTCOME].ne(first)).any(axis=1).to_numpy()[len(earlier) :]
-    return pd.Series(_UNLIKE, frame.index[differs], dtype="str")
+def unlike_twins(frame: pd.DataFrame, earlier: pd.DataFrame, is_table: bool) -> "pd.Series[str]":
+    """Why not, for the rows that are of an earlier row's execution, and contradict it."""
+    twins = frame[frame.execution.duplicated(keep=False) | frame.execution.isin(earlier.execution)]
+    if twins.empty:
+        return pd.Series(dtype="str")
+    rows = pd.concat([earlier[earlier.execution.isin(twins.execution)], twins], ignore_index=True)
+    values = given(rows, content_of(frame)) if is_table else given(rows, _CERTAIN, below=1e-9)
+    changing = [name for name in values.columns if not name.startswith("param.")]
+    values[changing] = values[changing].mask(rows.state.isin(_NOT_FINAL), axis=0)
+    differs = (values.notna() & values.ne(values.groupby(rows.execution).transform("first"))).tail(len(twins))
+    return differs.idxmax(axis=1).map(_UNLIKE.format).where(differs.any(axis=1)).set_axis(twins.index).astype("str")
 
 
 def _note(known: list[_Known], record: _Known) -> None:
@@ -111,18 +136,20 @@ def _note(known: list[_Known], record: _Known) -> None:
         same.submitted, same.precision = record.submitted, record.precision
     same.state = same.state or record.state
     same.started = record.started if math.isnan(same.started) else same.started
+    same.ended = record.ended if math.isnan(same.ended) else same.ended
 
 
 def _place(known: list[_Known], record: _Known) -> str | None:
+    possible = [one for one in known if not one.is_other_try(record)]
     if math.isnan(record.submitted):
-        matches = known
-        if len(known) > 1 or (known and not known[0].agrees(record)):
+        matches = [one for one in possible if one.agrees(record)]
+        if possible and len(matches) != 1:
             return None
     else:
-        matches = [one for one in known if abs(one.submitted - record.submitted) < max(one.precision, record.precision)]
-        exact = [one for one in matches if one.precision == record.precision == 1]
+        near = [one for one in possible if abs(one.submitted - record.submitted) < max(one.precision, record.precision)]
+        exact = [one for one in near if one.precision == record.precision == 1]
         matches = exact or [
-            one for one in matches or known if one.agrees(record) and (matches or math.isnan(one.submitted))
+            one for one in near or possible if one.agrees(record) and (near or math.isnan(one.submitted))
         ]
         if len(matches) > 1:
             return None
@@ -132,20 +159,6 @@ def _place(known: list[_Known], record: _Known) -> str | None:
         record.iri += f"-{len(known) + 1}"
     _note(known, record)
     return record.iri
-
-
-def _refuse_other_zone(pairs: list[tuple[list[_Known], _Known]], place: str) -> None:
-    """Jobs that are all stored already, but a round number of hours away, were read in the wrong zone."""
-    gaps = [{record.submitted - one.submitted for one in known} for known, record in pairs]
-    dated = [found for found in gaps if any(not math.isnan(gap) for gap in found)]
-    shifts = Counter(gap for found in dated if 0 not in found for gap in found if gap % 900 == 0 and abs(gap) <= 93600)
-    if shifts and shifts.total() >= max(2, len(dated) / 2):
-        shift = shifts.most_common(1)[0][0]
-        raise HapsError(
-            f"{place}: {shifts.total()} of its jobs are in the store already, but {show_duration(abs(shift))} "
-            f"{'earlier' if shift > 0 else 'later'}. One of the two was read in the wrong zone. Give the zone that "
-            "this file was written in, such as --timezone Europe/Paris, or `forget` the other ingest."
-        )
 
 
 def array_columns(frame: pd.DataFrame) -> None:

@@ -2,9 +2,9 @@
 
 import os
 import re
+import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -27,14 +27,11 @@ _RELATIVE = re.compile(
 _WORDY = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%a %d %b %Y")
 
 
-def zone_named(name: str | None) -> tzinfo:
-    """This machine's zone if there is no name, which is right for a dump made here."""
+def zone_named(name: str | None) -> tzinfo | None:
+    """None is this machine's zone as the C library reads TZ, which is how sacct would."""
     if name is None:
-        own = os.environ.get("TZ", "").lstrip(":") or "/etc/localtime"
-        try:
-            return ZoneInfo(str(Path(own).resolve()).partition("zoneinfo/")[2] if own.startswith("/") else own)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            return datetime.now().astimezone().tzinfo or UTC
+        time.tzset()
+        return None
     if offset := re.fullmatch(r"(?:UTC)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", name):
         return timezone(timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0)) * int(offset[1] + "1"))
     try:
@@ -48,11 +45,21 @@ class Clock:
     """How one source spells its times. It remembers what it has learnt from one batch to the next."""
 
     place: str
-    zone: tzinfo
+    zone: tzinfo | None
     pattern: str | None = None
     used_zone: bool = False
     dateless: bool = False
     _orders: set[str] = field(default_factory=set)
+
+    @property
+    def zone_name(self) -> str:
+        return str(self.zone or os.environ.get("TZ") or "/".join(dict.fromkeys(time.tzname)))
+
+    @property
+    def offsets(self) -> list[int]:
+        """Seconds east of UTC in January and in July, if any time needed the zone."""
+        days = (datetime(datetime.now(UTC).year, month, 15, tzinfo=UTC) for month in (1, 7) if self.used_zone)
+        return [round(day.timestamp() - day.replace(tzinfo=self.zone).timestamp()) for day in days]
 
     def learn(self, cells: "pd.Series[str]") -> None:
         """Find whether days or months come first, from any date that can be read only one way."""
@@ -65,16 +72,19 @@ class Clock:
         usual = cells.str.fullmatch(_SACCT) & (self.pattern is None)
         naive = pd.to_datetime(cells[usual], format="%Y-%m-%dT%H:%M:%S", errors="coerce").dropna()
         naive = naive[naive.dt.year.between(1971, 2199)]
-        first, second = (self._seconds(naive, summer) for summer in (True, False))
+        first, second = (self._seconds(naive, fold) for fold in (0, 1))
         self.used_zone |= len(naive) > 0
         rest = convert(cells.drop(naive.index), self._one, False, label)
         values = pd.concat([first, rest.values]).reindex(cells.index)
-        doubts = pd.concat([(first != second) * REPEATED_HOUR, rest.doubts]).reindex(cells.index)
+        doubts = pd.concat([(second > first) * REPEATED_HOUR, rest.doubts]).reindex(cells.index)
         return Column(values, doubts, rest.faults)
 
-    def _seconds(self, naive: "pd.Series[pd.Timestamp]", summer: bool) -> "pd.Series[float]":
-        placed = naive.dt.tz_localize(self.zone, ambiguous=np.full(len(naive), summer), nonexistent=timedelta(hours=1))
-        return placed.dt.as_unit("s").astype("int64").astype(float)
+    def _seconds(self, naive: "pd.Series[pd.Timestamp]", fold: int) -> "pd.Series[float]":
+        """Clocks change on a quarter hour, so the zone is asked once for each."""
+        shown = naive.dt.as_unit("s").astype("int64")
+        codes, quarters = pd.factorize(shown // 900 * 900)
+        placed = [datetime.fromtimestamp(at, UTC).replace(tzinfo=self.zone, fold=fold) for at in quarters.tolist()]
+        return shown % 900 + np.array([instant.timestamp() for instant in placed], float)[codes]
 
     def _one(self, text: str) -> Reading:
         if text.lower() in ("unknown", "none") or text.endswith(CUT):

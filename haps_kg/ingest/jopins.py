@@ -7,7 +7,7 @@ from typing import Any
 from haps_kg.graph.vocabulary import OPEN_PREFIXES, Indicator, Parameter
 from haps_kg.results import Row
 from haps_kg.sources import json_stream
-from haps_kg.sources.source import Source, repaired
+from haps_kg.sources.source import Source, encodable
 
 VERSION = 1
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -44,7 +44,7 @@ def read(
         try:
             yield line, _flat(record, indicators, described)
         except ValueError as error:
-            yield line, repaired(str(error))
+            yield line, encodable(str(error))
 
 
 def _flat(record: Any, indicators: Mapping[str, Indicator], described: set[Parameter]) -> Row:
@@ -62,10 +62,10 @@ def _flat(record: Any, indicators: Mapping[str, Indicator], described: set[Param
             _check(name, entry, indicators.get(column), side)
             flat[column] = int(entry["value"]) if entry["type"] == "integer" else entry["value"]
             if column not in indicators:
-                own.append((column, repaired(entry["description"]), entry.get("unit")))
+                own.append((column, encodable(entry["description"]), entry.get("unit")))
     application = flat.get("application")
     described.update(
-        Parameter(application and repaired(application), repaired(column), text, unit) for column, text, unit in own
+        Parameter(application and encodable(application), encodable(column), text, unit) for column, text, unit in own
     )
     return flat
 

@@ -8,7 +8,10 @@ from haps_kg.slurm.client import SACCT_ENVIRONMENT
 # Not in every version from 17.11 on, and one unknown field fails the whole call.
 _NOT_EVERYWHERE = ("TimelimitRaw", "AllocGRES", "ReqGRES", "SubmitLine")
 # Another field always gives the same, or better.
-_REDUNDANT = ("UID", "NCPUS", "AllocNodes", "ReqNodes", "Elapsed", "ConsumedEnergy", "TimelimitRaw", "TRESUsageInMax")
+_REDUNDANT = (
+    "UID", "NCPUS", "AllocNodes", "ReqNodes", "Elapsed", "ConsumedEnergy", "TimelimitRaw", "TRESUsageInMax",
+    "TRESUsageInAve", "AveCPU", "Suspended",
+)  # fmt: skip
 
 
 def fields(mapping: SacctMapping, offered: Collection[str]) -> list[str]:

@@ -46,6 +46,7 @@ class Origin:
     key: str | None = None
     steps: str | None = None
     doubt: float = 0
+    lenient: bool = False
 
     @property
     def is_text(self) -> bool:
@@ -90,7 +91,7 @@ class SacctMapping:
                     )
                     values = column.values if lacking.all() else values.fillna(column.values)
                     doubts[lacking] = np.where(column.values.isna(), 0, column.doubts.to_numpy() + origin.doubt)
-                    faults.append(column.faults)
+                    faults.append(_NO_FAULTS if origin.lenient else column.faults)
             columns |= {name: values, DOUBT + name: pd.Series(doubts, cells.index)}
         return pd.DataFrame(columns), pd.concat(faults)
 

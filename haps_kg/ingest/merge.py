@@ -22,6 +22,8 @@ _ORIGINALS = {"time_limit_s": "original_time_limit_s", "memory_limit_bytes": "or
 def merge(records: pd.DataFrame, indicators: Mapping[str, Indicator]) -> pd.DataFrame:
     """`records` are oldest first. `ingest` becomes the latest that changed the execution."""
     columns = [name for name in records.columns if name in indicators or name.startswith(OPEN_PREFIXES)]
+    if (revoked := records.state.eq("REVOKED")).any():  # a federation's copy of a job that started elsewhere
+        records = records[~(revoked & records.execution.isin(records.execution[records.state.notna() & ~revoked]))]
     several = records.execution.duplicated(keep=False)
     merged = records.loc[~several, ["execution", "ingest", *columns]]
     if several.any():

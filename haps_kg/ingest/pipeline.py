@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
@@ -14,20 +14,21 @@ from haps_kg.graph.draft import Draft
 from haps_kg.graph.manifest import IngestEntry
 from haps_kg.graph.store import Store
 from haps_kg.graph.triples import segments
-from haps_kg.ingest import live_command, marks, pseudonyms, records, rules
+from haps_kg.ingest import live_command, marks, pseudonyms, records, renaming, rules, spellings
 from haps_kg.ingest.batch import DOUBT, Batch
 from haps_kg.ingest.commit import Committer
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.ingest.rebuild import bring_up_to_date, updated_draft
 from haps_kg.ingest.rejected import Rejected
+from haps_kg.ingest.renaming import DEFAULT_SITE
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table
 from haps_kg.sites.catalogue import adopt
+from haps_kg.sources.detect import UnknownFormat
 from haps_kg.sources.source import Source
 
-COLUMNS = ["ingest", "source", "format", "site", "records", "new", "updated", "unchanged", "set_aside"]
-DEFAULT_SITE = "local"
+COLUMNS = ["ingest", "source", "format", "site", "records", "new", "updated", "unchanged", "merged", "set_aside"]
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,11 @@ class Ingest:
         self._draft, self._source, self._options = draft, source, options
         self._reading = Reading(source, draft.definitions, options.dialect, site=options.site)
         self._rules = rules.own(draft.definitions, options.rules)
-        name = options.key.disguise("path", source.name) if options.key else source.name
-        self._entry = IngestEntry(draft.manifest.last_ingest + 1, name, self._reading.format, time.time())
+        self._entry = IngestEntry(draft.manifest.last_ingest + 1, source.name, self._reading.format, time.time())
         unit = {"parquet": "row", "turtle": "execution", "clustercockpit": "job", "exacb": "entry"}.get(
             self._reading.format, "line"
         )
-        self._rejected = Rejected(source.name, unit, private=options.key is not None)
+        self._rejected = Rejected(source.name, unit)
         self._warnings, self._filled, self._tally = Counter[str](), Counter[str](), Counter[str]()
         self.repeat = None if options.join else self._earlier_twin()
 
@@ -70,7 +70,7 @@ class Ingest:
         how = (
             options.site,
             options.dialect,
-            self._reading.clock.zone,
+            self._reading.clock.zone_name,
             options.simulated,
             options.application,
             options.key and options.key.secret,
@@ -82,13 +82,14 @@ class Ingest:
         clear = latest and not latest[-1].set_aside and not any(set(one.sites) & set(latest[-1].sites) for one in newer)
         return latest[-1] if clear else None
 
-    def run(self, progress: Progress) -> None:
+    def run(self, progress: Progress, since: int | None = None) -> None:
+        """`since` is the first ingest of the same workbook or archive, whose rows this must not contradict."""
         if self.repeat:
             for part in self.repeat.parts:  # "already read" must not be said of records that were lost since
                 records.read(self._draft, part)
             return
         manifest = self._draft.manifest
-        committer = Committer(self._draft, self._entry, self._source.name)
+        committer = Committer(self._draft, self._entry, self._source.name, since or self._entry.number)
         manifest.ingests.append(self._entry)
         progress.advance(f"Reading {self._source.name}", 0, self._source.size)
         for batch in self._reading.batches():
@@ -105,7 +106,7 @@ class Ingest:
             self._rejected.count,
             self._entry.number,
         )
-        if committer.invalid and not self._options.key:
+        if committer.invalid and not self._rejected.private:
             self._rejected.report = _standard_report(committer)
         described = self._reading.sites
         for site in adopt(self._draft, described, self._source.name) if self._options.may_describe_sites else ():
@@ -127,9 +128,12 @@ class Ingest:
             self._warnings[f'no site was given, so they were filed under "{usual}"; use --site'] = self._tally[
                 "unsited"
             ]
-        if self._reading.is_telemetry or self._reading.is_run_table:
-            _name_tasks(self._draft, frame)
-        _respell_parameters(self._draft, batch)
+        clock = self._reading.clock
+        self._entry.zone_offsets, self._entry.zone_assumed = clock.offsets, clock.used_zone and not clock.zone
+        # A dump that has JobID shows a task as one, so a plain number there is no raw id.
+        if not self._reading.is_sacct or frame[DOUBT + "job_id"].any():
+            renaming.name_tasks(self._draft, frame)
+        spellings.unify(manifest, batch)
         if options.simulated:
             frame["simulated"] = 1.0
         matched, faults = rules.apply(self._rules, frame)
@@ -138,12 +142,14 @@ class Ingest:
             self._warnings[f"what a rule caught was left out: {faults[0]}"] += len(faults)
         if application := options.application or (self._reading.is_exacb and Path(self._source.name).stem):
             frame["application"] = frame.application.fillna(application)
-        rules.name_processes(frame, options.key)
-        named = frame.user.notna() & ~frame.user.str.fullmatch(r"user-[a-s]{14}")
-        for site in frame.site.unique().tolist():
-            pseudonyms.require_one_kind(manifest, site, options.key, bool(named[frame.site == site].any()))
-        if options.key:
-            options.key.hide(frame)
+        key, hidden = pseudonyms.for_rows(manifest, frame, options.key)
+        rules.name_processes(frame, key, hidden)
+        if key:
+            key.hide(frame, hidden)
+        if options.key or hidden.any() or (options.site or usual) in manifest.keys:
+            self._rejected.private = True
+            self._entry.source = key.disguise("path", self._source.name) if key else self._reading.format
+        spellings.unify(manifest, batch)  # again, for what the rules gave
 
     def _judge(self) -> None:
         name, rejected = self._source.name, self._rejected
@@ -168,7 +174,8 @@ class Ingest:
         """Once the draft is published: the ingest's row, and what else the user should know."""
         entry, name = self.repeat or self._entry, self._source.name
         tally = Counter(unchanged=entry.kept) if self.repeat else self._tally
-        counts = [entry.kept, tally["new"], tally["updated"], tally["unchanged"], entry.set_aside]
+        own = [tally["new"], tally["updated"], tally["unchanged"]]
+        counts = [entry.kept + entry.set_aside, *own, entry.kept - sum(own), entry.set_aside]
         row = dict(zip(COLUMNS, [entry.number, name, entry.format, ", ".join(entry.sites), *counts], strict=True))
         if self.repeat:
             return row, [f"{name} was already read, as ingest {entry.number}."]
@@ -203,43 +210,30 @@ class Ingest:
         ]
 
 
-def ingest_all(store: Store, sources: list[Source], options: Options) -> Table:
-    """All the sources go in, or none."""
-    ingests = []
+def ingest_all(store: Store, files: Sequence[Sequence[Source]], options: Options) -> Table:
+    """All the files go in, or none. Each may hold several sources."""
+    ingests, passed = [], []
     with updated_draft(store) as draft:
-        for source in sources:
-            ingests.append(Ingest(draft, source, options))
-            ingests[-1].run(store.progress)
+        for sources in files:
+            first = draft.manifest.last_ingest + 1
+            for source in sources:
+                try:
+                    ingests.append(Ingest(draft, source, options))
+                except UnknownFormat as error:
+                    if not source.is_sheet:
+                        raise
+                    passed.append((source.name, error))
+                else:
+                    ingests[-1].run(store.progress, first)
+        if not ingests:
+            raise passed[0][1]
         marks.tunable(draft, options.tunable)
         marked = marks.named_directions(draft, options.directions)
         draft.abandoned = all(ingest.repeat for ingest in ingests) and not options.tunable and not marked
     outcomes = [ingest.conclude() for ingest in ingests]
     notes = [note for _, notes in outcomes for note in notes]
+    notes += [f"{name} was not read: it has no column such as job_id or runtime_s" for name, _ in passed]
     return Table(COLUMNS, [row for row, _ in outcomes], list(dict.fromkeys(reversed(notes)))[::-1])
-
-
-def _name_tasks(draft: Draft, frame: pd.DataFrame) -> None:
-    """Monitoring and $SLURM_JOB_ID know an array's task by its own number, and accounting as 17_3."""
-    tasks = records.having(draft, "raw_job_id", frame.job_id, set(frame.site))
-    if tasks.empty:
-        return
-    found = frame[["site", "job_id"]].merge(
-        tasks[["site", "raw_job_id", "job_id", "submitted"]].drop_duplicates(["site", "raw_job_id"], keep="last"),
-        how="left", left_on=["site", "job_id"], right_on=["site", "raw_job_id"], suffixes=("", "_of_task"),
-    ).set_axis(frame.index)  # fmt: skip
-    reused = (frame.submitted - found.submitted).abs() > 86400
-    frame["job_id"] = found.job_id_of_task.mask(reused).fillna(frame.job_id)
-
-
-def _respell_parameters(draft: Draft, batch: Batch) -> None:
-    """A parameter keeps the letter case that the store first knew it by."""
-    known = [parameter.column for parameter in draft.manifest.parameters]
-    first = {column.lower(): column for column in reversed(known)}
-    names = {name: first[name.lower()] for name in batch.frame.columns if name.lower() in first and name not in known}
-    names = {name: own for name, own in names.items() if own not in batch.frame.columns}
-    names |= {DOUBT + name: DOUBT + own for name, own in names.items()}
-    batch.frame.columns = [names.get(name, name) for name in batch.frame.columns]
-    batch.parameters = [replace(one, column=names.get(one.column, one.column)) for one in batch.parameters]
 
 
 def _standard_report(committer: Committer) -> str:

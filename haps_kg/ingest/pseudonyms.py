@@ -5,11 +5,12 @@ import json
 import os
 import re
 import secrets
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
-from haps_kg import resources
+from haps_kg import asker, resources
 from haps_kg.errors import HapsError
 from haps_kg.graph.manifest import Manifest
 
@@ -18,6 +19,21 @@ if TYPE_CHECKING:
 
 _LETTERS = str.maketrans("0123456789", "ghjkmnpqrs")
 PSEUDONYM = re.compile(r"(user|account|job|path|process)-[a-s]{14}(-\d+)?")
+FREE_TEXT = ("job_comment", "submit_line", "job_commands")
+_NAMES = {"user": "user", "account": "account", "name": "name", "work_dir": "path"}
+_PATH = re.compile(r"""(?:(?<![^\s=:,'"(])|(?<=-[A-Za-z]))[~/][^\s:,;'")]+""")
+
+
+def mention(*names: str, others: Iterable[str] = ()) -> re.Pattern[str]:
+    """Any of the names as a word, as in /home/ann or ann_jobs.txt, unless it is part of another: ann-marie."""
+    word = rf"(?<![^\W_])(?:{'|'.join(map(re.escape, names)) or '(?!)'})(?![^\W_])"
+    within = ((other, found.start()) for other in others if (found := re.search(word, other, re.IGNORECASE)))
+    guards = (
+        f"(?!(?<={re.escape(other[:at])}){re.escape(other[at:])})"
+        for other, at in within
+        if other.lower() not in map(str.lower, names)
+    )
+    return re.compile("".join(guards) + word, re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,28 +48,48 @@ class Key:
         return self._hash("fingerprint", "")[:16]
 
     def disguise(self, kind: str, text: str) -> str:
+        if PSEUDONYM.fullmatch(text):
+            return text
         if kind != "name":
             return f"{kind}-{self._hash(kind, text)[:14].translate(_LETTERS)}"
         # Names that differ only in their digits are one kind to the model, and so are their pseudonyms.
         family = self.disguise("job", re.sub(r"[0-9]+", "#", text))
         return f"{family}-{int(self._hash(kind, text)[:8], 16)}" if re.search(r"[0-9]", text) else family
 
-    def hide(self, frame: "pd.DataFrame") -> None:
-        """Comments and submit lines are dropped, since free text can hold anything."""
+    def _without_paths(self, text: str) -> str:
+        return _PATH.sub(lambda path: self.disguise("path", path[0]), text)
+
+    def _passport(self, text: str) -> str:
+        """A benchmark's run has no user, but its passport was taken in the environment of whoever stores it."""
+        login = asker.name() or ""
+        return mention(*filter(None, [login])).sub(self.disguise("user", login), self._without_paths(text))
+
+    def _changes(self, column: str) -> "Callable[[str], str | None] | None":
+        if column in _NAMES:
+            return partial(self.disguise, _NAMES[column])
+        if column in (*FREE_TEXT, "text"):  # free text can hold anything
+            return lambda _: None
+        if column.startswith("param."):
+            return lambda value: json.dumps(self.disguise("path", value)) if "/" in value else value
+        if column == "runtime_environment":
+            return lambda value: self.disguise("path", value) if "/" in value else value
+        if column.startswith("passport_"):
+            return self._passport
+        return None if column in ("site", "execution") or column.startswith("metric.") else self._without_paths
+
+    def hide(self, frame: "pd.DataFrame", rows: "pd.Series[bool]") -> None:
+        import pandas as pd
+
         from haps_kg.graph.triples import by_value
 
-        for column, kind in (("user", "user"), ("account", "account"), ("name", "name"), ("work_dir", "path")):
-            frame[column] = by_value(frame[column], partial(self.disguise, kind))
-        for column in ("job_comment", "submit_line", "job_commands", "text"):
-            frame[column] = by_value(frame[column], lambda _: None)
+        for column in (column for column in frame.columns if column.startswith("param.")):  # such as `owner`
+            pairs = list(zip(frame.user.where(rows).fillna(""), frame[column].fillna(""), strict=True))
+            named = {pair for pair in set(pairs) if pair[0] and pair[1][:1] == '"' and mention(pair[0]).search(pair[1])}
+            hidden = by_value(frame[column], lambda value: json.dumps(self.disguise("path", value)))
+            frame[column] = frame[column].mask(pd.Series([pair in named for pair in pairs], frame.index), hidden)
         for column in frame.columns:
-            if column.startswith("param."):
-                frame[column] = by_value(
-                    frame[column], lambda v: json.dumps(self.disguise("path", v)) if "/" in v else v
-                )
-        frame["runtime_environment"] = by_value(
-            frame.runtime_environment, lambda v: self.disguise("path", v) if "/" in v else v
-        )
+            if frame[column].dtype == "str" and (change := self._changes(column)) and frame[column].count():
+                frame[column] = frame[column].mask(rows, by_value(frame[column], change))
 
 
 def held_key(create: bool = False) -> Key | None:
@@ -80,23 +116,31 @@ def key_of(manifest: Manifest, site: str) -> Key | None:
 def as_stored(manifest: Manifest, site: str, kind: str, text: str) -> str:
     """A real name as the site's records have it. Anyone else, or a pseudonym given as such, gets the text back."""
     key = key_of(manifest, site)
-    if key is None or PSEUDONYM.fullmatch(text):
-        return text
-    return key.disguise(kind, text)
+    return key.disguise(kind, text) if key else text
 
 
-def require_one_kind(manifest: Manifest, site: str, key: Key | None, named: bool) -> None:
-    """A site's names are all real, or all made with one key. `named` says whether the new records have any."""
-    used = manifest.keys.get(site)
-    if used and key is None and named:
-        raise HapsError(f"The jobs of {site} are pseudonymised, and these would not be. Add --pseudonymise.")
-    if key and used and used != key.fingerprint:
-        raise HapsError(
-            f"{site} was pseudonymised with another key than {resources.key_file()}. Set HAPS_KG_KEY_FILE to it."
-        )
-    if key and not used and site in manifest.sites_with_jobs:
-        raise HapsError(
-            f"The store already has jobs of {site} under real names. Use a new store, or `forget` those ingests."
-        )
-    if key:
-        manifest.keys[site] = key.fingerprint
+def lacks_key(site: str) -> str:
+    return f"{site} is pseudonymised, and {resources.key_file()} is not its key. Set HAPS_KG_KEY_FILE to the key"
+
+
+def _reveals(rows: "pd.DataFrame") -> bool:
+    hidden = rows.drop(columns="text")
+    Key(b"").hide(hidden, hidden.site.notna())
+    return not hidden.equals(rows.drop(columns="text"))
+
+
+def for_rows(manifest: Manifest, frame: "pd.DataFrame", wanted: Key | None) -> "tuple[Key | None, pd.Series[bool]]":
+    """The key for new records, and those that it is for. A site's names are all real, or all made with one key."""
+    key = wanted
+    for site in frame.site.unique().tolist():
+        if wanted and site not in manifest.keys:
+            if site in manifest.sites_with_jobs:
+                raise HapsError(
+                    f"The store already has jobs of {site} under real names. Use a new store, or `forget` them."
+                )
+            manifest.keys[site] = wanted.fingerprint
+        elif site in manifest.keys:
+            key = key or key_of(manifest, site)
+            if (key and key.fingerprint != manifest.keys[site]) or (not key and _reveals(frame[frame.site == site])):
+                raise HapsError(f"{lacks_key(site)}.")
+    return key, frame.site.isin(list(manifest.keys))

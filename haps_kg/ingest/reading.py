@@ -25,9 +25,9 @@ from haps_kg.sources.source import Rows, Source
 
 _FROM_ACCOUNTING = (
     "name", "user", "account", "partition", "state", "nodes", "cpus", "node_list", "submitted", "started", "ended",
-    "runtime_s", "time_limit_s",
+    "runtime_s", "time_limit_s", "gpus", "memory_limit_bytes",
 )  # fmt: skip
-_SUBMITTED_WITHIN_S = 2.0
+_SUBMITTED_WITHIN_S, _MONITORS_DOUBT = 2.0, 1.0
 
 _RUN_TABLES = ("run-table", "run-table-json", "parquet")
 
@@ -53,6 +53,7 @@ class Reading:
     dialect: Dialect
     is_table: bool = False  # so that a header such as "user,cpus" is not taken for sacct's
     site: str | None = None
+    parameters: Sequence[str] = ()  # headings that are known to be parameters
     is_telemetry: bool = False  # known once the first batch is read
     is_exacb: bool = False
     notes: list[str] = field(default_factory=list)
@@ -62,19 +63,21 @@ class Reading:
         if self.dialect.decimal not in (None, "point", "comma"):
             raise HapsError(f'--decimal is "{self.dialect.decimal}"; expected point or comma.')
         self.sacct = SacctMapping(self.definitions)
-        self.table = TableMapping(self.definitions, self.dialect.metrics)
+        self.table = TableMapping(self.definitions, self.dialect.metrics, self.parameters)
         self.clock = Clock(self.source.name, zone_named(self.dialect.timezone), self.dialect.time_format)
         if isinstance(self.source, Archive):
             self.format = "clustercockpit"
             return
-        self.format = detect(self.source, self.sacct.catalogue, self.table.is_column, bool(self.dialect.fields))
+        self.format = detect(
+            self.source, self.sacct.catalogue, self.table.headings.is_column, bool(self.dialect.fields)
+        )
         # exaCB's table has a jobid and nodes, as sacct's has.
         is_table = (
             self.is_table or exacb.is_table(re.split(r'[",;\t ]+', self.source.head.partition("\n")[0]))
             if self.format == "sacct"
             else False
         )
-        if is_table and run_table.find_header(self.source, self.table.is_column):
+        if is_table and run_table.find_header(self.source, self.table.headings.is_column):
             self.format = "run-table"
         if self.is_table and self.format not in _RUN_TABLES:
             raise HapsError(f"{self.source.name} is {self.format}, and a run table is needed: CSV, TSV or Parquet.")
@@ -91,7 +94,7 @@ class Reading:
         yield from self._sacct_batches() if self.is_sacct else self._table_batches()
         if self.clock.used_zone and self.dialect.timezone is None:
             self.notes.append(
-                f"times were read as {self.clock.zone}; give --timezone if they were written in another zone"
+                f"times were read as {self.clock.zone_name}; give --timezone if they were written in another zone"
             )
         if self.clock.dateless:
             self.notes.append("times without a date (SLURM_TIME_FORMAT=relative) were left out")
@@ -101,13 +104,19 @@ class Reading:
             batches = sacct_json.read(self.source, mapping.load("sacct-json", self.definitions.extensions))
         else:
             batches = sacct_text.read(self.source, self.sacct.catalogue, self.dialect.fields, self.dialect.delimiter)
+        unread = dict[str, None]()
         for rows in batches:
+            unread |= dict.fromkeys(rows.unknown)
             if rows.cells:
                 batch = sacct.normalise(rows, self.sacct, self.clock)
                 if self.source.ends_mid_line and any(refusal.line == rows.lines[-1] for refusal in batch.refusals):
                     raise sacct_text.cut_off(self.source, rows.lines[-1])
                 batch.frame = completed(batch.frame, self.definitions.indicators)
                 yield batch
+        if unread:
+            self.notes.append(
+                f"sacct has no field {', '.join(unread)}; to keep such a column, ingest it in a run table with job_id"
+            )
         if self.source.ends_mid_line:
             self.notes.append("the last line has no line end; if the file was cut off there, its last value is short")
 
@@ -118,7 +127,7 @@ class Reading:
     def table_rows(self) -> tuple[Iterable[Rows], Numbers]:
         """The rows of a run table, and how it writes its numbers."""
         if self.format == "run-table":
-            line, delimiter = run_table.find_header(self.source, self.table.is_column) or (1, ",")
+            line, delimiter = run_table.find_header(self.source, self.table.headings.is_column) or (1, ",")
             return run_table.read_delimited(self.source, line, delimiter), self.numbers(delimiter)
         read = run_table.read_parquet if self.format == "parquet" else run_table.read_json
         return read(self.source), Numbers(self.source.name, ".")
@@ -166,7 +175,7 @@ class Reading:
             batch = self.table.normalise(rows, self.clock, Numbers(self.source.name, "."), assume=False)
             for column in _FROM_ACCOUNTING:
                 batch.frame[DOUBT + column] = (
-                    _SUBMITTED_WITHIN_S if column == "submitted" else ASSUMED if column == "state" else 1.0
+                    _SUBMITTED_WITHIN_S if column == "submitted" else ASSUMED if column == "state" else _MONITORS_DOUBT
                 )
             batch.warnings += dropped
             dropped.clear()
@@ -176,9 +185,7 @@ class Reading:
         for metric in self.dialect.metrics:
             if not {metric.lower(), f"metric.{metric.lower()}"} & set(map(str.lower, headings)):
                 raise HapsError(f"{self.source.name}, --metric: {unknown('column', metric, headings)}")
-        self.notes += self.table.lookalikes(self.table.columns(headings, self.source.name)) + self.table.skipped(
-            headings
-        )
+        self.notes += self.table.headings.remarks(headings, self.source.name)
 
     def _record_rows(self, described: set[Parameter]) -> Iterator[Rows]:
         indicators, name = self.definitions.indicators, self.source.name

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from haps_kg import memory_cap
 from haps_kg.graph.draft import Draft
 from haps_kg.graph.store import Store
 from haps_kg.progress import Progress
 
-_BATCH = 20_000
+_BATCH = memory_cap.scaled(20_000)
 
 
 def rebuild(draft: Draft, progress: Progress) -> None:

@@ -4,7 +4,8 @@ A part is a file of records, oldest first. Small parts are packed together, so s
 """
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import takewhile
 
@@ -14,13 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from haps_kg import memory_cap
 from haps_kg.errors import REPAIR, RESTORE, HapsError
 from haps_kg.graph import disk
 from haps_kg.graph.manifest import IngestEntry
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.ingest.batch import DOUBT, completed
 
-_GROUP_RECORDS = 250_000
+_GROUP_RECORDS = memory_cap.scaled(250_000)
 _SMALL_BYTES, _MOST_SMALL = 500_000, 8
 # Beside the indicators: the execution's IRI; the site and the id's leading number, by which records are looked up;
 # the ingest's number; and whether the record changed its execution when it came.
@@ -41,6 +43,8 @@ def _opened(snapshot: Snapshot, name: str) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             yield file
+    except MemoryError:  # Arrow's is an ArrowException too
+        raise
     except (OSError, pa.ArrowException) as error:
         way_out = REPAIR if name in snapshot.manifest.rollups.values() else RESTORE
         raise HapsError(f"{path} is missing or damaged ({error}). {way_out}") from None
@@ -51,17 +55,20 @@ def read(snapshot: Snapshot, name: str) -> pa.Table:
         return file.read()
 
 
-def keep(snapshot: Snapshot, entry: IngestEntry, records: pd.DataFrame) -> None:
-    if records.empty:
-        return
+def _table(records: pd.DataFrame) -> pa.Table:
     counts = records.count().drop(["line", "text"], errors="ignore")
     filled = [
         name
         for name in map(str, counts.index[counts > 0])
         if not name.startswith(DOUBT) or np.nan_to_num(records[name].to_numpy(float)).any()
     ]
-    table = pa.Table.from_pandas(records[filled], preserve_index=False, nthreads=1)
-    entry.parts.append(written(snapshot, f"{entry.number:06}", table))
+    return pa.Table.from_pandas(records[filled], preserve_index=False, nthreads=1)
+
+
+def keep(snapshot: Snapshot, entry: IngestEntry, records: pd.DataFrame) -> None:
+    if records.empty:
+        return
+    entry.parts.append(written(snapshot, f"{entry.number:06}", _table(records)))
     entry.kept += len(records)
     entry.sites = sorted({*entry.sites, *records.site.unique()})
 
@@ -103,6 +110,30 @@ def drop(snapshot: Snapshot, column: str, values: set[str] | set[float]) -> tupl
     return count, sites
 
 
+def rewrite(
+    snapshot: Snapshot, change: Callable[[pd.DataFrame], pd.DataFrame], executions: Collection[str] | None = None
+) -> None:
+    """Correct kept records. `change` is given each whole part that has any of the executions."""
+    wanted = None if executions is None else pa.array(list(executions), pa.large_string())
+    for part in _parts(snapshot):
+        with _opened(snapshot, part) as file:
+            if wanted is not None and not pc.any(pc.is_in(file.read(["execution"])["execution"], wanted)).as_py():
+                continue
+        kept = completed(read(snapshot, part).to_pandas(), snapshot.definitions.indicators)
+        if not (changed := change(kept.copy())).equals(kept):
+            _replace(snapshot, {part}, _table(changed))
+
+
+def recount_sites(snapshot: Snapshot) -> None:
+    """After records have been moved to another site."""
+    sites = defaultdict[float, set[str]](set)
+    for part in _parts(snapshot):
+        for pair in read(snapshot, part).group_by(["ingest", "site"]).aggregate([]).to_pylist():
+            sites[pair["ingest"]].add(pair["site"])
+    for entry in snapshot.manifest.ingests:
+        entry.sites = sorted(sites[entry.number])
+
+
 def _joined(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables or [_KEYS.empty_table()], promote_options="permissive")
 
@@ -132,6 +163,19 @@ def having(snapshot: Snapshot, column: str, values: "pd.Series[str]", sites: set
             if not pc.any(within).as_py():
                 return None
         return pc.is_in(file.read([column])[column], wanted)
+
+    return _chosen(snapshot, choose, sites if len(wanted) else set())
+
+
+def without_job_id(snapshot: Snapshot, sites: set[str], before_ingest: int) -> pd.DataFrame:
+    def choose(file: pq.ParquetFile) -> pa.Array | None:
+        if "job_id" in (names := file.schema.names):
+            groups = (file.metadata.row_group(group) for group in range(file.num_row_groups))
+            if not any(group.column(names.index("job_id")).statistics.null_count for group in groups):
+                return None
+        keys = file.read(["ingest", "job_id"])
+        earlier = pc.less(keys["ingest"], before_ingest)
+        return pc.and_(earlier, pc.is_null(keys["job_id"])) if "job_id" in names else earlier
 
     return _chosen(snapshot, choose, sites)
 

@@ -22,9 +22,11 @@ from haps_kg.graph.store import Store
 from haps_kg.ingest import records
 from haps_kg.ingest.rebuild import bring_up_to_date
 from haps_kg.results import Table
+from haps_kg.spool.records import Spool, for_backup
 
 # What a store holds beside its snapshots and the files that they name.
-_LOOSE = ("spool", "extensions", "rejected", "tokens.json", "writes.log")
+# Tokens are not among them: a backup cannot know which have been revoked since.
+_LOOSE = ("extensions", "rejected", "writes.log")
 _ABOUT = "haps-kg-backup.json"
 _ELSEWHERE = "Give a new folder, with --store or, for a URL, with HAPS_KG_STORE_FOLDER."
 _UNREADABLE = (
@@ -95,6 +97,15 @@ def backup(store: Store, out: Path) -> Table:
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,
     ):
         # The spool first: a job that is collected meanwhile is then in the backup twice, and never missing.
+        closed = 0
+        for path in (path for path in Spool(store.root).files() if path.name[0] != "."):
+            try:
+                content = path.read_bytes()
+                archive.writestr(
+                    str(path.relative_to(store.root)), for_backup(content) if path.suffix == ".json" else content
+                )
+            except (FileNotFoundError, PermissionError) as error:
+                closed += isinstance(error, PermissionError) and path.suffix == ".json"
         for path in _files(store.root, _LOOSE):
             with suppress(FileNotFoundError):
                 archive.write(path, path.relative_to(store.root))
@@ -107,7 +118,8 @@ def backup(store: Store, out: Path) -> Table:
                     archive.write(path, path.relative_to(store.root))
             archive.writestr("manifest.json", manifest.dumps())
             archive.writestr(_ABOUT, json.dumps({"format": FORMAT, "store": manifest.identity}))
-            return _summary(manifest, out, list(_warnings(snapshot)))
+            others = [f"Other users' tracked jobs that wait for `collect` are not in it ({closed:,})."] * bool(closed)
+            return _summary(manifest, out, [*_warnings(snapshot), *others])
 
 
 def _unpacked(path: Path, scratch: Path) -> Manifest:
@@ -131,16 +143,21 @@ def _unpacked(path: Path, scratch: Path) -> Manifest:
 
 
 def _move_in(scratch: Path, draft: Draft) -> None:
-    moves = {path: draft.root / path.relative_to(scratch) for path in _files(scratch, ["records", "models", *_LOOSE])}
+    moves = {
+        path: draft.root / path.relative_to(scratch)
+        for path in _files(scratch, ["records", "models", "spool", *_LOOSE])
+    }
     for source, target in moves.items():
         if target.exists() and target.read_bytes() != source.read_bytes():
             raise HapsError(f"Restoring would replace {target}. {_ELSEWHERE}")
     for source, target in moves.items():
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if target.parent.name in ("spool", draft.root.name):
-            source.chmod(0o600)
-        disk.sync(source)
-        disk.sync(source.replace(target).parent)
+        for folder in reversed(target.relative_to(draft.root).parents[:-1]):
+            disk.make_folder(draft.root / folder)
+        is_record = target.suffix == ".json" and target.is_relative_to(draft.root / "spool")
+        with disk.replacing(target, shared=not is_record) as moved:
+            source.replace(moved).chmod(0o600)
+            if is_record:
+                moved.write_bytes(for_backup(moved.read_bytes()))
 
 
 def restore(store: Store, path: Path) -> Table:
@@ -155,7 +172,7 @@ def restore(store: Store, path: Path) -> Table:
         manifest.identity = manifest.identity or draft.manifest.identity
         draft.manifest = manifest
         bring_up_to_date(draft, store.progress, afresh=True)
-    return _summary(manifest, store.root, [])
+    return _summary(manifest, store.root, ["Tokens are not restored. If it is served, run `haps-kg tokens create`."])
 
 
 def repair(store: Store) -> Table:

@@ -128,10 +128,10 @@ def apply(rules: list[Rule], frame: pd.DataFrame, doubt: float = 1) -> tuple["pd
     return matched, faults
 
 
-def name_processes(frame: pd.DataFrame, key: Key | None) -> None:
+def name_processes(frame: pd.DataFrame, key: Key | None, rows: "pd.Series[bool] | bool" = True) -> None:
     """Apply the bundled rules. What they take from a job's name is kept as private as that name."""
     unnamed = frame.application.isna()
     apply(_bundled(), frame, doubt=2)
     if key:
         hidden = by_value(frame.application[unnamed], partial(key.disguise, "process"))
-        frame["application"] = frame.application.mask(unnamed, hidden)
+        frame["application"] = frame.application.mask(unnamed & rows, hidden)

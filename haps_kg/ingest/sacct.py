@@ -14,8 +14,9 @@ from haps_kg.ingest.instants import Clock, settle_repeated_hour
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.ingest.step_energy import fold_energy, shared_nodes
 from haps_kg.ingest.step_memory import fold_memory
+from haps_kg.ingest.step_use import fold_cpu_time, fold_gpu_use
 from haps_kg.sources.sacct_looks import CUT
-from haps_kg.sources.source import Rows, repaired
+from haps_kg.sources.source import Rows, encodable
 from haps_kg.states import KILLED, UNFINISHED
 
 _USAGE = ["cpu_time_s", "memory_bytes", "memory_total_bytes", "memory_quality", "energy_j"]
@@ -55,7 +56,7 @@ def normalise(rows: Rows, mapping: SacctMapping, clock: Clock) -> Batch:
         for name in jobs.columns
         if not name.removeprefix(DOUBT).startswith("_") and name not in ("owner", "step", "is_srun")
     ]
-    texts = [repaired(rows.texts[index]) for index in jobs.index]
+    texts = [encodable(rows.texts[index]) for index in jobs.index]
     batch.frame = jobs[kept].assign(line=np.array(rows.lines, dtype=int)[jobs.index], text=texts)
     return batch
 
@@ -86,7 +87,7 @@ def _refusals(rows: Rows, frame: pd.DataFrame, faults: "pd.Series[str]") -> list
         Refusal(
             rows.lines[index],
             reason,
-            repaired("\n".join(rows.texts[row] for row in members.get(frame.owner[index], [index]))),
+            encodable("\n".join(rows.texts[row] for row in members.get(frame.owner[index], [index]))),
         )
         for index, reason in zip(first.index, first, strict=True)
     ]
@@ -100,7 +101,7 @@ def _blemishes(cells: pd.DataFrame, jobs: pd.DataFrame) -> Counter[str]:
             cut.any(axis=1).sum()
         )
     if "JobID" not in cells:
-        found["no JobID, only JobIDRaw: array tasks will not be matched with other dumps"] = len(jobs)
+        found["no JobID, only JobIDRaw: an array's tasks go by that until a dump has both"] = len(jobs)
     return found
 
 
@@ -116,7 +117,8 @@ def _fold(jobs: pd.DataFrame, steps: pd.DataFrame, unallocated: "pd.Series[bool]
         fold_energy(jobs, steps),
         jobs[DOUBT + "_energy"] + ~jobs.index.isin(steps.owner),
     )
-    jobs["gpu_utilisation"] = (jobs._gpu_percent / 100 / jobs.gpus).clip(upper=1)
+    for use in (fold_cpu_time(jobs, steps), fold_gpu_use(jobs, steps)):
+        jobs[use.columns] = use
     # A job that never ran can still show a Start, an Elapsed of zero and its CPUs.
     idle = ~(jobs.runtime_s > 0) & ~jobs.index.isin(steps.owner)
     unplaced = jobs._never_placed.eq(1) | jobs._never_started.eq(1) | unallocated
@@ -129,7 +131,7 @@ def _fold(jobs: pd.DataFrame, steps: pd.DataFrame, unallocated: "pd.Series[bool]
     lost = jobs.state.isin(["FAILED", "DEADLINE"]) & jobs.exit_status.eq("0:0")
     jobs["exit_status"] = jobs.exit_status.mask(jobs.state.isin(UNFINISHED) | lost)
     spanned = jobs.runtime_s.isna() & (jobs.ended >= jobs.started) & (jobs[DOUBT + "ended"] == 0)
-    jobs["runtime_s"] = jobs.runtime_s.mask(spanned, jobs.ended - jobs.started)
+    jobs["runtime_s"] = jobs.runtime_s.mask(spanned, (jobs.ended - jobs.started - jobs._suspended.fillna(0)).clip(0))
     jobs[DOUBT + "runtime_s"] += spanned
     jobs["energy_scope"] = pd.Series("shared", jobs.index, dtype="str").where(shared_nodes(jobs))
     _cut_short(jobs, steps, never_ran)

@@ -85,7 +85,7 @@ def _nodes(job: dict[str, np.ndarray]) -> Iterator[Samples]:
 def objects(
     batches: Iterable[Rows], source: Source, numbers: Numbers, dropped: Counter[str]
 ) -> Iterator[tuple[int, Row | str]]:
-    packed = 5 if source.is_zipped or source.magic.startswith(b"PAR1") else 1
+    packed = 5 if source.is_compressed or source.magic.startswith(b"PAR1") else 1
     count = min(source.size * packed // _PART_BYTES + 1, _MOST_PARTS)
     with tempfile.TemporaryDirectory() as folder:
         paths = [str(Path(folder, str(part))) for part in range(count)]

@@ -9,7 +9,7 @@ from haps_kg.ingest.rebuild import bring_up_to_date
 from haps_kg.sites import catalogue, cluster_info, importing
 from haps_kg.sources import scontrol
 from haps_kg.sources.detect import TURTLE
-from haps_kg.sources.source import open_source
+from haps_kg.sources.opening import open_source
 
 
 def import_sites(store: Store, files: Sequence[str | Path], site: str | None) -> tuple[list[str], list[str]]:

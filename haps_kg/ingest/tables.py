@@ -1,6 +1,5 @@
 """From the rows of a run table, or of JoPInS or Turtle, to records."""
 
-import difflib
 import json
 import re
 from collections.abc import Callable, Collection
@@ -11,91 +10,36 @@ import numpy as np
 import pandas as pd
 
 from haps_kg import quantities
-from haps_kg.errors import HapsError, unknown
+from haps_kg.errors import HapsError
 from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.vocabulary import OPEN_PREFIXES, Indicator
+from haps_kg.graph.vocabulary import Indicator
 from haps_kg.ingest import converters, mapping
 from haps_kg.ingest.batch import ASSUMED, DOUBT, Batch, Column, Refusal, completed, convert
 from haps_kg.ingest.converters import Reading
+from haps_kg.ingest.headings import Headings, Meaning, not_plain
 from haps_kg.ingest.instants import Clock, settle_repeated_hour
 from haps_kg.ingest.numbers import Numbers
 from haps_kg.ingest.sacct import cells_of
 from haps_kg.sources import input_size
 from haps_kg.sources.run_table import TEXT
 from haps_kg.sources.source import Rows
-from haps_kg.states import KILLED
+from haps_kg.states import KILLED, STATES
 
 _NO_VALUE = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "-", "\u2013", "\u2014", "?"]
 _TRUTH = {"true": 1.0, "yes": 1.0, "1": 1.0, "false": 0.0, "no": 0.0, "0": 0.0}
 
 
 class TableMapping:
-    def __init__(self, definitions: Definitions, metrics: Collection[str] = ()) -> None:
+    def __init__(self, definitions: Definitions, metrics: Collection[str], parameters: Collection[str]) -> None:
         tables = mapping.load("run-table", definitions.extensions)
-        self.indicators, self.metrics = definitions.indicators, set(metrics)
+        self.indicators, self.headings = definitions.indicators, Headings(definitions, metrics, parameters)
         self.defaults: dict[str, str] = tables["defaults"]
         self._states: dict[str, str] = tables["states"]
-        self._ignored = {*tables["ignored"], *(name for name, one in self.indicators.items() if one.derived)}
-        self._reserved = {name.replace("_", ""): name for name in ("execution", *self.indicators, *self._ignored)}
-
-    def _own(self, heading: str) -> str | None:
-        """The reserved column that a heading names, whatever its case and spacing."""
-        key = re.sub(r"[\s_-]", "", heading.lower())
-        return self._reserved.get(key) or self._reserved.get(key.removeprefix("haps."))
-
-    def is_column(self, heading: str) -> bool:
-        return bool(self._own(heading)) or heading.lower().startswith(OPEN_PREFIXES)
-
-    def columns(self, headings: list[str], place: str) -> dict[str, str]:
-        """The column for each heading that is read."""
-        found: dict[str, str] = {}
-        for heading in headings:
-            prefix, dot, name = heading.partition(".")
-            if own := self._own(heading):
-                column = own
-            elif prefix.lower() == "haps" and dot:
-                raise HapsError(f"{place}: {unknown('column', heading, self.indicators)}")
-            elif heading.lower().startswith(OPEN_PREFIXES) and name:
-                column = f"{prefix.lower()}.{name}"
-            elif re.fullmatch(r"Unnamed: \d+|predicted_metric\..+", heading):
-                continue
-            else:
-                column = ("metric." if heading.lower() in map(str.lower, self.metrics) else "param.") + heading
-            if column in found.values() or heading in found:
-                raise HapsError(f'{place}: two columns are named "{heading}". Rename or delete one.')
-            if column not in self._ignored:
-                found[heading] = column
-        return found
-
-    def lookalikes(self, columns: dict[str, str]) -> list[str]:
-        """Headings that became parameters but may have been meant as measurements."""
-        absent = [
-            name
-            for name, one in self.indicators.items()
-            if one.unit and name not in {*columns.values(), *self._ignored}
-        ]
-        words = {name.removeprefix("haps."): name for name in absent}
-        stems = {word.rpartition("_")[0]: name for word, name in words.items()} | words
-        return [
-            f'the column "{heading}" was read as an application parameter; if it is {stems[close[0]]}, name it so'
-            for heading, column in columns.items()
-            if column == f"param.{heading}"
-            and (close := difflib.get_close_matches(_without_unit(heading), stems, 1, 0.85))
-        ]
-
-    def skipped(self, headings: list[str]) -> list[str]:
-        """In a table that this product did not write, a column such as `model` was meant as a parameter."""
-        names = {heading: own for heading in headings if (own := self._own(heading) or "") in self._ignored}
-        if any(name.startswith(("predicted_", "advice")) for name in names.values()):
-            return []
-        return [
-            f'the column "{heading}" is one that haps-kg computes, and was skipped; name it param.{heading} to keep it'
-            for heading in names
-        ]
 
     def values(self, rows: Rows, clock: Clock, numbers: Numbers) -> tuple[pd.DataFrame, "pd.Series[str]"]:
         """Each row's values, and the first fault of each row that has one."""
-        columns = self.columns(rows.fields, clock.place)
+        meanings = self.headings.meanings(rows.fields, clock.place)
+        columns = {heading: meaning.column for heading, meaning in meanings.items()}
         cells = cells_of(rows)[list(columns)]
         cells = cells.mask(cells.isin(_NO_VALUE), "")
         kinds = {heading: self.indicators.get(column) for heading, column in columns.items()}
@@ -111,24 +55,29 @@ class TableMapping:
                 numbers.learn(text for text in texts if "," not in text or not numbers.point_is_likely)
         frame, faults = dict[str, "pd.Series[Any]"](), [pd.Series(rows.faults, dtype="str")]
         for heading, column in columns.items():
-            read = self._converted(cells[heading], heading, column, clock, numbers)
+            read = self._converted(cells[heading], heading, meanings[heading], clock, numbers)
+            if meanings[heading].is_synonym and not _borne_out(meanings[heading], cells[heading], read, numbers):
+                raise HapsError(f"{clock.place}: {not_plain(heading, [column])}.")
             frame |= {column: read.values, DOUBT + column: read.doubts}
             faults.append(read.faults)
         every = pd.concat(faults)
         return pd.DataFrame(frame, cells.index), every[~every.index.duplicated()].sort_index()
 
-    def _converted(self, cells: "pd.Series[str]", heading: str, column: str, clock: Clock, numbers: Numbers) -> Column:
+    def _converted(
+        self, cells: "pd.Series[str]", heading: str, meaning: Meaning, clock: Clock, numbers: Numbers
+    ) -> Column:
         read: Callable[[str], Reading]
+        column = meaning.column
         if (indicator := self.indicators.get(column)) is None:
             read = str if column == "execution" else partial(open_value, numbers, column.startswith("metric."))
         elif indicator.datatype == "dateTime":
             return clock.read(cells, heading)
         elif column == "state":
             read = self._state
-        elif column == "job_id":
+        elif column in ("job_id", "raw_job_id", "array_job_id"):
             read = partial(re.sub, r"^(\d+)\.0$", r"\1")  # as pandas writes ids when some are missing
         else:
-            read = partial(value_of, numbers, indicator)
+            read = partial(value_of, numbers, indicator, factor=meaning.factor or 1)
         return convert(cells, read, indicator is None or indicator.is_text, heading)
 
     def _state(self, text: str) -> str:
@@ -165,24 +114,29 @@ class TableMapping:
             frame[column] = frame[column].fillna(value)
 
 
-def _without_unit(heading: str) -> str:
-    words = re.sub(r"\W+", "_", heading.lower()).strip("_")
-    return re.sub(r"_([kmgt]i?b|h|hours|min|minutes|seconds|k?wh|kj)$", "", words)
+def _borne_out(meaning: Meaning, cells: "pd.Series[str]", read: Column, numbers: Numbers) -> bool:
+    """Whether the cells are what the column would hold, with a unit where the heading has none."""
+    filled = cells[cells != ""]
+    if meaning.factor is None or meaning.column == "site":
+        return not any(map(numbers.read, filled.unique().tolist())) and len(read.faults) <= len(filled) / 2
+    odd = read.values.notna() & ~read.values.isin(STATES) if meaning.column == "state" else read.faults.notna()
+    return bool(odd.sum() <= len(filled) / 2)
 
 
-def value_of(numbers: Numbers, indicator: Indicator, text: str) -> Reading:
-    """Of any indicator but an instant."""
+def value_of(numbers: Numbers, indicator: Indicator, text: str, factor: float = 1) -> Reading:
+    """Of any indicator but an instant. `factor` takes a bare number to the indicator's unit."""
     if indicator.is_text:
         return text
     if indicator.datatype == "boolean":
         if text.lower() not in _TRUTH:
             raise ValueError("expected true or false")
         return _TRUTH[text.lower()]
-    if text.lower() in ("none", "unknown", "unlimited"):
+    if text.lower() in ("none", "unknown", "unlimited", "partition_limit"):
         return None
     number = numbers.read(text)
-    if number is None:
-        number = _with_unit(text, indicator.unit)
+    number = (
+        _with_unit(text, indicator.unit) if number is None else number if factor == 1 else round(number * factor, 6)
+    )
     if indicator.datatype == "integer" and number % 1:
         if not indicator.unit:
             raise ValueError("expected a whole number")
@@ -200,6 +154,8 @@ def _with_unit(text: str, unit: str | None) -> float:
         if unit == "BYTE":
             return quantities.parse_size(text)
         if unit == "SEC" and text.count(":") == 2:
+            return converters.duration(text) or 0
+        if unit == "SEC" and re.fullmatch(r"\d\d:\d\d\.\d{3}", text):  # only sacct's TotalCPU is written so
             return converters.duration(text) or 0
         if unit == "SEC" and text[-1].isalpha():
             return quantities.parse_duration(text)

@@ -8,8 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from haps_kg import asker
 from haps_kg.errors import HapsError
+from haps_kg.graph import disk
 from haps_kg.graph.store import Store
+from haps_kg.ingest import pseudonyms
+from haps_kg.ingest.pseudonyms import Key
 from haps_kg.quantities import counted
 from haps_kg.remote import Remote
 from haps_kg.results import Row
@@ -61,21 +65,41 @@ class Central:
     def dialect(self, site: str) -> str:
         return str(self.server.call("dialect", {"site": site})[0]["dialect"])
 
+    def _own_key(self, site: str) -> Key | None:
+        """If the user's own store has the site pseudonymised, the server gets the same pseudonyms."""
+        with self.store.read() as snapshot:
+            if (key := pseudonyms.key_of(snapshot.manifest, site)) or site not in snapshot.manifest.keys:
+                return key
+        raise HapsError(f"{pseudonyms.lacks_key(site)}.")
+
+    def _key_for(self, site: str) -> tuple[Key | None, bool]:
+        """The key to hide names with before they are sent, and whether the server has the site pseudonymised."""
+        if not (theirs := self.server.call("pseudonyms", {"site": site})[0]["key"]):
+            return self._own_key(site), False
+        held = pseudonyms.held_key()
+        return held if held and held.fingerprint == theirs else None, True
+
     def predict(self, request: Request, script: Script, risk: float) -> Row:
         same = ("site", "user", "name", "application", "version", "runtime_environment", "params", "params_from")
         options = {name: getattr(request, name) for name in same}
+        if key := self._own_key(request.site or ""):
+            options["user"] = key.disguise("user", request.user or asker.name() or "")
+            options["name"] = (name := request.named_by(script).name) and key.disguise("name", name)
         return self.server.predict(script, **options, features=dict(request.features), risk=risk)[0]
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         """Joined in a store that lasts only for this, and sent as JoPInS. Returns once the server has confirmed."""
         from haps_kg.ingest import export
+        from haps_kg.loop.storing import store_jobs
 
+        key, is_pseudonymised = self._key_for(site)
         with tempfile.TemporaryDirectory() as folder:
             if (extensions := self.store.root / "extensions").is_dir():
                 shutil.copytree(extensions, Path(folder, "extensions"))
-            jobs = Here(store := Store(Path(folder))).keep(site, cluster, labels, False, notes)
+            jobs = store_jobs(store := Store(Path(folder)), site, cluster, labels, notes, key)
             if (rejected := store.root / "rejected").is_dir():
-                kept = shutil.copytree(rejected, self.store.root / "spool" / "rejected" / Path(folder).name)
+                kept = disk.make_folder(self.store.root / "spool" / "rejected") / Path(folder).name
+                disk.sync_tree(shutil.copytree(rejected, kept))
                 notes[:] = [note.replace(str(rejected), str(kept)) for note in notes]
             with store.read() as snapshot:
                 export.write_jopins(snapshot, joined := io.BytesIO(), as_lines=True)
@@ -83,6 +107,10 @@ class Central:
         for outputs in (record["outputs"] for record in records):
             if outputs.get("energy_scope", {}).get("value") == "unknown":  # the server may know the site better
                 del outputs["energy_scope"]
+        # Only the server has the key, so it needs the names. It does not need the free text that it would drop.
+        for part in (record[side] for record in records if is_pseudonymised for side in ("inputs", "outputs")):
+            for column in (*pseudonyms.FREE_TEXT, *["work_dir"] * (key is None)):
+                part.pop(column, None)
         body = io.BytesIO("\n".join(map(json.dumps, records)).encode())
         reply = self.server.call("ingest", {"name": "collect", "site": site, "train": train}, body)
         notes += reply.notes if reply[0]["set_aside"] else []

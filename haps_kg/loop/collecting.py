@@ -1,5 +1,6 @@
 """`collect`: one pass over the spool. A record leaves it only once all of its jobs are in the store."""
 
+import os
 import re
 import tempfile
 import time
@@ -16,11 +17,13 @@ from haps_kg.graph.store import Store
 from haps_kg.loop import haps_jobs, matching
 from haps_kg.loop.central import Keeper, Labelled
 from haps_kg.loop.matching import Standing, family, key
-from haps_kg.loop.spool import Progress, Record, Resubmission, Spool
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table
 from haps_kg.slurm import queue, sbatch, script
 from haps_kg.slurm.queue import Attempt
+from haps_kg.spool import resubmission
+from haps_kg.spool.records import Progress, Record, Spool
+from haps_kg.spool.resubmission import Resubmission
 
 COLUMNS = ["job_id", "site", "application", "state", "outcome"]
 LOST_AFTER_S = 7 * 86400
@@ -155,9 +158,14 @@ class _Pass:
             return
         self.spool.remove(name)
 
-    def _retried(self, name: str, record: Record, job: Resubmission, progress: Progress) -> bool:
+    def _retried(self, name: str, record: Record, file: str, progress: Progress) -> bool:
         """False if it is to be tried again."""
         say, died = self.table.notes.append, f"Job {record.job} died at a limit that haps-kg set"
+        try:
+            job = resubmission.load(file)
+        except HapsError as error:
+            say(f"{died}, but {error} Resubmit it yourself.")
+            return True
         if "_" in progress.died[0] and re.search("SLURM_ARRAY_TASK_(COUNT|MIN|MAX)", f"{job.script}{job.words}"):
             say(f"{died}, but its tasks depend on the array's size, so resubmit by hand: {', '.join(progress.died)}.")
             return True
@@ -183,6 +191,8 @@ class _Pass:
         outcome = f"died at a limit that haps-kg set; resubmitted as {new} with its own request"
         row = [", ".join(progress.died), record.site or self.usual_site, values.get("application"), None, outcome]
         self.table.rows.append(dict(zip(COLUMNS, row, strict=True)))
+        if lacking := [name for name in job.secrets if name not in os.environ]:
+            say(f"Job {new} runs without {', '.join(lacking)}: secrets are not kept. Set them for `collect`.")
         say(f"Any job that depends on {record.job} still does. Point it at {new} with scontrol update Dependency=.")
         return True
 
@@ -214,4 +224,4 @@ def _resubmit(job: Resubmission, progress: Progress, scratch: Path) -> str | Non
         copy.write((job.script or "").encode(errors="surrogateescape"))
         copy.flush()
         rest = [] if job.script is None else [copy.name, *job.arguments]
-        return sbatch.run_again([*words, *rest], job.folder, job.environment)
+        return sbatch.run_again([*words, *rest], job.folder, job.environment_with(os.environ))

@@ -12,9 +12,10 @@ from datetime import datetime
 from typing import Any
 
 from haps_kg.errors import HapsError
-from haps_kg.loop.spool import Record, Spool
+from haps_kg.graph import disk
 from haps_kg.loop.tracking import Labels, job_and_cluster
 from haps_kg.sources.parameter_file import Value
+from haps_kg.spool.records import Record, Spool
 
 TIMEOUT_S = 300
 MOST_BYTES = 100_000_000
@@ -108,5 +109,6 @@ def spool_new(spool: Spool, command: str, site: str | None, notes: list[str]) ->
             spool.add(record, name)
             with ledger.open("a") as out:
                 out.write(name + "\n")
+            disk.share(ledger)
     if faults:
         notes.append(f"{faults:,} of the records that `{command}` printed are not HAPS jobs, and were skipped.")

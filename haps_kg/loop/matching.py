@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from haps_kg import hosts
-from haps_kg.loop.spool import Record
 from haps_kg.slurm.queue import Attempt, Queued
+from haps_kg.spool.records import Record
 from haps_kg.states import UNFINISHED
 
 _SKEW_S = 120  # between the clocks of a node and of the controller

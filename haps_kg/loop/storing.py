@@ -9,10 +9,11 @@ import pandas as pd
 
 from haps_kg.graph.store import Store
 from haps_kg.graph.vocabulary import OPEN_PREFIXES
-from haps_kg.ingest import live_command, pseudonyms
+from haps_kg.ingest import live_command
 from haps_kg.ingest.batch import Batch
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.ingest.pipeline import Ingest, Options
+from haps_kg.ingest.pseudonyms import Key
 from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.loop.matching import family
 from haps_kg.progress import Progress
@@ -52,14 +53,18 @@ class Joiner:
 
 
 def store_jobs(
-    store: Store, site: str, cluster: str | None, labels: dict[str, dict[str, Any]], notes: list[str]
+    store: Store,
+    site: str,
+    cluster: str | None,
+    labels: dict[str, dict[str, Any]],
+    notes: list[str],
+    key: Key | None = None,
 ) -> dict[str, Row]:
     """One ingest. Doing it again, as after a crash, changes nothing."""
     job_ids = (key.partition("@")[0] for key in labels)
     ids = sorted({family(job_id) if "[" in job_id else job_id for job_id in job_ids})
     with store.read() as snapshot:
         fields = live_command.fields(SacctMapping(snapshot.definitions), client.sacct_fields())
-        key = pseudonyms.held_key(create=False) if site in snapshot.manifest.keys else None
     joiner = Joiner(labels)
     options = Options(site, key=key, join=joiner)
     with tempfile.TemporaryFile() as dump:

@@ -12,7 +12,6 @@ from haps_kg.errors import HapsError
 from haps_kg.graph.definitions import Definitions
 from haps_kg.graph.store import Store
 from haps_kg.loop.central import Keeper
-from haps_kg.loop.spool import Spool
 from haps_kg.loop.tracking import Labels, chosen_site
 from haps_kg.quantities import sbatch_time, show_duration, show_size
 from haps_kg.results import Row
@@ -28,6 +27,7 @@ from haps_kg.slurm.resources import ALL, UNLIMITED, Need, Resources
 from haps_kg.slurm.sbatch import Call, Option
 from haps_kg.slurm.script import Script
 from haps_kg.sources.parameter_file import Value
+from haps_kg.spool.records import Spool
 
 PATIENCE_S = 60
 

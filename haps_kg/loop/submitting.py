@@ -10,7 +10,6 @@ from pathlib import Path
 
 from haps_kg.errors import HapsError
 from haps_kg.graph.store import Store
-from haps_kg.loop.spool import Record, Resubmission, Spool
 from haps_kg.loop.submit_plan import Choices, Plan, planned
 from haps_kg.loop.tracking import chosen_site
 from haps_kg.quantities import show_size
@@ -18,6 +17,8 @@ from haps_kg.results import Row, Table
 from haps_kg.slurm import sbatch
 from haps_kg.slurm.sbatch import Call
 from haps_kg.sources import input_size
+from haps_kg.spool.records import Record, Spool
+from haps_kg.spool.resubmission import Resubmission
 
 COLUMNS = [
     "job_id", "site", "exit_code", "command", "time_limit_s", "advised_time_limit_s", "memory_limit_bytes",
@@ -59,7 +60,7 @@ def submit(store: Store, words: Sequence[str], choices: Choices) -> Table:
         row["job_id"] = job
         try:
             site = plan.given_site or choices.site or (None if cluster else chosen_site(None))
-            retry = _resubmission(call, plan) if choices.retry and plan.name else None
+            retry = _resubmission(call, plan).save() if choices.retry and plan.name else None
             Spool(store.root).add(
                 Record(job, time.time(), values | originals, True, cluster, site, choices.tighten, retry)
             )

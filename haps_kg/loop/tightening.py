@@ -11,7 +11,6 @@ from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.loop import array_limits
 from haps_kg.loop.array_limits import Task
 from haps_kg.loop.matching import family
-from haps_kg.loop.spool import Record, Spool
 from haps_kg.loop.tracking import NONE_PENDING, job_and_cluster
 from haps_kg.quantities import counted, round_time, show_duration
 from haps_kg.results import Row, Table
@@ -22,6 +21,7 @@ from haps_kg.sizing.request import Request
 from haps_kg.slurm import client, queue
 from haps_kg.slurm.queue import Queued
 from haps_kg.slurm.resources import UNLIMITED, Need, Resources
+from haps_kg.spool.records import Record, Spool
 
 COLUMNS = ["job_id", "tasks", "time_limit_s", "advised_time_limit_s", "lowered", "outcome", "evidence"]
 OPT_IN = "haps-kg:tighten"

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from haps_kg.errors import HapsError
-from haps_kg.loop.spool import Record, Spool
 from haps_kg.sources import input_size as sizes
 from haps_kg.sources import parameter_file
 from haps_kg.sources.parameter_file import Value
+from haps_kg.spool.records import Record, Spool
 
 NONE_PENDING = "No task is pending"
 MOST_VALUES, MOST_CHARACTERS = 500, 1000

@@ -12,6 +12,7 @@ from shutil import copytree
 from typing import BinaryIO
 
 from haps_kg.errors import HapsError
+from haps_kg.graph import disk
 from haps_kg.graph.manifest import ModelEntry
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.store import Store
@@ -57,7 +58,7 @@ def _unpacked(path: Path, scratch: Path, notes: list[str]) -> list[tuple[ModelEn
             raise ValueError("it is of a newer haps-kg")
         for index, saved in enumerate(listed["models"]):
             entry, folder = ModelEntry(**saved), scratch / str(index)
-            folder.mkdir()
+            disk.make_folder(folder)
             for name in {f"{index}/{name}" for name in _FILES} & set(archive.namelist()):
                 (scratch / name).write_bytes(archive.read(name))
             try:

@@ -9,7 +9,7 @@ from haps_kg.errors import HapsError, unknown
 from haps_kg.graph.snapshot import Snapshot
 from haps_kg.graph.sparql import MOST_QUERY_CHARACTERS
 from haps_kg.results import Table
-from haps_kg.sources.source import open_source
+from haps_kg.sources.opening import open_source
 
 
 def _files(extensions: Path) -> dict[str, Path]:

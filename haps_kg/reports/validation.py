@@ -10,7 +10,7 @@ from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.results import Table
 from haps_kg.sites.catalogue import naming_faults
-from haps_kg.sources.source import open_source
+from haps_kg.sources.opening import open_source
 
 COLUMNS = ["focus", "path", "value", "severity", "message"]
 MOST_FILE_CHARACTERS = 50_000_000

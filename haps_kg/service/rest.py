@@ -83,7 +83,7 @@ def routes(service: Service) -> APIRouter:
     async def predict_batch(
         request: Request, batch: Annotated[schemas.Batch, Query()], caller: Annotated[Caller, reader]
     ) -> Response:
-        """The rows of a run table (CSV, TSV, Parquet or a JSON list), in order, each with its answer."""
+        """The rows of a run table (CSV, TSV, .xlsx, Parquet or a JSON list), in order, each with its answer."""
         async with _received(request, batch.name) as path:
             return reply(await service.call(caller, "predict_batch", path, site=batch.site, risk=batch.risk))
 
@@ -130,6 +130,12 @@ def routes(service: Service) -> APIRouter:
         rulebook = await service.look(lambda snapshot: Rulebook.of(snapshot.definitions), quick=True)
         row = dialects.summary(rulebook.site(site).partition(partition))
         return reply(Table(list(row), [row]))
+
+    @router.get("/pseudonyms", dependencies=[writer])
+    async def pseudonyms(site: schemas.Text) -> Response:
+        """The fingerprint of the key that a site is pseudonymised with, so that its holder need send no real name."""
+        key = await service.look(lambda snapshot: snapshot.manifest.keys.get(site), quick=True)
+        return reply(Table(["site", "key"], [{"site": site, "key": key}]))
 
     @router.post("/ingest", openapi_extra=_A_FILE)
     async def ingest(

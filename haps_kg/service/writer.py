@@ -14,6 +14,7 @@ from fastapi import HTTPException
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.errors import HapsError, NoAnswer
+from haps_kg.graph import disk
 from haps_kg.quantities import show_instant
 from haps_kg.results import Table
 from haps_kg.service.settings import MOST_WAITING_WRITES
@@ -32,6 +33,7 @@ class Writer:
         descriptor = os.open(self._root / "writes.log", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         with os.fdopen(descriptor, "w") as out:
             out.write(line)
+        disk.share(self._root / "writes.log")
 
     async def _run(self, method: str, files: list[str], options: dict[str, Any]) -> Table:
         process = await asyncio.create_subprocess_exec(sys.executable, "-P", "-m", __name__, stdin=PIPE, stdout=PIPE)

@@ -85,7 +85,7 @@ def amounts(one: Allocation) -> dict[str, float]:
 
 def of_whole_nodes(one: Allocation) -> dict[str, dict[str, float]]:
     """By the type of GPU. A job that holds whole nodes holds all of their GPUs, whichever it asked for."""
-    minutes, found = math.ceil((one.job.time_s or UNLIMITED) / 60), {}
+    minutes, found = math.ceil((one.job.time_s or UNLIMITED) / 60), dict[str, dict[str, float]]()
     for model in one.node.gpu_models if one.job.exclusive or one.partition.gives_whole(one.nodes) else ():
         each = one.node.gpus_of(model)
         found[model.lower()] = {

@@ -18,7 +18,7 @@ from haps_kg.sizing.answering import ANSWER_COLUMNS, Sizer, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
 from haps_kg.sizing.placing import site_warnings
 from haps_kg.sizing.predict import no_campaign_model
-from haps_kg.sources.source import open_source
+from haps_kg.sources.opening import open_source
 
 MOST_ROWS = 200_000
 _NUMBERS = ("nodes", "cpus", "gpus", "array_task_id", "time_limit_s", "memory_limit_bytes")
@@ -28,13 +28,14 @@ def _read(snapshot: Snapshot, path: str) -> tuple[list[str], list[Row]]:
     """The table's columns and rows. A row that cannot be read has `warnings`."""
     indicators, columns, rows = snapshot.definitions.indicators, dict[str, None](), list[Row]()
     with open_source(path) as source:
-        reading = Reading(source, snapshot.definitions, Dialect(timezone="UTC"), is_table=True)
+        known = [one.column.removeprefix("param.") for one in snapshot.manifest.parameters]
+        reading = Reading(source, snapshot.definitions, Dialect(timezone="UTC"), is_table=True, parameters=known)
         batches, numbers = reading.table_rows()
         for batch in batches:
             if len(rows) + len(batch.cells) > MOST_ROWS:
                 raise HapsError(f"{source.name} has over {MOST_ROWS:,} rows, the most in one batch. Split it.")
             frame, faults = reading.table.values(batch, reading.clock, numbers)
-            names = list(reading.table.columns(batch.fields, source.name).values())
+            names = [one.column for one in reading.table.headings.meanings(batch.fields, source.name).values()]
             values = [
                 plain_values(frame[name], indicators.get("job_id" if name == "execution" else name)) for name in names
             ]

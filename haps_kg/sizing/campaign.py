@@ -1,6 +1,7 @@
 """Answers for runs of one application, from its campaign models."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,9 @@ from haps_kg.models.site_limits import SiteLimits, past_cap, within_cap
 from haps_kg.models.targets import TARGETS, Floats
 from haps_kg.quantities import LEAST_MEMORY, MIB, counted
 from haps_kg.results import Row
+from haps_kg.sizing import parameters
 from haps_kg.sizing.request import JOB_MEMORY
+from haps_kg.sources.parameter_file import Settings, Value
 
 _NUMBERS = ("nodes", "cpus", "gpus", "time_limit_s", "memory_limit_bytes", JOB_MEMORY)
 _CAPS = ("time_cap", "memory_cap")
@@ -99,6 +102,10 @@ class CampaignSizer:
         scope = " ".join(filter(None, (entry.application, entry.version, entry.runtime_environment)))
         parts = (f"{name} {kinds[one.entry.method]} (model {one.entry.number})" for name, one in self.published.items())
         return f"runs of {scope}{f' in {entry.campaign}' if entry.campaign else ''}: {', '.join(parts)}"
+
+    def parameters(self, given: Mapping[str, Value], source: Settings | None) -> tuple[dict[str, Value], list[str]]:
+        numbers = {axis.column for one in self.published.values() for axis in one.model.inputs.axes}
+        return parameters.resolved(self.snapshot.manifest, self.main.entry.application or "", given, source, numbers)
 
     def require_numbers(self, row: Row) -> None:
         for axis in (axis for one in self.published.values() for axis in one.model.inputs.axes):

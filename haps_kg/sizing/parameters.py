@@ -1,7 +1,8 @@
 """The parameters of a question, held against those that the application's runs have."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.graph.manifest import Manifest
@@ -28,32 +29,44 @@ def checked_name(manifest: Manifest, application: str, name: str) -> str:
     raise unknown(f"parameter of {application} named", name, names)
 
 
-def _from_file(path: str, settings: Mapping[str, Value], names: list[str]) -> dict[str, Value]:
-    """The settings that are the application's parameters, by their dotted path or its last parts."""
-    found = {}
+def _keys(path: str, settings: Mapping[str, Value], names: list[str]) -> dict[str, str]:
+    """For each parameter that the file has, its key there: the same name, or else one that ends with it."""
+    found: dict[str, str] = {}
     for name in names:
-        exact = {key: value for key, value in settings.items() if key.lower() == name.lower()}
-        matches = exact or {key: value for key, value in settings.items() if key.lower().endswith("." + name.lower())}
-        if len(set(matches.values())) > 1:
-            raise HapsError(f"{path} gives {name} twice, as {' and '.join(matches)}. Choose with --param {name}=VALUE.")
-        if matches:
-            found[name] = next(iter(matches.values()))
+        same = [key for key in settings if key.lower() == name.lower()]
+        ending = [key for key in settings if key.lower().endswith("." + name.lower())]
+        others = {other.lower() for other in names if other != name}
+        keys = [name] if name in same else same
+        keys += [key for key in ending if key.lower() not in others]
+        if len({settings[key] for key in keys}) > 1:
+            raise HapsError(f"{path} gives {name} twice, as {' and '.join(keys)}. Choose with --param {name}=VALUE.")
+        found |= {name: keys[0]} if keys else {}
     return found
 
 
+def _value(name: str, value: Value, is_number: bool) -> Value:
+    if isinstance(value, float) and not math.isfinite(value):
+        raise HapsError(f"The parameter {name} is {value}; expected a finite number.")
+    if not isinstance(value, str):
+        return value
+    return parameter_file.typed(re.sub(r"^0+(?=\d)", "", value) if is_number else value)
+
+
 def resolved(
-    manifest: Manifest, application: str, given: Mapping[str, Value], source: Settings | None
-) -> dict[str, Value]:
-    """By column. Those given win over the file's."""
-    values = {checked_name(manifest, application, name): value for name, value in given.items()}
+    manifest: Manifest, application: str, given: Mapping[str, Value], source: Settings | None, numbers: Collection[str]
+) -> tuple[dict[str, Value], list[str]]:
+    """By column, and what was taken from the file by another name. Those given win over the file's.
+
+    `numbers` are the columns that are numbers in the application's runs: there 015000 is no code.
+    """
+    values, said = {checked_name(manifest, application, name): value for name, value in given.items()}, []
     if source:
         names = known(manifest, application)
         path, settings = (source, parameter_file.read(source)) if isinstance(source, str) else ("The file", source)
-        read = _from_file(path, settings, [name for name in names if name not in values])
-        if not read and not values:
+        keys = _keys(path, settings, [name for name in names if name not in values])
+        if not keys and not values:
             raise HapsError(f"{path} has none of the parameters of {application}: {', '.join(names) or 'it has none'}.")
-        values = read | values
-    for name, value in values.items():
-        if isinstance(value, float) and not math.isfinite(value):
-            raise HapsError(f"The parameter {name} is {value}; expected a finite number.")
-    return {f"param.{name}": parameter_file.typed(v) if isinstance(v, str) else v for name, v in values.items()}
+        values = {name: settings[key] for name, key in keys.items()} | values
+        taken = [f"{name} is its {key} = {settings[key]}" for name, key in keys.items() if key != name]
+        said = [f"from the parameter file: {', '.join(taken)}"] * bool(taken)
+    return {f"param.{name}": _value(name, value, f"param.{name}" in numbers) for name, value in values.items()}, said

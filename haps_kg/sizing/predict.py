@@ -11,7 +11,7 @@ from haps_kg.results import Row, Table
 from haps_kg.sites import places
 from haps_kg.sites.allocation import used_threads
 from haps_kg.sites.rulebook import Rulebook
-from haps_kg.sizing import history, parameters
+from haps_kg.sizing import history
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
 from haps_kg.sizing.placing import ModelAnswer, placed
 from haps_kg.sizing.request import ASKED, Request
@@ -89,7 +89,6 @@ def _of_campaign(
         if request.params or request.params_from or not any(model.site for model in snapshot.manifest.models):
             raise no_campaign_model(snapshot, application, request.private)
         return None
-    values = parameters.resolved(snapshot.manifest, application, request.params, request.params_from)
     ran_at = {site for entry in chosen.values() for site in entry.run_sites}
     if not request.site and len(ran_at) > 1:
         raise HapsError(
@@ -99,6 +98,7 @@ def _of_campaign(
     if not prefers_campaign(snapshot, chosen, request.site or "", specific):
         return None
     sizer = CampaignSizer.of(snapshot, chosen)
+    values, taken = sizer.parameters(request.params, request.params_from)
     row: Row = request.row() | values
     if request.question.is_script:
         partition = Rulebook.of(snapshot.definitions).site(request.site or "").partition(request.job.partition)
@@ -108,6 +108,7 @@ def _of_campaign(
     forecasts = sizer.forecast(sizer.framed([row]), risk)
     question = forecasts.questions.to_dict("records")[0]
     row |= dict.fromkeys(ANSWER_COLUMNS) | sizer.answer(forecasts, 0, question, risk)
+    row["warnings"] += taken
     row |= {name: int(question[name]) if question[name] > 0 else None for name in ("nodes", "cpus", "gpus")}
     row |= {name: row[name] or getattr(sizer.main.entry, name) for name in ("version", "runtime_environment")}
     row["memory_limit_bytes"] = round(asked) if (asked := question["memory_limit_bytes"]) > 0 else None

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from haps_kg.errors import HapsError
-from haps_kg.sources.source import Source, open_source, repaired
+from haps_kg.sources.opening import open_source
+from haps_kg.sources.source import Source, encodable
 
 MOST_CHARACTERS = 300_000_000  # of one job's data
 _PREFIXES = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
@@ -46,7 +47,7 @@ class Archive(Source):
     """The whole archive, one cluster of it, or any folder below."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(repaired(folder.resolve().name), io.BytesIO())
+        super().__init__(encodable(folder.resolve().name), io.BytesIO())
         self.folder, self._read = folder.resolve(), 0
         self.jobs, self.clusters = (
             list[Path](),
@@ -111,19 +112,35 @@ def subclusters(path: Path) -> tuple[str, list[Subcluster]]:
     ]  # fmt: skip
 
 
-def _by_node(metric: Any) -> dict[str, np.ndarray]:
+def _scope(metric: Any) -> Any:
+    return metric[next((scope for scope in _SCOPES if scope in metric), "node")]
+
+
+def _coarser(values: np.ndarray, own_s: float, step_s: float) -> np.ndarray:
+    """The mean of the samples within each longer step."""
+    if own_s == step_s:
+        return values
+    steps, known = (np.arange(len(values)) * own_s // step_s).astype(int), ~np.isnan(values)
+    counts = np.bincount(steps, known)
+    return np.bincount(steps, np.where(known, values, 0)) / np.where(counts > 0, counts, np.nan)
+
+
+def _by_node(found: Any, step_s: float | None) -> dict[str, np.ndarray]:
     """Finer scopes are summed."""
-    found, nodes = metric[next((scope for scope in _SCOPES if scope in metric), "node")], dict[str, np.ndarray]()
+    nodes = dict[str, np.ndarray]()
     for series in found["series"]:
         values = np.array(series["data"], float).reshape(-1) * _factor(found["unit"])
+        values = _coarser(values, found["timestep"], step_s) if step_s else values
         earlier = nodes.get(series["hostname"], np.zeros(len(values)))
         nodes[series["hostname"]] = earlier[: len(values)] + values[: len(earlier)]
     return nodes
 
 
 def series(job: Path) -> Series | None:
-    """None if it did not measure both."""
+    """None if it did not measure both. Each metric has a time step of its own, so both are brought to the longer."""
     data = document(job / "data.json" if (job / "data.json").exists() else job / "data.json.gz")
     if not (name := next((name for name in _FLOPS if data.get(name)), None)) or not data.get("mem_bw"):
         return None
-    return Series(_FLOPS[name], _by_node(data[name]), _by_node(data["mem_bw"]))
+    both = _scope(data[name]), _scope(data["mem_bw"])
+    steps = [one.get("timestep") or 0 for one in both]
+    return Series(_FLOPS[name], *(_by_node(one, max(steps) if min(steps) > 0 else None) for one in both))

@@ -8,7 +8,7 @@ from haps_kg.errors import HapsError
 from haps_kg.sources import json_stream, run_table
 from haps_kg.sources.sacct_header import from_header
 from haps_kg.sources.sacct_layouts import Catalogue
-from haps_kg.sources.source import Source, repaired
+from haps_kg.sources.source import Source
 
 TURTLE = re.compile(r"^\s*(@prefix|@base|PREFIX\s+\w*:|BASE\s+<|(<\w+:\S+>|_:\w+)\s+(<\w+:|a\s))", re.MULTILINE)
 _SITE = re.compile(
@@ -16,8 +16,21 @@ _SITE = re.compile(
     r"|Type\|Name\|ID|(?!.*(JOB_?ID|RUNTIME))(AVAIL|PARTITION|NODELIST)[| ].*\b(TIMELIMIT|S:C:T)\b"
 )
 _QUEUE = re.compile(r" *JOBID +PARTITION .* ST\b|JobId=\d|JOBID\|.*(ARRAY_JOB_ID|TIME_LIMIT\b|TIME_LEFT)")
+_OTHER_SCHEDULERS = {
+    "an accounting log of PBS": r"\d\d/\d\d/\d{4} \d\d:\d\d:\d\d;[A-Za-z];[^;]*;",
+    "the output of PBS's qstat": r"Job Id: \S+$|Job [Ii][Dd] +(Name +User +Time Use|Username +Queue)",
+    "a trace in the Standard Workload Format (SWF)": r"; *(Version|Computer|MaxJobs):|\s*\d+(\s+-?[\d.]+){17}\s*$",
+    "a log of LSF": r'"JOB_(FINISH|NEW)" "|JOBID +USER +STAT +QUEUE',
+    "an accounting log of Grid Engine": r"qname  +\S+\s*$|[\w.-]+\.q(:[^:]*){40}",
+    "a log of HTCondor": r"\d{3} \(\d+\.\d{3}\.\d{3}\) ",
+}
+_STEP = re.compile(r"\b\d+\.(batch|extern)\b")
 _IMPORT = "describes a site, and holds no jobs. Read it with `haps-kg sites import`."
 _NOT_ACCOUNTING = "which has no record of what jobs used. Use sacct, or `haps-kg ingest --from-sacct`."
+
+
+class UnknownFormat(HapsError):
+    pass
 
 
 def detect(source: Source, catalogue: Catalogue, is_column: Callable[[str], bool], has_fields: bool) -> str:
@@ -36,9 +49,17 @@ def detect(source: Source, catalogue: Catalogue, is_column: Callable[[str], bool
             raise HapsError(f"{source.name} is the output of squeue or scontrol, {_NOT_ACCOUNTING}")
         if _SITE.match(line):
             raise HapsError(f"{source.name} {_IMPORT}")
-        if table and table[0] == number:
-            break
+        for what in (what for what, pattern in _OTHER_SCHEDULERS.items() if re.match(pattern, line[:4000])):
+            raise HapsError(
+                f"{source.name} is {what}, which is not read. Convert it to a run table, with columns such as "
+                "job_id, user, name, submitted, runtime_s, time_limit_s and memory_bytes."
+            )
         layout = from_header(line, following, catalogue)
+        if layout and layout.id_at is not None and _STEP.search(source.head):
+            return "sacct"
+        # With no steps, a CSV that has more than sacct's fields is someone's table.
+        if (table and table[0] == number) or (layout and layout.unknown and layout.delimiter in (",", ";", "\t")):
+            break
         if layout and (layout.id_at is not None or len(layout.fields) > 2):
             return "sacct"
     if TURTLE.search("\n".join(lines[:before])):
@@ -72,13 +93,13 @@ def _json_kind(source: Source, is_column: Callable[[str], bool]) -> str:
 
 def _refusal(source: Source, lines: list[str]) -> HapsError:
     if complaint := next((line for line in lines if line.startswith("sacct: error")), None):
-        return HapsError(f'{source.name} holds no jobs, only a complaint: "{repaired(complaint)}". Run sacct again.')
+        return HapsError(f'{source.name} holds no jobs, only a complaint: "{complaint}". Run sacct again.')
     if any(re.search(r"(^|[|\x1f;])\d+[\w.+]*([|\x1f;]| {2})", line) for line in lines):
-        return HapsError(
+        return UnknownFormat(
             f"{source.name} has no header that names its columns. If it is from `sacct -n`, name them in order: "
             "--fields JobID,State,Elapsed. A run table needs columns such as application and runtime_s."
         )
-    return HapsError(
+    return UnknownFormat(
         f"{source.name} is in no format that is read: sacct output, a run table with columns such as application "
-        f'and runtime_s, JoPInS or Turtle. It begins "{repaired(source.head.strip()[:60].splitlines()[0])}".'
+        f'and runtime_s, JoPInS or Turtle. It begins "{source.head.strip()[:60].splitlines()[0]}".'
     )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from haps_kg.errors import HapsError
-from haps_kg.sources.source import Source, repaired
+from haps_kg.sources.source import Source
 
 MOST_RECORD_CHARACTERS = 64_000_000
 START = re.compile(r'^[ \t\ufeff]*(?=\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
@@ -20,7 +20,7 @@ class _Cursor:
         self._text, self._name, self._buffer, self._at, self.line = text, name, "", 0, 1
 
     def _fill(self) -> bool:
-        more = repaired(self._text.read(max(_BLOCK, len(self._buffer) - self._at)))
+        more = self._text.read(max(_BLOCK, len(self._buffer) - self._at))
         self._buffer, self._at = self._buffer[self._at :] + more, 0
         return bool(more)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from haps_kg.errors import HapsError
-from haps_kg.sources.source import open_source
+from haps_kg.sources.opening import open_source
 
 Value = str | int | float | bool
 Settings = str | Mapping[str, Value]  # a file, or what was read from one
@@ -45,8 +45,17 @@ def _ini(text: str) -> object:
 def _yaml(text: str) -> object:
     import yaml
 
+    class Loader(yaml.SafeLoader):
+        """YAML 1.1 takes 015000 for octal, and 1:30 for base 60. They stay as they are written."""
+
+    def number(loader: Loader, node: yaml.ScalarNode) -> object:
+        as_written = re.match(r"[+-]?0\d|.*:", node.value)
+        return node.value if as_written else yaml.SafeLoader.yaml_constructors[node.tag](loader, node)
+
+    for kind in ("int", "float"):
+        Loader.add_constructor(f"tag:yaml.org,2002:{kind}", number)
     try:
-        return yaml.safe_load(text)
+        return yaml.load(text, Loader)
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).replace('in "<unicode string>", ', "").split())) from None
 

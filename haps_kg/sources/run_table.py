@@ -13,7 +13,7 @@ from haps_kg.quantities import counted
 from haps_kg.results import FORMULA
 from haps_kg.sources import json_stream
 from haps_kg.sources.sacct_text import BATCH_ROWS
-from haps_kg.sources.source import MOST_LINE_CHARACTERS, Rows, Source, repaired
+from haps_kg.sources.source import MOST_LINE_CHARACTERS, Rows, Source, encodable
 
 MOST_COLUMNS = 1000
 # Surrounds a cell of a typed format that is text whatever it looks like, so that "007" or "NA" stays as it is.
@@ -52,7 +52,7 @@ def _unguarded(cell: str) -> str:
 
 def read_delimited(source: Source, header_line: int, delimiter: str) -> Iterator[Rows]:
     csv.field_size_limit(MOST_LINE_CHARACTERS)
-    lines = (repaired(line) + "\n" for _, line in islice(source.lines(), header_line - 1, None))
+    lines = (line + "\n" for _, line in islice(source.lines(), header_line - 1, None))
     fields = _checked(_split(next(lines).lstrip("# "), delimiter), source.name)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     named = [i for i, name in enumerate(fields) if name]
@@ -104,7 +104,7 @@ def spelt(value: Any) -> str:
         return value.isoformat()
     if isinstance(value, bool):
         return str(value).lower()
-    return TEXT + repaired(value) + TEXT if isinstance(value, str) else repaired(str(value))
+    return TEXT + encodable(value) + TEXT if isinstance(value, str) else encodable(str(value))
 
 
 def from_objects(objects: Iterable[tuple[int, dict[str, Any] | str]], place: str) -> Iterator[Rows]:
@@ -115,7 +115,7 @@ def from_objects(objects: Iterable[tuple[int, dict[str, Any] | str]], place: str
         cells = [[spelt(item.get(key)) if isinstance(item, dict) else "" for key in fields] for _, item in chunk]
         faults = {index: item for index, (_, item) in enumerate(chunk) if isinstance(item, str)}
         texts = [",".join(filter(None, row)).replace(TEXT, "") for row in cells]
-        yield Rows([repaired(key) for key in fields], cells, [line for line, _ in chunk], texts, faults)
+        yield Rows([encodable(key) for key in fields], cells, [line for line, _ in chunk], texts, faults)
 
 
 def read_json(source: Source) -> Iterator[Rows]:

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.sources.sacct_layouts import Catalogue, Delimited, FixedWidth, Layout
 
 RULER = re.compile(r"-+(?: -+)* ?")
 _NAME = re.compile(r"[A-Za-z]+")
+_LAST_WIDTH = 10_000
 
 
 def header_fields(line: str, catalogue: Catalogue) -> list[str] | None:
@@ -28,10 +30,43 @@ def from_header(line: str, following: str, catalogue: Catalogue) -> Layout | Non
     if RULER.fullmatch(following.rstrip()):
         return _ruled(line, following, catalogue)
     if not (fields := header_fields(line, catalogue)):
-        return None
+        return _saved(line, catalogue)
+    if re.search(r"\w  +\w", line) and (columns := _unruled(line, fields, following, catalogue)):
+        return columns
     _, *gaps, end = _NAME.split(line.replace('"', ""))
     delimiter = (gaps[0].strip(" ") or " ") if gaps else (end.strip() or "|")
     return Delimited(fields, catalogue, delimiter, end.count(delimiter) if delimiter != " " else 0, '"' in line)
+
+
+def _saved(line: str, catalogue: Catalogue) -> Layout | None:
+    """As pandas or a spreadsheet saves it, with an index or other columns beside sacct's."""
+    for delimiter in ",;\t|" if "jobid" in line[:4000].lower() else "":
+        cells = [cell.strip(' "') for cell in line.split(delimiter)]
+        names = [catalogue.named(cell) for cell in cells[:500]]
+        if "JobID" in names and sum(map(bool, names)) >= max(2, len(cells) / 2):
+            fields = [name or cell for name, cell in zip(names, cells, strict=False)]
+            return Delimited(fields, catalogue, delimiter, quoted='"' in line)
+    return None
+
+
+def _unruled(line: str, fields: list[str], following: str, catalogue: Catalogue) -> Layout | None:
+    """Columns with no line of dashes: as sacct aligns them, or all to the left, as `column -t` does."""
+    words, usual = list(_NAME.finditer(line)), [catalogue.widths.get(name, 10) for name in fields]
+    starts = [word.start() for word in words]
+    # A column that is aligned to the left has its usual width, or leaves the next one that.
+    by_own = [word.start() - width if width < 0 else word.end() for word, width in zip(words, usual, strict=True)]
+    by_next = [
+        words[at + 1].end() - abs(usual[at + 1]) - 1 if usual[at] < 0 and at + 1 < len(words) else by_own[at]
+        for at in range(len(words))
+    ]
+    to_the_left = [*(start - 1 for start in starts[1:]), starts[-1] + _LAST_WIDTH]
+    for ends in (by_own, by_next, to_the_left):
+        widths = [end - before - 1 for before, end in pairwise([-1, *ends])]
+        signed = [-w if ends is to_the_left or own < 0 else w for w, own in zip(widths, usual, strict=True)]
+        fits = all(width >= len(word[0]) for width, word in zip(widths, words, strict=True))
+        if fits and (layout := FixedWidth(fields, catalogue, signed)).plain(following):
+            return layout
+    return None
 
 
 def _ruled(line: str, ruler: str, catalogue: Catalogue) -> Layout | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from haps_kg.sources import json_stream
 from haps_kg.sources.sacct_text import BATCH_ROWS
-from haps_kg.sources.source import Rows, Source, repaired
+from haps_kg.sources.source import Rows, Source, encodable
 
 Paths = Mapping[str, Mapping[str, str]]
 _NO_VALUE = (4294967294, 4294967295)
@@ -27,7 +27,7 @@ def unwrapped(value: Any) -> Any:
 def _plain(value: Any) -> str:
     if isinstance(value, list):  # from 23.11 a state comes with its flags
         value = "REQUEUED" if "REQUEUED" in value else value[0] if value else None
-    return "" if value is None else repaired(str(value))
+    return "" if value is None else encodable(str(value))
 
 
 def _instant(value: Any) -> str:
@@ -59,7 +59,7 @@ def _tres(items: Any, spell: Callable[[str, int], str]) -> str:
         key, count = "/".join(filter(None, (item["type"], item.get("name")))), unwrapped(item.get("count"))
         if isinstance(count, int) and count >= 0:
             found[key] = spell(key, count)
-    return repaired(",".join(f"{key}={value}" for key, value in sorted(found.items())))
+    return encodable(",".join(f"{key}={value}" for key, value in sorted(found.items())))
 
 
 _SPELLINGS: dict[str, Callable[[Any], str]] = {
@@ -88,7 +88,7 @@ def _job_id(job: Any) -> str:
 def _indices(pending: str) -> str:
     """Some versions give the tasks of a range as a hexadecimal mask."""
     if not pending.startswith("0x"):
-        return repaired(pending)
+        return encodable(pending)
     return ",".join(str(index) for index, bit in enumerate(reversed(f"{int(pending, 16):b}")) if bit == "1")
 
 

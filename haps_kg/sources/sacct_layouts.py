@@ -4,10 +4,11 @@ import csv
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 from haps_kg.sources.sacct_looks import CUT, JOB_ID, LOOKS, Look
-from haps_kg.sources.source import repaired
+from haps_kg.sources.source import INDEX
 
 MOST_STRAY_DELIMITERS = 200
 _MOST_READINGS = 64
@@ -31,9 +32,12 @@ class Layout:
         self.fields = list(fields)
         self.looks = [catalogue.looks.get(name, LOOKS["text"]) for name in fields]
         self.kept = [i for i, name in enumerate(fields) if name in catalogue.wanted and name not in fields[:i]]
+        self.unknown = tuple(name for name in fields if name not in catalogue.looks and not INDEX.fullmatch(name))
         self.id_at = next((self.fields.index(name) for name in _ID_FIELDS if name in fields), None)
         self.delimiter = ""
         self.open_ended = False  # whether the last field can run on over the next lines
+        self.encoding = "utf-8"  # that gives back the bytes which sacct wrote
+        self.head: Sequence[str] = ()  # the first lines of the dump
 
     def simple_id(self, line: str) -> str | None:
         """The id of a line that needs only to be split at each delimiter, which is faster for many lines at once."""
@@ -108,8 +112,27 @@ class Delimited(Layout):
                 return []
         found = list({tuple(cells[i] for i in self.kept): cells for cells in ways.get(spare, [])}.values())
         if len(found) > 1 and len(ways[spare]) < _MOST_READINGS:
-            return [cells for cells in found if self._borne_out(cells)] or found
+            return [cells for cells in found if self._borne_out(cells)] or self._with_constraints(found)
         return found
+
+    @cached_property
+    def _usual(self) -> list[set[str]]:
+        """For each field, its values in the first plain records."""
+        records = [cells for line in self.head if (cells := self.plain(line))]
+        return [{cells[index] for cells in records} for index in range(len(self.fields))]
+
+    def _with_constraints(self, found: list[list[str]]) -> list[list[str]]:
+        """In Constraints a pipe means "or". The readings whose words other records share come first, then that one."""
+        if "Constraints" not in self.fields or self.delimiter != "|":
+            return found
+
+        def rank(cells: list[str]) -> tuple[int, int]:
+            fields = list(zip(cells, self.looks, self._usual, strict=True))
+            shared = sum(cell in usual for cell, look, usual in fields if not look.free)
+            return shared, -sum(cell.count("|") for cell, look, _ in fields if look.free)
+
+        best = max(map(rank, found))
+        return [cells for cells in found if rank(cells) == best]
 
     def _borne_out(self, cells: list[str]) -> bool:
         """Whether the submit line repeats each odd name or comment, as it does when they were given as options."""
@@ -138,11 +161,8 @@ class FixedWidth(Layout):
         self._left = [span for span, width in zip(self._spans, widths, strict=True) if width < 0]
 
     def plain(self, line: str) -> list[str] | None:
-        # sacct counts bytes; an editor that changed the encoding may have left characters.
-        for data in (line.encode(errors="surrogateescape"), repaired(line).encode("cp1252", "replace")):
-            if (cells := self._cells(data)) and JOB_ID.fullmatch(cells[self.id_at or 0]):
-                return cells
-        return None
+        cells = self._cells(line.encode(self.encoding, "surrogateescape"))  # sacct counts bytes
+        return cells if cells and JOB_ID.fullmatch(cells[self.id_at or 0]) else None
 
     def _cells(self, data: bytes) -> list[str] | None:
         length = len(data.rstrip(b" "))
@@ -156,7 +176,7 @@ class FixedWidth(Layout):
         for start, end in self._spans:
             cell = data[start:end].strip(b" ")
             cut = len(cell) == end - start and cell.endswith(b"+")
-            cells.append(cell[:-1].decode(errors="ignore") + CUT if cut else cell.decode(errors="surrogateescape"))
+            cells.append(cell[:-1].decode(errors="ignore") + CUT if cut else cell.decode(errors="replace"))
         return cells
 
     def readings(self, text: str) -> list[list[str]]:

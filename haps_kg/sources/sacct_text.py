@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 
+from haps_kg import memory_cap
 from haps_kg.errors import HapsError
 from haps_kg.sources.sacct_header import RULER, from_fields, from_header
 from haps_kg.sources.sacct_layouts import Catalogue, Layout
-from haps_kg.sources.source import Rows, Source, repaired
+from haps_kg.sources.source import Rows, Source, encodable
 
-BATCH_ROWS = 55_000
-BATCH_CHARACTERS = 40_000_000
+BATCH_ROWS = memory_cap.scaled(55_000)
+BATCH_CHARACTERS = memory_cap.scaled(40_000_000)
+_MOST_ROWS, _MOST_CHARACTERS = 220_000, 160_000_000
 MOST_RECORD_LINES = 200
 _CHATTER = re.compile(r"#|sacct: |Connection to \S+ closed|\S*@\S* ?\S*[$#] |\$ |logout$")
 _AMBIGUOUS = (
@@ -23,26 +25,28 @@ class _Batch:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.rows = Rows([layout.fields[i] for i in layout.kept], [], [], [], {}, (layout.delimiter, layout.kept))
+        fields = [layout.fields[i] for i in layout.kept]
+        self.rows = Rows(fields, [], [], [], {}, (layout.delimiter, layout.kept), layout.unknown)
         self.characters = 0
         self.odd: list[tuple[int, str]] = []  # lines since the last plain record
 
     def add(self, number: int, text: str, cells: list[str]) -> None:
         """With no `cells`, the text is split later."""
         kept = [cells[i] for i in self.layout.kept] if cells else cells
-        self.rows.cells.append(kept if text.isascii() else [repaired(cell) for cell in kept])
+        self.rows.cells.append(kept if text.isascii() else [encodable(cell) for cell in kept])
         self.rows.lines.append(number)
         self.rows.texts.append(text)
         self.characters += len(text)
 
     def add_fault(self, number: int, text: str, job_id: str, fault: str) -> None:
-        self.rows.faults[len(self.rows.cells)] = repaired(fault)
+        self.rows.faults[len(self.rows.cells)] = encodable(fault)
         self.add(number, text, [job_id if i == self.layout.id_at else "" for i in range(len(self.layout.fields))])
 
     def is_full(self, next_id: str) -> bool:
         """A batch ends before a job's row, so that steps stay with their job, unless they never end."""
-        load = max(len(self.rows.cells) / BATCH_ROWS, self.characters / BATCH_CHARACTERS)
-        return load >= (4 if "." in next_id.replace("...", "") else 1)
+        if "." in next_id.replace("...", ""):
+            return len(self.rows.cells) >= _MOST_ROWS or self.characters >= _MOST_CHARACTERS
+        return len(self.rows.cells) >= BATCH_ROWS or self.characters >= BATCH_CHARACTERS
 
     def settle(self, before_header: bool = False) -> None:
         """Make what can be made of the odd lines: records, the rest of the last one, faults, or nothing."""
@@ -84,11 +88,14 @@ class _Batch:
                 self.rows.cells[-1] = [cells[i] for i in self.layout.kept]
             kept_last = self.layout.kept[-1] == len(self.layout.fields) - 1
             if kept_last and self.rows.cells[-1][-1] and self.rows.texts[-1].count("\n") < MOST_RECORD_LINES:
-                self.rows.cells[-1][-1] += "\n" + repaired(line)
+                self.rows.cells[-1][-1] += "\n" + encodable(line)
                 self.rows.texts[-1] += "\n" + line
 
 
-def _with_id(layout: Layout, place: str) -> _Batch:
+def _with_id(layout: Layout, place: str, source: Source) -> _Batch:
+    # A character that sacct cut in two can make its UTF-8 pass for Windows-1252.
+    layout.encoding = "cp1252" if "1252" in source.encoding else "utf-8"
+    layout.head = source.head.split("\n")[:-1]
     if layout.id_at is None:
         raise HapsError(
             f"{place}: this sacct output has no JobID column, so jobs cannot be told from their steps or from "
@@ -103,8 +110,8 @@ def read(
     batch, number = None, 0
     head = [line for line in source.head.split("\n")[:200] if line.strip() and not _CHATTER.match(line)]
     if fields and not any(from_header(line, following, catalogue) for line, following in pairwise([*head[:50], ""])):
-        batch = _with_id(from_fields(fields, delimiter, head, catalogue, source.name), "--fields")
-    for (number, line), (_, following) in pairwise(chain(source.lines(), [(0, "")])):
+        batch = _with_id(from_fields(fields, delimiter, head, catalogue, source.name), "--fields", source)
+    for (number, line), (_, following) in pairwise(chain(source.lines("surrogateescape"), [(0, "")])):
         simple_id = batch and batch.layout.simple_id(line)
         cells = (batch and not simple_id and batch.layout.plain(line)) or []
         if batch and (simple_id or cells) and (line[0] != "#" or batch.layout.looks[0].free):
@@ -118,7 +125,7 @@ def read(
             if batch:
                 batch.settle(before_header=True)
                 yield batch.rows
-            batch = _with_id(layout, f"{source.name}, line {number}")
+            batch = _with_id(layout, f"{source.name}, line {number}", source)
         elif batch and not RULER.fullmatch(line):
             # Where every line is odd, as with a comma for delimiter, a whole record is a place to stop and settle.
             if len(batch.odd) >= MOST_RECORD_LINES and (

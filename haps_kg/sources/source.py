@@ -1,32 +1,21 @@
 """A file, pipe or standard input, as text that can be read more than once."""
 
-import gzip
 import hashlib
 import io
 import re
-import shutil
-import sys
-import tempfile
-import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import IO, TextIO
 
 from haps_kg.errors import HapsError
 
 MOST_LINE_CHARACTERS = 4_000_000
+INDEX = re.compile(r"(Unnamed: \d+)?")  # the heading of the column that pandas adds
 _HEAD_CHARACTERS = 256_000
-_FOREIGN = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save the sheet as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
-    b"\xfd7zXZ": "compressed with xz. Pipe it in: xzcat FILE | haps-kg ingest -",
-    b"BZh9": "compressed with bzip2. Pipe it in: bzcat FILE | haps-kg ingest -",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Pipe it in: zstdcat FILE | haps-kg ingest -",
-}
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_ENCODING_BYTES = 16_000_000  # that the encoding is told from
+_ENCODINGS = ("utf-16", "cp1252")
 
 
 @dataclass(frozen=True)
@@ -40,21 +29,19 @@ class Rows:
     faults: dict[int, str]
     # For rows with no cells: the delimiter at which to split their text, and which of the pieces are the fields.
     splitting: tuple[str, list[int]] | None = None
+    unknown: tuple[str, ...] = ()  # the headings of columns that were left out, since nothing is known of them
 
 
-def repaired(text: str) -> str:
-    """Bytes that are not UTF-8 are nearly always Windows-1252, as a spreadsheet saves it."""
-    if text.isascii():
-        return text
-    text = _STRAY_BYTE.sub(lambda byte: bytes([ord(byte[0]) & 0xFF]).decode("cp1252", "replace"), text)
+def encodable(text: str) -> str:
+    """With "?" for each lone surrogate, which a file's name, a JSON escape or a cut character can bring."""
     return text.encode(errors="replace").decode()
 
 
 class Source:
-    def __init__(self, name: str, file: IO[bytes]) -> None:
-        self.name, self._file = name, file
+    def __init__(self, name: str, file: IO[bytes], is_sheet: bool = False) -> None:
+        self.name, self._file, self.is_sheet = name, file, is_sheet
         self.size = file.seek(0, io.SEEK_END)
-        self.ends_mid_line = False
+        self.ends_mid_line = self.is_compressed = False
 
     @property
     def position(self) -> int:
@@ -67,36 +54,48 @@ class Source:
             digest.update(block)
         return digest.hexdigest()
 
-    @cached_property
-    def is_zipped(self) -> bool:
-        self._file.seek(0)
-        return self._file.read(2) == b"\x1f\x8b"
-
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        """The content from its start, unzipped."""
-        zipped = self.is_zipped
+        """The content from its start, decompressed."""
+        from xopen import xopen
+
         self._file.seek(0)
+        stream = xopen(self._file, "rb", threads=0)
+        self.is_compressed = stream is not self._file
         try:
-            yield gzip.GzipFile(fileobj=self._file, mode="rb") if zipped else self._file  # type: ignore[misc]
-        except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise HapsError(
-                f"{self.name} is cut off or damaged: its gzip data does not end well. Copy it again."
-            ) from None
+            yield stream
+        except (HapsError, MemoryError):
+            raise
+        except Exception as error:  # each decompressor has an error class of its own
+            if not self.is_compressed or getattr(error, "errno", None):
+                raise
+            raise HapsError(f"{self.name} is cut off or damaged ({error}). Copy it again.") from None
 
     @cached_property
     def magic(self) -> bytes:
         with self.binary() as stream:
             return stream.read(8)
 
-    @contextmanager
-    def text(self) -> Iterator[TextIO]:
-        """Line ends are made uniform. Stray bytes are kept, since fixed-width columns count bytes."""
-        wide = self.magic.startswith((b"\xff\xfe", b"\xfe\xff"))
+    @cached_property
+    def encoding(self) -> str:
         with self.binary() as stream:
-            text = io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace" if wide else "surrogateescape")
+            start = stream.read(_ENCODING_BYTES)
+        if start.isascii() or not (b"\0" in start or start.decode(errors="ignore").isascii()):
+            return "utf-8-sig"  # even with a stray byte, such as half a character that sacct cut
+        import chardet
+
+        return chardet.detect(start, max_bytes=len(start), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+
+    @contextmanager
+    def text(self, errors: str = "replace") -> Iterator[TextIO]:
+        """Line ends are made uniform."""
+        encoding = self.encoding
+        with self.binary() as stream:
+            text = io.TextIOWrapper(stream, encoding, errors)
             try:
                 yield text
+            except UnicodeError:
+                raise HapsError(f"{self.name} is cut off in the middle of a character. Copy it again.") from None
             finally:
                 if not stream.closed:
                     text.detach()
@@ -104,12 +103,9 @@ class Source:
     @cached_property
     def head(self) -> str:
         """The start of the text, to tell the format by."""
-        for magic, advice in _FOREIGN.items():
-            if self.magic.startswith(magic):
-                raise HapsError(f"{self.name} is {advice}.")
         with self.text() as text:
             head = text.read(_HEAD_CHARACTERS)
-        if "\0" in head or len(_STRAY_BYTE.findall(head)) > max(len(head) / 5, 8):
+        if "\0" in head or head.count("\ufffd") > max(len(head) / 5, 8):
             raise HapsError(f"{self.name} is a binary file. Expected sacct output, a run table, JoPInS or Turtle.")
         if not head.strip():
             raise HapsError(f"{self.name} is empty. If sacct made it, see whether sacct printed an error.")
@@ -121,12 +117,12 @@ class Source:
             content = text.read(most + 1)
         if len(content) > most:
             raise HapsError(f"{self.name} is over {most // 10**6} MB, the most that is read in this format. Split it.")
-        return repaired(content)
+        return content
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    def lines(self, errors: str = "replace") -> Iterator[tuple[int, str]]:
         """Numbered lines without their ends."""
         number = 0
-        with self.text() as text:
+        with self.text(errors) as text:
             while line := text.readline(MOST_LINE_CHARACTERS):
                 number += 1
                 if line[-1] != "\n":
@@ -136,18 +132,3 @@ class Source:
                         )
                     self.ends_mid_line = True
                 yield number, line.removesuffix("\n").removeprefix("\ufeff")
-
-
-@contextmanager
-def open_source(path: str | Path) -> Iterator[Source]:
-    """`-` is standard input. A pipe is first copied to a temporary file."""
-    with ExitStack() as stack:
-        try:
-            file: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(Path(path).open("rb"))
-        except OSError as error:
-            raise HapsError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-        if str(path) == "-" or not file.seekable():
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(file, copy)
-            file = copy
-        yield Source("standard input" if str(path) == "-" else repaired(Path(path).name), file)

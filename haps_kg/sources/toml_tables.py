@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from haps_kg.errors import HapsError, unknown
-from haps_kg.sources.source import open_source
+from haps_kg.sources.opening import open_source
 
 MOST_CHARACTERS = 1_000_000
 _WORDS = {str: "text in quotes", int: "a whole number above 0", dict: "a table", list: "a list"}

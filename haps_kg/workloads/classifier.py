@@ -11,6 +11,7 @@ from catboost import CatBoostClassifier, CatBoostError
 from scipy.spatial import KDTree
 
 from haps_kg import threads
+from haps_kg.graph import disk
 from haps_kg.workloads.vectors import CORE
 
 UNKNOWN = "unknown"
@@ -89,7 +90,7 @@ class Classifier:
         return pd.Series(distances, rows.index)
 
     def save(self, folder: Path) -> None:
-        folder.mkdir()
+        disk.make_folder(folder)
         (folder / "model.json").write_text(json.dumps({"version": VERSION, "seen": self.seen.to_dict("list")}))
         self.booster.save_model(str(folder / "classifier.cbm"))
 

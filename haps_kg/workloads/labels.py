@@ -9,7 +9,7 @@ import pandas as pd
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
-from haps_kg.sources.source import open_source
+from haps_kg.sources.opening import open_source
 
 _KINDS = ("name", "executable", "script")
 Rule = tuple[str, str, re.Pattern[str]]  # application, kind and pattern

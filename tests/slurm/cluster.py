@@ -60,6 +60,7 @@ class Alice:
         self.kg = KnowledgeGraph(self.home / "store")
         self.environment = os.environ | {
             "HOME": str(self.home),
+            "XDG_DATA_HOME": str(self.home / "data"),
             "HAPS_KG_STORE": str(self.kg.path),
             "PATH": f"{Path(HAPS_KG).parent}:{os.environ['PATH']}",
         }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from cluster import AWKWARD_NAME, HAPS_KG, Alice, queued, wait_for, wait_until_recorded
-from helpers import GIB, pick
+from helpers import GIB, holding, pick
 from killing import KILLS, Killer
 from serving import served
 
@@ -55,8 +55,9 @@ def test_submit_lowers_a_request_that_still_completes(trained):
 
 
 def test_a_job_that_dies_at_our_limit_is_resubmitted_once_as_it_was_written(trained):
-    job = trained.submit("--retry", "--array=4,5", "job.sh", env={"MIB": "900"})
+    job = trained.submit("--retry", "--array=4,5", "job.sh", env={"MIB": "900", "API_TOKEN": "hunter2"})
     (trained.home / "job.sh").unlink()
+    assert not any(b"hunter2" in path.read_bytes() for path in trained.home.rglob("*") if path.is_file())
     rows = trained.collect_all("--no-train")
     [note] = [row["outcome"] for row in rows if "resubmitted" in row["outcome"]]
     again, jobs = note.split(" as ")[1].split()[0], trained.jobs()
@@ -346,3 +347,15 @@ def test_a_benchmark_runs_as_jobs_and_a_hung_one_is_recorded(alice):
     quick, hung = sorted(alice.jobs().values(), key=lambda job: job["param.pause"])
     assert pick(quick, "state", "metric.rate", "user", "site") == ("COMPLETED", 5, "alice", "testbed")
     assert "mem_per_node=200" in quick["passport_slurm"] and hung["state"] == "TIMEOUT"
+
+
+def test_collect_sends_a_server_only_pseudonyms_where_its_own_store_has_them(alice, kg):
+    (alice.home / "one.txt").write_text("JobID|User\n999999|alice\n")
+    alice.environment["HAPS_KG_KEY_FILE"] = str(alice.home / "key")
+    alice.haps("ingest", "one.txt", "--site", "testbed", "--pseudonymise")
+    wait_until_recorded(alice.submit("-J", "plans", "--comment=mine", "--wrap=true"))
+    token = kg.create_token("ingest")[0]["token"]
+    with served(kg) as server:
+        alice.environment |= {"HAPS_KG_SERVER": server.url, "HAPS_KG_TOKEN": token}
+        alice.collect_all("--no-train")
+    assert kg.jobs()[0]["user"] == alice.jobs()["999999"]["user"] and holding(kg, "alice") == holding(kg, "plans") == []

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyoxigraph as ox
 
+from haps_kg.graph import disk
 from haps_kg.graph.server.connection import Connection
 from haps_kg.graph.server.queries import SKOLEM
 from haps_kg.graph.terms import XSD
@@ -36,7 +37,7 @@ def _chunks(rows: Sequence[str]) -> Iterator[str]:
 class Journal:
     def __init__(self, snapshot_folder: Path, graph: str, is_first: bool) -> None:
         self._folder, self._graph, self._count = snapshot_folder / FOLDER, f"GRAPH <{graph}>", 0
-        self._folder.mkdir()
+        disk.make_folder(self._folder)
         if is_first:
             self.clear()
 
@@ -75,7 +76,7 @@ class Journal:
 
     def clear(self) -> None:
         shutil.rmtree(self._folder)
-        self._folder.mkdir()
+        disk.make_folder(self._folder)
         (self._folder / _AFRESH).touch()
 
     def finish(self, settle: bool) -> None:

@@ -79,7 +79,7 @@ class ServerGraph(Graph):
         """The answer, and whether the server may have cut it. Some give no sign but a round number of rows."""
         reply = self._connection.query(_DECLARED + query, _JSON)
         try:
-            found = json.loads(reply.body, strict=False)
+            found = json.loads(reply.content, strict=False)
             count = 0 if "boolean" in found else len(found["results"]["bindings"])
         except (ValueError, KeyError, TypeError):
             raise Unreachable(
@@ -113,7 +113,7 @@ class ServerGraph(Graph):
     def _constructed(self, query: str) -> ox.QueryTriples:
         reply, graph = self._connection.query(_DECLARED + query, "text/turtle"), Graph()
         try:
-            graph.store.load(reply.body, ox.RdfFormat.TURTLE)
+            graph.store.load(reply.content, ox.RdfFormat.TURTLE)
         except SyntaxError as error:
             raise Unreachable(f"{self._connection.url} answered with bad Turtle ({error}). Use SELECT.") from None
         # Nothing marks a graph that was cut, so see whether the server would give one row more than it has triples.

@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import log_ndtr, ndtri
 from threadpoolctl import threadpool_limits
 
+from haps_kg.graph import disk
 from haps_kg.models.campaign import explanation
 from haps_kg.models.campaign.blend import Blend, Guess
 from haps_kg.models.campaign.inputs import Inputs, Placed, Scale
@@ -181,7 +182,7 @@ class CampaignModel:
         return Forecast(self.scale.back(mean), self.scale.back(limit), placed)
 
     def save(self, folder: Path) -> None:
-        folder.mkdir()
+        disk.make_folder(folder)
         laws = [
             [law.kind, *(part.tolist() for part in (law.coefficients, law.kernel, law.distrust))]
             for law in self.blend.laws

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from haps_kg.graph import disk
 from haps_kg.models.history import baseline, inputs
 from haps_kg.models.history.curves import RISK_LEVELS, Curves, KillCosts, limits_by_level
 from haps_kg.models.history.description import Description
@@ -146,7 +147,7 @@ class Estimator:
         )
 
     def save(self, folder: Path) -> None:
-        folder.mkdir()
+        disk.make_folder(folder)
         (folder / "model.json").write_text(json.dumps({"features": inputs.VERSION, **asdict(self.setting)}))
         if self.exceedance:
             self.exceedance.save(folder / "exceedance.cbm")

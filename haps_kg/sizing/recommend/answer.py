@@ -47,14 +47,14 @@ class Recommender:
         for site in (*wish.sites, *wish.accounts, *wish.grants):
             if site not in self.every_site:
                 raise unknown("site", site, self.every_site)
-        self.given = parameters.resolved(snapshot.manifest, wish.application, wish.params, wish.params_from)
+        self.given, self._taken = self.sizer.parameters(wish.params, wish.params_from)
         self.sizer.require_numbers(self.given)
         self.tuned, self.waits = self._tuned(), Waits(snapshot, wish.user)
 
     def _tuned(self) -> dict[str, list[object]]:
         """A marked parameter is searched unless --param fixes it; a file only says what it is now."""
         wish, manifest, table = self.wish, self.snapshot.manifest, self.sizer.main.model.table
-        fixed = parameters.resolved(manifest, wish.application, wish.params, None)
+        fixed = self.sizer.parameters(wish.params, None)[0]
         marked = (one.column for one in manifest.parameters if one.tunable and one.application == wish.application)
         tuned: dict[str, list[object]] = {name: [] for name in marked if name in table and name not in fixed}
         for name, values in wish.tune.items():
@@ -84,7 +84,7 @@ class Recommender:
         return Search(self.rulebook, found, frame, wish, self.waits, used), questions
 
     def table(self) -> Table:
-        wish, notes = self.wish, list[str]()
+        wish, notes = self.wish, list(self._taken)
         spent = self._spent(notes)
         own = sorted({*self.sizer.main.entry.run_sites, *wish.accounts, *wish.grants})
         search, questions = self._search(list(dict.fromkeys(wish.sites)) or own)

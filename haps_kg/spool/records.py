@@ -3,27 +3,17 @@
 import json
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from haps_kg.graph import disk
+from haps_kg.graph import disk, locks
+from haps_kg.spool import resubmission
 
-FORMAT = 1
+FORMAT = 2
 _ABANDONED_S = 86400
-
-
-@dataclass(frozen=True)
-class Resubmission:
-    """All that it takes to submit a job again as its user wrote it."""
-
-    words: list[str]  # sbatch's options
-    script: str | None
-    arguments: list[str]
-    folder: str
-    environment: dict[str, str]
-    throttle: str = ""  # of an array, such as %8
 
 
 @dataclass(frozen=True)
@@ -35,7 +25,7 @@ class Record:
     cluster: str | None = None
     site: str | None = None
     tighten: bool = False
-    retry: Resubmission | None = None
+    retry: str | None = None  # the file of its Resubmission
 
 
 @dataclass
@@ -55,13 +45,14 @@ class Spool:
     def prepare(self) -> None:
         """Raises OSError if it cannot be written to."""
         self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.folder.mkdir(mode=0o700, exist_ok=True)
+        disk.make_folder(self.folder)
         self._write(probe := self.folder / f".{uuid.uuid4().hex}", {})
         probe.unlink()
 
-    def _write(self, path: Path, content: object) -> None:
-        with disk.replacing(path) as scratch:
-            scratch.touch(0o600)  # a record for a retry holds the user's environment
+    def _write(self, path: Path, content: object, shared: bool = False) -> None:
+        """In a shared store, each user collects their own records."""
+        with disk.replacing(path, shared) as scratch:
+            scratch.touch(0o600)
             scratch.write_text(json.dumps(content))
 
     def add(self, record: Record, name: str | None = None) -> None:
@@ -78,11 +69,15 @@ class Spool:
                 saved = json.loads(path.read_text())
                 if saved.pop("format") > FORMAT:
                     continue
-                record = Record(**saved | {"retry": saved["retry"] and Resubmission(**saved["retry"])})
+                record = Record(**saved)
+                if isinstance(record.retry, dict):  # format 1 kept it in the store
+                    self.add(
+                        record := replace(record, retry=resubmission.Resubmission(**record.retry).save()), path.stem
+                    )
                 if not (isinstance(record.job, str) and isinstance(record.values, dict) and record.at >= 0):
                     raise TypeError
                 found[path.stem] = record
-            except FileNotFoundError:
+            except (FileNotFoundError, PermissionError):
                 continue
             except (ValueError, KeyError, TypeError, AttributeError):
                 if notes is not None:
@@ -108,18 +103,36 @@ class Spool:
         except (OSError, ValueError, TypeError):
             names = {}
         if named and names.get(cluster) != named:
-            self._write(path, names | {cluster: named})
+            self._write(path, names | {cluster: named}, shared=True)
         return str(named or names.get(cluster) or cluster)
 
     def remove(self, name: str) -> None:
+        self._discard_retry(self.folder / f"{name}.json")
         for suffix in ("json", "progress"):
             (self.folder / f"{name}.{suffix}").unlink(missing_ok=True)
 
     def set_aside(self, name: str) -> Path:
-        (self.folder / "set-aside").mkdir(exist_ok=True)
+        disk.make_folder(self.folder / "set-aside")
+        self._discard_retry(self.folder / f"{name}.json")
         path = (self.folder / f"{name}.json").replace(self.folder / "set-aside" / f"{name}.json")
         self.remove(name)
         return path
+
+    def _discard_retry(self, path: Path) -> None:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            resubmission.discard(json.loads(path.read_text())["retry"])
+
+    def files(self) -> list[Path]:
+        """With those that were set aside, and without the lock's."""
+        return sorted(path for path in self.folder.rglob("*") if path.is_file() and path.parent.suffix != locks.SUFFIX)
+
+    def forget(self, is_theirs: Callable[[Path], bool]) -> int:
+        gone = [path for path in self.files() if (path.suffix == ".json" or path.name[0] == ".") and is_theirs(path)]
+        for path in gone:
+            self._discard_retry(path)
+            for file in (path, path.with_suffix(".progress")):
+                file.unlink(missing_ok=True)
+        return len(gone)
 
     def sweep(self) -> None:
         """Delete what writers that were killed left half written."""
@@ -127,3 +140,11 @@ class Spool:
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > _ABANDONED_S:
                     path.unlink()
+
+
+def for_backup(content: bytes) -> bytes:
+    """A record without its retry: a copy of a store must not submit a job a second time."""
+    try:
+        return json.dumps(json.loads(content) | {"retry": None}).encode()
+    except (ValueError, TypeError):
+        return content.partition(b'"retry"')[0]
