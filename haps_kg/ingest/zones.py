@@ -69,7 +69,7 @@ def _pairs(frame: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
     pairs = _times(frame).assign(row=frame.index).merge(stored, on="key", suffixes=("", "_stored"))
     pairs = pairs.assign(shift_s=shifts(pairs))
     other_run = (pairs.shift_s != 0) & ((pairs.runtime_s - pairs.runtime_s_stored).abs() > 1)
-    return pairs[np.isfinite(pairs.shift_s) & ~other_run]
+    return pairs[(pairs.shift_s.abs() < np.inf) & ~other_run]
 
 
 def _likeliest(pairs: pd.DataFrame, rows: int, new: IngestEntry, old: IngestEntry) -> pd.DataFrame:
