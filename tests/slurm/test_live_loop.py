@@ -31,6 +31,7 @@ def alice():
 def history():
     """Jobs that were submitted, collected and learnt from."""
     alice = Alice()
+    alice.haps("sites", "import")  # or these jobs are taken to end between two samples of their memory
     script = alice.script(WORK)
     first = alice.haps("submit", "--array=1-30", "--output=/dev/null", script)
     assert "the request is unchanged" in first.stderr
