@@ -14,15 +14,15 @@ import made_up_centre
 from measuring import disk_bytes
 
 from haps_kg import KnowledgeGraph
-from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.manifest import IngestEntry
-from haps_kg.graph.store import Store
-from haps_kg.ingest.batch import Batch
-from haps_kg.ingest.commit import Committer
 from haps_kg.ingest.reading import Dialect, Reading
-from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.models.history.jobs import SiteJobs
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.records.batch import Batch
+from haps_kg.records.commit import Committer
+from haps_kg.records.rebuild import transaction_on
 from haps_kg.sources.opening import open_source
+from haps_kg.store.manifest import IngestEntry
+from haps_kg.store.store import Store
 
 JOBS_EACH = 10
 OWN_JOBS = 'SELECT * { ?job haps:user "user3" OPTIONAL { ?job haps:runtime ?s } OPTIONAL { ?job haps:state ?state } }'
@@ -36,10 +36,12 @@ def batches(dump: Path) -> Iterator[Batch]:
 
 
 def commit(store: Store, batch: Batch) -> None:
-    with updated_draft(store) as draft:
-        draft.manifest.last_ingest += 1
-        draft.manifest.ingests.append(entry := IngestEntry(draft.manifest.last_ingest, "sacct", "sacct", time.time()))
-        committer = Committer(draft, entry, "sacct", entry.number)
+    with transaction_on(store) as transaction:
+        transaction.manifest.last_ingest += 1
+        transaction.manifest.ingests.append(
+            entry := IngestEntry(transaction.manifest.last_ingest, "sacct", "sacct", time.time())
+        )
+        committer = Committer(transaction, entry, "sacct", entry.number)
         committer.commit(batch)
         committer.finish()
 

@@ -40,12 +40,12 @@ def explored(pool: pd.DataFrame, judges: pd.DataFrame, goal: float, budget: floa
     """What it spends to reach the error `goal`; at most twice the budget, which stands for never."""
     ran, model = list[int](), None
     while pool.cost.iloc[ran].sum() < 2 * budget and len(ran) < len(pool):
-        belief = design.Belief.of(pool.drop(columns=["value", "runtime_s", "cost"]), pool.iloc[ran])
-        costs = (model.estimate(pool) if model else np.exp(belief.mean)) * pool.cores.to_numpy() / 3600
+        posterior = design.Posterior.of(pool.drop(columns=["value", "runtime_s", "cost"]), pool.iloc[ran])
+        costs = (model.estimate(pool) if model else np.exp(posterior.mean)) * pool.cores.to_numpy() / 3600
         allowed = max(budget / 10, np.delete(costs, ran).min()) if ran else np.sort(costs)[len(costs) // 2]
-        purse = design.Purse(costs, costs, allowed, 10)
+        allowance = design.RunBudget(costs, costs, allowed, 10)
         new = set(range(len(pool))) - set(ran)
-        ran += [at for at, _ in design.batch(belief, np.ones(len(pool)), purse, new.__contains__)]
+        ran += [at for at, _ in design.batch(posterior, np.ones(len(pool)), allowance, new.__contains__)]
         if (model := fitted(pool.iloc[ran])) and error(model, judges) <= goal:
             return float(min(pool.cost.iloc[ran].sum(), 2 * budget))
     return 2 * budget

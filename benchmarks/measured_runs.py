@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from haps_kg import KnowledgeGraph
-from haps_kg.graph.store import Store
 from haps_kg.models.campaign import runs
+from haps_kg.store.store import Store
 
 
 def configurations(files: list[Path], store: Path) -> dict[str, pd.DataFrame]:

@@ -17,11 +17,11 @@ from measured_runs import configurations
 from neural_surrogate import climb
 
 from haps_kg import KnowledgeGraph
-from haps_kg.graph.store import Store
 from haps_kg.models.campaign import serving
-from haps_kg.planning import outlook, policy, search
+from haps_kg.planning import monte_carlo, policy, search
 from haps_kg.planning.options import as_option
 from haps_kg.planning.problem import Option, Problem, Schedule
+from haps_kg.store.store import Store
 
 NAMES = ("spark-kmeans-sparse", "spark-sgd-sparse", "spark-sort-sparse", "spechpc-sparse")
 WORKFLOWS, RISK = 30, 0.05
@@ -55,7 +55,7 @@ def measured(plan: Schedule) -> float:
     """Its makespan if run as its scripts would, with the real run times."""
     traced = plan.problem.schedule(plan.choices, traced=True)
     times = np.array([[option.facts["runtime_s"]] for option in traced.placed])
-    return float(outlook.replayed(traced, 0 * times, times).max())
+    return float(monte_carlo.replayed(traced, 0 * times, times).max())
 
 
 def heft(problem: Problem) -> Schedule:
@@ -87,7 +87,7 @@ def large(problem: Problem, seed: int, seconds: float) -> dict[str, float]:
     fast = (rule := policy.Policy(problem, policy.bundled())).plan(seed)
     quick, plan = time.perf_counter() - began, search.tree_search(rule, seconds, seed)
     found, climbed = measured(plan), [climb(fast, seconds / 5, seed, screened) for screened in (True, False)]
-    low, high = np.quantile(outlook.outlook(problem.schedule(plan.choices, True), seed).ends.max(axis=0), [0.05, 0.95])
+    low, high = np.quantile(monte_carlo.draw(problem.schedule(plan.choices, True), seed).ends.max(axis=0), [0.05, 0.95])
     return {
         "tree search / HEFT": found / measured(heft(problem)),
         "tree search / random search": found / measured(random_search(problem, seconds, random.Random(seed))),

@@ -14,7 +14,7 @@ import pandas as pd
 from measuring import haps_kg
 
 from haps_kg import KnowledgeGraph
-from haps_kg.graph.store import Store
+from haps_kg.store.store import Store
 from haps_kg.workloads import vectors
 from haps_kg.workloads.classifier import UNKNOWN, Classifier
 

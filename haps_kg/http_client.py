@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import urlsplit
 
 from haps_kg.errors import HapsError, Unreachable
-from haps_kg.hosts import is_loopback
+from haps_kg.slurm.hosts import is_loopback
 
 if TYPE_CHECKING:
     import httpx

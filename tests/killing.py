@@ -35,7 +35,7 @@ class Killer:
         return process.returncode == 0
 
     def _snapshots(self):
-        """A draft may take the name of one that was killed, so their files' times tell them apart."""
+        """A transaction may take the name of one that was killed, so their files' times tell them apart."""
         try:
             return {(path, path.stat().st_mtime_ns) for path in self.kg.path.glob("snapshots/*/definitions.nt")}
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Running benchmarks for real, the maturity ladder, and exaCB's files."""
+"""Running benchmarks for real, maturity levels, and exaCB's files."""
 
 import json
 import shutil

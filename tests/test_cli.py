@@ -11,10 +11,10 @@ import pytest
 import reference_page
 from helpers import ROOT, capture, command, run
 
-from haps_kg.graph.definitions import Definitions
 from haps_kg.ingest import mapping
 from haps_kg.planning import exploring
 from haps_kg.planning.answer import COLUMNS as PLAN_COLUMNS
+from haps_kg.rdf.definitions import Definitions
 from haps_kg.sizing import predict
 from haps_kg.sizing.recommend import answer
 

@@ -17,8 +17,8 @@ from varied_jobs import assert_alike, runs
 
 from haps_kg import HapsError, KnowledgeGraph
 from haps_kg.errors import Unreachable
-from haps_kg.graph.server import journal
-from haps_kg.graph.server.connection import Connection
+from haps_kg.store.server import journal
+from haps_kg.store.server.connection import Connection
 
 COUNT = "SELECT (COUNT(*) AS ?n) { ?job a haps:Execution }"
 SERVERS = ["oxigraph", pytest.param("virtuoso", marks=pytest.mark.virtuoso)]

@@ -18,7 +18,7 @@ from helpers import ROOT, by_id, command, made_up_history, run, spoil
 from killing import KILLS, Killer
 
 from haps_kg import HapsError, KnowledgeGraph
-from haps_kg.graph import locks
+from haps_kg.store import locks
 
 COUNT = "SELECT (COUNT(*) AS ?n) { ?job a haps:Execution }"
 BATCH = 400

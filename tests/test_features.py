@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from haps_kg import HapsError
 from haps_kg.models.history import ponder
 from haps_kg.sources import input_size
-from haps_kg.spool.records import Spool
+from haps_kg.store.spool import Spool
 
 TIME, MEMORY, SIZE = "advised_time_limit_s", "advised_memory_limit_bytes", "haps.input_bytes"
 PREFIXES = """

@@ -154,8 +154,8 @@ def test_a_parameter_is_one_in_any_case_unless_a_run_has_both(kg, ingest):
 
 def test_a_store_that_knows_no_zones_takes_a_correction(kg, ingest):
     ingest(dump := f"{HEADER}\n{sacct_job(1, EPOCH, 500)}")
-    with kg._store.write() as draft:
-        draft.manifest.ingests[0].zone_offsets = None
+    with kg._store.write() as transaction:
+        transaction.manifest.ingests[0].zone_offsets = None
     ingest(dump, timezone="+05:45")
     assert [job["submitted"] for job in kg.jobs()] == ["2025-12-31T18:15:00Z"]
 

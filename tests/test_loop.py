@@ -17,7 +17,7 @@ from haps_kg.loop import array_limits, haps_jobs, matching
 from haps_kg.loop.array_limits import Task
 from haps_kg.slurm import sbatch
 from haps_kg.slurm.queue import Attempt, Queued
-from haps_kg.spool.records import Record, Spool
+from haps_kg.store.spool import Record, Spool
 
 DAY = 86400
 

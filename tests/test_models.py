@@ -10,8 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from haps_kg import HapsError
-from haps_kg.graph import cache
-from haps_kg.graph.embedded import Database
 from haps_kg.models import publishing
 from haps_kg.models.history import exceedance, inputs
 from haps_kg.models.history.description import describe
@@ -20,6 +18,8 @@ from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.scoring import fewest_jobs
 from haps_kg.models.targets import TARGETS
 from haps_kg.quantities import show_instant
+from haps_kg.store import cache
+from haps_kg.store.embedded import Database
 
 
 @pytest.fixture(scope="module")

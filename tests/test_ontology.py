@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from haps_kg import HapsError
-from haps_kg.graph import reasoner, reference, turtle
-from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.shapes import compile_shapes
-from haps_kg.graph.terms import HAPS, TYPE
-from haps_kg.graph.triples import to_ntriples
-from haps_kg.ingest.batch import completed
+from haps_kg.rdf import reasoner, shacl_report, turtle
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.shapes import compile_shapes
+from haps_kg.rdf.terms import HAPS, TYPE
+from haps_kg.rdf.triples import to_ntriples
+from haps_kg.records.batch import completed
 
 DEFINITIONS = Definitions()
 PREFIXES = """@prefix haps: <https://w3id.org/haps-kg#> . @prefix sh: <http://www.w3.org/ns/shacl#> .
@@ -78,8 +78,8 @@ def test_jobs_are_classed_as_the_ontology_defines(kg, ingest):
 def test_hermit_finds_the_graph_consistent_and_classes_jobs_as_the_product_does(kg, ingest):
     ingest(SAMPLE_JOBS)
     assert kg.validate(reason=True).rows == []
-    with kg._store.write() as draft:
-        draft.add(f"<{by_id(kg.jobs())['plain']['execution']}> <{TYPE}> <{HAPS}GPUJob> .\n".encode())
+    with kg._store.write() as transaction:
+        transaction.add(f"<{by_id(kg.jobs())['plain']['execution']}> <{TYPE}> <{HAPS}GPUJob> .\n".encode())
     assert ["GPUJob" in row["message"] for row in kg.validate(reason=True)] == [True]
 
 
@@ -124,7 +124,7 @@ def test_the_compiled_shapes_and_pyshacl_give_the_same_verdicts(rows):
         for check in compiled.checks
         for job in frame.execution[check.fails(frame)]
     }
-    report = reference.check_ntriples(
+    report = shacl_report.check_ntriples(
         to_ntriples(frame, DEFINITIONS.indicators, {}), DEFINITIONS, frame.execution.tolist()
     )
     # pySHACL also holds a malformed integer to be out of range.

@@ -7,10 +7,10 @@ import pytest
 from helpers import EPOCH, HEADER, by_id, files_of, holding, run, sacct_job
 from serving import served
 
-from haps_kg import HapsError, NoAnswer, asker
-from haps_kg.spool import resubmission
-from haps_kg.spool.records import Spool
-from haps_kg.spool.resubmission import Resubmission
+from haps_kg import HapsError, NoAnswer, login
+from haps_kg.store import resubmission
+from haps_kg.store.resubmission import Resubmission
+from haps_kg.store.spool import Spool
 
 JOBS = "JobID|User|WorkDir|Comment\n1|zebedee|/home/zebedee|\n2|ann|/home/zebedee/shared|for Zebedee\n"
 
@@ -66,7 +66,7 @@ def test_a_passport_on_a_pseudonymised_site_has_no_name(kg, ingest, file, monkey
     ingest(JOBS, pseudonymise=True)
     for name, value in {"LOGNAME": "zebedee", "LOADEDMODULES": "gcc/12:zebedee/lib", "WHO": "zebedee"}.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(asker, "name", lambda: "zebedee")
+    monkeypatch.setattr(login, "name", lambda: "zebedee")
     passport = '[passport]\nflags = "-O2 -I/home/quentin/include"\nenvironment = ["WHO"]\n'
     kg.run_benchmarks(file(f'name = "b"\napplication = "a"\nrun = "true"\n{passport}', "b.toml"), site="lab")
     job = kg.jobs(application="a")[0]

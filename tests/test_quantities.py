@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from haps_kg import HapsError, hosts
+from haps_kg import HapsError
 from haps_kg.ingest.live import windows
 from haps_kg.quantities import parse_duration, parse_size, sbatch_size, sbatch_time
+from haps_kg.slurm import hosts
 
 
 @pytest.mark.parametrize(

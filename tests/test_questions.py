@@ -4,8 +4,8 @@ import pytest
 from helpers import ROOT
 
 from haps_kg import HapsError, KnowledgeGraph
-from haps_kg.graph.manifest import LimitChange
-from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.records.rebuild import transaction_on
+from haps_kg.store.manifest import LimitChange
 
 JOBS = """job_id,user,account,name,partition,state,cut_cause,submitted,started,ended,nodes,cpus,gpus,gpu_type,time_limit_s,runtime_s,cpu_time_s,memory_limit_bytes,memory_bytes,memory_quality,energy_j,energy_scope,node_list,application,size
 1,ann,a,big,GENOA,COMPLETED,,2026-01-01T00:00,2026-01-01T01:00,2026-01-01T03:00,1,384,,,8h,2h,96h,400G,300G,measured,7.2e6,,c1,sim,10
@@ -88,8 +88,8 @@ def test_the_graph_tells_how_good_the_models_are(trained_kg):
 
 
 def test_the_graph_tells_which_limits_were_tightened(kg):
-    with updated_draft(kg._store) as draft:
-        draft.manifest.changes.append(LimitChange(86400, "lab", "17_[2-9]", 8, 3600, 600))
+    with transaction_on(kg._store) as transaction:
+        transaction.manifest.changes.append(LimitChange(86400, "lab", "17_[2-9]", 8, 3600, 600))
     assert [tuple(row.values()) for row in kg.query("which-limits-were-tightened")] == [
         ("1970-01-02T00:00:00Z", "lab", "17_[2-9]", 8, 3600, 600)
     ]

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from haps_kg import HapsError, NoAnswer
-from haps_kg.graph.definitions import Definitions
+from haps_kg.rdf.definitions import Definitions
 from haps_kg.sites import dialects
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Qos, Rulebook, Site
 from haps_kg.sizing.recommend import search
-from haps_kg.sizing.recommend.front import front
+from haps_kg.sizing.recommend.pareto import front
 from haps_kg.slurm.resources import Resources
 
 SMALL, WIDE = {"imsize": 8000, "subbands": 12}, {"imsize": 15000, "subbands": 24}
@@ -131,9 +131,9 @@ def test_runs_with_only_a_cpu_count_are_spread_over_nodes(kg, file):
 
 
 def test_lines_never_buy_less_memory_than_is_needed(ddf_kg):
-    wish = {"sites": ["jean-zay"], "memory": "140G", "nodes": 6}
-    assert "--cpus-per-task=5" in recommend(ddf_kg, tasks_per_node=8, **wish)[0]["sbatch"]
-    assert recommend(ddf_kg, tasks_per_node=16, **wish)[0]["verdict"] == "no"
+    request = {"sites": ["jean-zay"], "memory": "140G", "nodes": 6}
+    assert "--cpus-per-task=5" in recommend(ddf_kg, tasks_per_node=8, **request)[0]["sbatch"]
+    assert recommend(ddf_kg, tasks_per_node=16, **request)[0]["verdict"] == "no"
 
 
 def test_the_lines_for_adastra_are_read_back_as_the_same_allocation(ddf_kg, file):
@@ -158,9 +158,9 @@ def test_a_tunable_parameter_is_searched(kg, file):
 def test_the_wait_is_shown_and_counts_against_a_deadline(kg, file):
     kg.ingest(file(made_up_history(60)), file(run_table(solver_runs(partition="main"))), site="lab", timezone="UTC")
     kg.train()
-    wish = {"params": {"size": 300}, "nodes": 2, "sites": ["lab"]}
-    [row] = kg.recommend("solver", **wish)
-    [late] = kg.recommend("solver", **wish, deadline=row["advised_time_limit_s"] + row["wait_high_s"] - 1)
+    request = {"params": {"size": 300}, "nodes": 2, "sites": ["lab"]}
+    [row] = kg.recommend("solver", **request)
+    [late] = kg.recommend("solver", **request, deadline=row["advised_time_limit_s"] + row["wait_high_s"] - 1)
     assert (row["verdict"], late["verdict"]) == ("unsure", "no") and "with its wait" in late["reasons"]
 
 
@@ -222,7 +222,7 @@ def test_the_plot_names_the_sites_and_says_that_it_is_simulated(ddf_kg, tmp_path
 
 
 @pytest.mark.parametrize(
-    "wish",
+    "request",
     [
         {"sites": ["adastro"]}, {"grants": {"mars": 1}}, {"accounts": {"adastra": "a\nb"}}, {"nodes": "4-2"},
         {"nodes": "1-99999"}, {"deadline": "2020-01-01"}, {"minimise": "joy"}, {"campaign": "none"}, {"plot": "a.doc"},
@@ -230,6 +230,6 @@ def test_the_plot_names_the_sites_and_says_that_it_is_simulated(ddf_kg, tmp_path
     ],
     ids=str,
 )  # fmt: skip
-def test_a_wrong_wish_is_an_error(ddf_kg, wish):
+def test_a_wrong_wish_is_an_error(ddf_kg, request):
     with pytest.raises(HapsError):
-        recommend(ddf_kg, **wish)
+        recommend(ddf_kg, **request)

@@ -6,7 +6,7 @@ import pytest
 from helpers import GIB, ROOT
 from varied_jobs import assert_alike, runs
 
-from haps_kg.ingest.rollups.kinds import KINDS
+from haps_kg.records.summaries.kinds import KINDS
 
 TWINS = sorted(path.stem for path in ROOT.glob("queries/roll-ups/*.rq"))
 GROUPS = (

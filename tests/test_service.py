@@ -51,8 +51,8 @@ def ann(central, nobody):
 def test_each_route_answers_as_the_python_method_does(central, staff):
     assert staff.rows("predict", json=ALIGN) == staff.rows("predict", json=ALIGN) == central.predict(**ALIGN).rows
     assert staff.rows("fit", params={"memory": "400G", "time": "69h"}) == central.fit(memory="400G", time="69h").rows
-    wish = {"application": "solver", "params": {"size": 300}, "user": "ann"}
-    assert staff.rows("recommend", json=wish) == central.recommend(**wish).rows
+    request = {"application": "solver", "params": {"size": 300}, "user": "ann"}
+    assert staff.rows("recommend", json=request) == central.recommend(**request).rows
     assert staff.rows("jobs", params={"user": "zoe"}) == central.jobs(user="zoe").rows
     for path, table in (
         ("models", central.models()),
@@ -294,8 +294,8 @@ def test_three_stores_with_no_network_exchange_jobs_and_models(new_kg, file, tmp
     for store, form in ((north, "jopins"), (south, "turtle")):
         assert run(store, "export", "--since", "1d", "--format", form, "--out", tmp_path / form).returncode == 0
         centre.ingest(tmp_path / form)
-    with north._store.write() as draft:
-        draft.manifest.ingests[0].at -= 7 * 86400
+    with north._store.write() as transaction:
+        transaction.manifest.ingests[0].at -= 7 * 86400
     north.ingest(file(made_up_history(70)), site="north", timezone="UTC")
     for form in ("parquet", "jopins-lines", "ntriples"):
         north.export(tmp_path / "news", format=form, since="1d")

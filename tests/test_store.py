@@ -10,7 +10,7 @@ import pytest
 from helpers import HEADER, ROOT, by_id, command, files_of, holding, made_up_history, pick, run, sacct_job
 
 from haps_kg import HapsError, NoAnswer
-from haps_kg.graph.location import FORMAT
+from haps_kg.store.location import FORMAT
 
 COUNT = "SELECT (COUNT(*) AS ?n) { ?job a haps:Execution }"
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from haps_kg import HapsError, KnowledgeGraph, NoAnswer
-from haps_kg.ingest import archive, telemetry
+from haps_kg.ingest.formats import clustercockpit, telemetry
 from haps_kg.workloads import naming, vectors
 
 GIGA = {"base": "F/s", "prefix": "G"}
@@ -183,7 +183,7 @@ def test_any_series_is_summed_up_soundly_or_dropped_with_a_reason(nodes):
 
 def test_only_programs_and_modules_are_kept_of_a_script():
     script = "#!/bin/bash\n#SBATCH -N2\nmodule load gromacs/2024\nexport KEY=hunter2\ncurl -u ann:hunter2 x\nsrun -n 4 /opt/bin/gmx_mpi mdrun -s in"
-    assert archive.commands(script) == "module load gromacs/2024\nexport\ncurl\nsrun gmx_mpi"
+    assert clustercockpit.commands(script) == "module load gromacs/2024\nexport\ncurl\nsrun gmx_mpi"
 
 
 @pytest.fixture(scope="module")

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 from haps_kg import memory_cap
 from haps_kg.api.arguments import File
-from haps_kg.graph.location import Location
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.store import Store
-from haps_kg.ingest.rebuild import updated_draft
+from haps_kg.client import Client
 from haps_kg.progress import Progress
-from haps_kg.remote import Remote
+from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Table
+from haps_kg.store.location import Location
+from haps_kg.store.snapshot import Snapshot
+from haps_kg.store.store import Store
 
 if TYPE_CHECKING:
-    from haps_kg.loop.central import Keeper
+    from haps_kg.loop.backend import Backend
 
 Arguments = ParamSpec("Arguments")
 
@@ -50,15 +50,15 @@ class Base:
         memory_cap.reserve_little()
         where = Location.of(store)
         self._store = _store or Store(where.root, _progress, where.url)
-        self._server, self._only_user = Remote(server, token) if server else None, _only_user
+        self._server, self._only_user = Client(server, token) if server else None, _only_user
         self._named = bool(store) and not _store
         self._for_caller = _for_caller  # a service's caller may add jobs, and change nothing else
 
     @property
-    def _keeper(self) -> "Keeper":
-        from haps_kg.loop.central import Central, Here
+    def _backend(self) -> "Backend":
+        from haps_kg.loop.backend import LocalBackend, ServiceBackend
 
-        return Central(self._server, self._store) if self._server else Here(self._store)
+        return ServiceBackend(self._server, self._store) if self._server else LocalBackend(self._store)
 
     @property
     def path(self) -> Path:
@@ -74,7 +74,7 @@ class Base:
             if current or not os.access(self.path, os.W_OK):
                 yield snapshot
                 return
-        with updated_draft(self._store):
+        with transaction_on(self._store):
             pass
         with self._store.read() as snapshot:
             yield snapshot

@@ -8,10 +8,10 @@ from haps_kg.api import arguments
 from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
 from haps_kg.errors import unknown
-from haps_kg.graph import disk
-from haps_kg.graph.sparql import vet
+from haps_kg.rdf.sparql import vet
 from haps_kg.reports import questions
 from haps_kg.results import Table
+from haps_kg.store import disk
 
 if TYPE_CHECKING:
     from haps_kg.reports.validation import Validation
@@ -47,7 +47,7 @@ class GraphUse(Base):
         with self._read() as snapshot:
             if format in ("turtle", "ntriples") and start is None:
                 return snapshot.graph.write(out, turtle=format == "turtle")
-            from haps_kg.ingest import export
+            from haps_kg.records import export
 
             if format in ("turtle", "ntriples"):
                 return export.write_triples(snapshot, out, start or 0)

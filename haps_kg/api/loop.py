@@ -44,7 +44,7 @@ class Loop(Base):
         from haps_kg.loop.collecting import collect
 
         command = haps_command or os.environ.get("HAPS_KG_HAPS_COMMAND")
-        return collect(self._store, self._keeper, arguments.site(tracking.chosen_site(site)), command, train)
+        return collect(self._store, self._backend, arguments.site(tracking.chosen_site(site)), command, train)
 
     def submit(
         self,
@@ -75,7 +75,7 @@ class Loop(Base):
             inputs=arguments.paths(input), input_size=input_size, features=features or {},
         )  # fmt: skip
         choices = submit_plan.Choices(
-            self._keeper, labels, arguments.site(site), risk, allow_raise, retry, tighten, dry_run
+            self._backend, labels, arguments.site(site), risk, allow_raise, retry, tighten, dry_run
         )
         return submitting.submit(self._store, [os.fspath(word) for word in words], choices)
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from haps_kg.api import arguments
 from haps_kg.api.arguments import DEFAULT_RISK, File
 from haps_kg.api.base import Base
-from haps_kg.graph import disk
 from haps_kg.results import Table
+from haps_kg.store import disk
 
 
 class Models(Base):

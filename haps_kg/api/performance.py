@@ -44,7 +44,7 @@ class Performance(Base):
         return running.run(self._store, benchmarks, arguments.site(tracking.chosen_site(site)), slurm)
 
     def maturity(self, *, application: str | None = None) -> Table:
-        """Each application's level on the maturity ladder, and what it lacks for the next."""
+        """Each application's maturity level, and what it lacks for the next."""
         from haps_kg.benchmarking import maturity
 
         with self._read() as snapshot:

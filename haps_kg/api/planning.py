@@ -36,9 +36,9 @@ class Planning(Base):
         Raises NoAnswer where a task fits nowhere, or links and disks allow no plan.
         """
         from haps_kg.planning import building, planner
-        from haps_kg.sizing.recommend import wish
+        from haps_kg.sizing.recommend import request
 
-        goal = building.Goal(minimise, wish.seconds_until(deadline), budget, risk, user)
+        goal = building.Goal(minimise, request.seconds_until(deadline), budget, risk, user)
         effort = planner.Effort(fast, seconds, seed, learn)
         so_far = planner.SoFar(done or {}, arguments.instant(since, "--since"), fan_outs or {})
         files = [Path(file) if file else None for file in (plot, scripts)]
@@ -68,16 +68,16 @@ class Planning(Base):
     ) -> Table:
         """The runs that would teach most within `budget` core-hours; with `workflow`, most about its plan."""
         from haps_kg.planning import building, exploring, space
-        from haps_kg.sizing.recommend import wish
+        from haps_kg.sizing.recommend import request
 
         named = sites.split(",") if isinstance(sites, str) else sites
         scope = space.Scope(
-            application, params or {}, vary or {}, named, partition, wish.node_counts(nodes), cpus_per_node
+            application, params or {}, vary or {}, named, partition, request.node_counts(nodes), cpus_per_node
         )
-        errand = exploring.Errand(
+        request = exploring.ExploreRequest(
             building.Goal(minimise, None, budget, risk, None), runs, arguments.duration(time),
             arguments.size(memory, "--memory"), accounts or {}, os.fspath(script),
             Path(workflow) if workflow else None, seed,
         )  # fmt: skip
         with self._read() as snapshot:
-            return exploring.Explorer(snapshot, scope, errand, self._store.progress).table()
+            return exploring.Explorer(snapshot, scope, request, self._store.progress).table()

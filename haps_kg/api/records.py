@@ -37,8 +37,9 @@ class Records(Base):
         all_users: bool = False,
     ) -> Table:
         """Read files in any supported format, all or none; or with `from_sacct`, this machine's accounting."""
-        from haps_kg.ingest import live, pipeline, pseudonyms
+        from haps_kg.ingest import live, pipeline
         from haps_kg.ingest.reading import Dialect
+        from haps_kg.records import pseudonyms
         from haps_kg.sources.clustercockpit import Archive
         from haps_kg.sources.opening import open_sources
 
@@ -105,6 +106,6 @@ class Records(Base):
 
     def forget(self, *, user: str | None = None, ingest: int | None = None, site: str | None = None) -> Table:
         """Remove a user's jobs or an ingest from every file of the store."""
-        from haps_kg.ingest.forget import forget
+        from haps_kg.records.forget import forget
 
         return forget(self._store, user, ingest, site)

@@ -31,7 +31,7 @@ class Sites(Base):
 
     def import_site(self, *files: File, site: str | None = None) -> Table:
         """Describe a site from Turtle, from saved scontrol and sacctmgr output, or with no files, from SLURM itself."""
-        from haps_kg.ingest.site_import import import_sites
+        from haps_kg.records.site_import import import_sites
 
         names, notes = import_sites(self._store, [os.fspath(file) for file in files], arguments.site(site))
         listed = self.sites()
@@ -39,7 +39,7 @@ class Sites(Base):
 
     def remove_site(self, name: str) -> None:
         """Drop an imported description. The site's jobs stay, and a bundled description applies again."""
-        from haps_kg.ingest.site_import import remove_site
+        from haps_kg.records.site_import import remove_site
 
         remove_site(self._store, name)
 

@@ -102,8 +102,8 @@ class Sizing(Base):
 
         Where nothing fits, the rows are those that come nearest, each with the verdict "no".
         """
-        from haps_kg.reports import front_plot
-        from haps_kg.sizing.recommend import wish
+        from haps_kg.reports import pareto_plot
+        from haps_kg.sizing.recommend import request
 
         if self._only_user and campaign:
             raise HapsError("What a campaign has spent counts others' jobs, so it takes a token with the scope query.")
@@ -115,10 +115,10 @@ class Sizing(Base):
                 accounts=accounts, grants=grants, campaign=campaign, runs=runs, user=user, risk=risk,
             )  # fmt: skip
         else:
-            wanted = wish.Wish(
+            wanted = request.RecommendRequest(
                 application, version, runtime_environment, params or {}, arguments.settings(params_from), tune or {},
-                sites.split(",") if isinstance(sites, str) else sites, partition, wish.node_counts(nodes),
-                arguments.size(memory, "--memory"), tasks_per_node, wish.seconds_until(deadline),
+                sites.split(",") if isinstance(sites, str) else sites, partition, request.node_counts(nodes),
+                arguments.size(memory, "--memory"), tasks_per_node, request.seconds_until(deadline),
                 accounts or {}, grants or {}, minimise, risk, campaign, runs, self._only_user or user,
                 private=bool(self._only_user),
             )  # fmt: skip
@@ -129,5 +129,5 @@ class Sizing(Base):
                 table = Recommender(snapshot, wanted).table()
                 regimes.expected(snapshot, application, table.rows)
         if plot:
-            front_plot.write(table, Path(plot))
+            pareto_plot.write(table, Path(plot))
         return table

@@ -5,28 +5,28 @@ from pathlib import Path
 
 from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
-from haps_kg.graph import tokens
 from haps_kg.results import Table
+from haps_kg.service import tokens
 
 
 class Upkeep(Base):
     def backup(self, out: File) -> Table:
         """Write the store to one file: its records, models, extensions and spool."""
-        from haps_kg.ingest import recovery
+        from haps_kg.records import backup
 
-        return recovery.backup(self._store, Path(out))
+        return backup.backup(self._store, Path(out))
 
     def restore(self, file: File) -> Table:
         """Fill this store, which must be new, from a backup."""
-        from haps_kg.ingest import recovery
+        from haps_kg.records import backup
 
-        return recovery.restore(self._store, Path(file))
+        return backup.restore(self._store, Path(file))
 
     def repair(self) -> Table:
         """Make a damaged or lost graph again from the records."""
-        from haps_kg.ingest import recovery
+        from haps_kg.records import backup
 
-        return recovery.repair(self._store)
+        return backup.repair(self._store)
 
     def create_token(self, scopes: Sequence[str], *, user: str | None = None, label: str | None = None) -> Table:
         """Make a token for the service. Its secret is in this result, and nowhere else."""

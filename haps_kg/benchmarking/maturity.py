@@ -1,10 +1,10 @@
-"""`bench status`: each application's rung on the maturity ladder, going by its latest completed run."""
+"""`bench status`: each application's maturity level, going by its latest completed run."""
 
 from haps_kg.benchmarking.series import application_runs
-from haps_kg.graph import ladder
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.quantities import show_instant
+from haps_kg.rdf import maturity_shapes
 from haps_kg.results import Table
+from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = ["application", "level", "means", "missing_for_next", "runs", "failed", "last_run"]
 
@@ -18,7 +18,7 @@ def status(snapshot: Snapshot, application: str | None) -> Table:
             .sort_values(["ran", "timed"], kind="stable")
             .iloc[-1]
         )
-        reached, missing = ladder.climb(snapshot.graph, latest.execution)
+        reached, missing = maturity_shapes.climb(snapshot.graph, latest.execution)
         last = own["at"].max()
         values = [
             name, len(reached) - 1 if reached else None, reached[-1] if reached else None,

@@ -9,12 +9,12 @@ import pandas as pd
 from haps_kg.benchmarking.change_points import Shift
 from haps_kg.benchmarking.series import FEWEST_RUNS, MEASURED, Series, application_runs, every_series
 from haps_kg.errors import unknown
-from haps_kg.graph.manifest import Finding
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.store import Store
-from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.quantities import counted, show_instant
+from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row, Table
+from haps_kg.store.manifest import Finding
+from haps_kg.store.snapshot import Snapshot
+from haps_kg.store.store import Store
 
 COLUMNS = [
     "id", "application", "indicator", "since", "change", "confidence", "status", "before", "after", "runs_before",
@@ -130,10 +130,10 @@ def _notes(survey: Survey, shown: list[Row]) -> list[str]:
 
 
 def _keep(store: Store, application: str | None, findings: list[Finding], acknowledge: str | None) -> None:
-    with updated_draft(store) as draft:
-        seen = {one.id for one in draft.manifest.findings if one.acknowledged} | {acknowledge}
-        others = [one for one in draft.manifest.findings if application not in (None, one.application)]
-        draft.manifest.findings = others + [replace(one, acknowledged=one.id in seen) for one in findings]
+    with transaction_on(store) as transaction:
+        seen = {one.id for one in transaction.manifest.findings if one.acknowledged} | {acknowledge}
+        others = [one for one in transaction.manifest.findings if application not in (None, one.application)]
+        transaction.manifest.findings = others + [replace(one, acknowledged=one.id in seen) for one in findings]
 
 
 def report(store: Store, snapshot: Snapshot, application: str | None, every: bool, acknowledge: str | None) -> Table:

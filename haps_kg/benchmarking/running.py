@@ -16,17 +16,18 @@ from pathlib import Path
 from haps_kg.benchmarking import measuring
 from haps_kg.benchmarking.specification import Benchmark
 from haps_kg.errors import HapsError, Unreachable
-from haps_kg.graph.store import Store
-from haps_kg.ingest import jopins, marks, pipeline
-from haps_kg.ingest.rebuild import updated_draft
-from haps_kg.ingest.renaming import DEFAULT_SITE
+from haps_kg.ingest import pipeline
 from haps_kg.loop.matching import key
 from haps_kg.loop.storing import store_jobs
 from haps_kg.quantities import sbatch_time
+from haps_kg.records import jopins, parameter_roles
+from haps_kg.records.rebuild import transaction_on
+from haps_kg.records.renaming import DEFAULT_SITE
 from haps_kg.results import Row, Table, table_of
 from haps_kg.slurm import client, queue, sbatch
+from haps_kg.slurm.states import UNFINISHED
 from haps_kg.sources.source import Source
-from haps_kg.states import UNFINISHED
+from haps_kg.store.store import Store
 
 _OPTIONS = {"tasks": "ntasks", "cpus_per_task": "cpus-per-task", "memory": "mem"}
 # SLURM measures these over all of a job's nodes, and the runner only on the first.
@@ -170,8 +171,8 @@ def run(store: Store, benchmarks: list[Benchmark], site: str | None, slurm: bool
         for one in benchmarks
         for name, metric in one.metrics.items()
     }:
-        with updated_draft(store) as draft:
-            draft.abandoned = not marks.directions(draft, directions)
+        with transaction_on(store) as transaction:
+            transaction.abandoned = not parameter_roles.directions(transaction, directions)
     columns = ["job_id", "benchmark_name", "application", "state", "runtime_s", "memory_bytes", "energy_j"]
     columns += sorted({name for row in rows for name in row if "." in name}, key=lambda name: (name[0] != "p", name))
     return table_of(columns, rows, list(dict.fromkeys(notes)))

@@ -10,10 +10,10 @@ import pandas as pd
 
 from haps_kg.benchmarking.change_points import SHORTEST, Shift, shifts
 from haps_kg.errors import unknown
-from haps_kg.graph.definitions import digest
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.ingest.executions import Executions
 from haps_kg.models.targets import Floats
+from haps_kg.rdf.definitions import digest
+from haps_kg.records.executions import Executions
+from haps_kg.store.snapshot import Snapshot
 
 MEASURED = ("runtime_s", "memory_bytes", "energy_j")
 FEWEST_RUNS = 2 * SHORTEST

@@ -65,8 +65,8 @@ def _tour(store: str) -> None:
     sizing.train(store=store)
     _step("Size the next job", "predict", "job.sh", "--site", "adastra", "--user", "astro1")
     sizing.predict(_EXAMPLE / "job.sh", "adastra", user="astro1", store=store)
-    wish = ["--application", "ddf-pipeline", "--params-from", "wide.cfg", "--param", "subbands=24"]
-    _step("Choose a site and an allocation", "recommend", *wish)
+    request = ["--application", "ddf-pipeline", "--params-from", "wide.cfg", "--param", "subbands=24"]
+    _step("Choose a site and an allocation", "recommend", *request)
     recommending.recommend("ddf-pipeline", ["subbands=24"], _EXAMPLE / "wide.cfg", store=store)
     _step(
         "Where does a full run fit on one node? (the first rows)",

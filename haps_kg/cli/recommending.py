@@ -58,7 +58,7 @@ def recommend(
     user: options.Waiter = None,
     risk: Risk = DEFAULT_RISK,
     haps: Annotated[bool, Option("--haps", help="Show HAPS's resources table in place of the site's lines.")] = False,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the front as PNG, SVG or PDF.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the Pareto front as PNG, SVG or PDF.")] = None,
     server: options.Server = None,
     store: StoreOption = None,
     form: FormatOption = Format.table,

@@ -1,1 +1,1 @@
-"""Map, validate, merge and commit records."""
+"""The pipeline from a source to a transaction, and the converters of its cells."""

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError
-from haps_kg.ingest.batch import Column, convert
+from haps_kg.ingest.columns import Column, convert
 from haps_kg.ingest.converters import Reading
 from haps_kg.sources.sacct_looks import CUT
 

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from typing import IO
 
 from haps_kg.errors import HapsError
-from haps_kg.graph.store import Store
 from haps_kg.ingest import live_command
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.ingest.pipeline import COLUMNS, Ingest, NoJobs, Options
-from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.progress import Progress
 from haps_kg.quantities import show_instant
+from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Table
 from haps_kg.slurm import client
 from haps_kg.sources.source import Source
+from haps_kg.store.store import Store
 
 # sacct trails the controller, so each run reads the end of the last one again.
 _OVERLAP_S = 600
@@ -68,12 +68,12 @@ def ingest_live(store: Store, options: Options, since: float, all_users: bool) -
             longest = _dumped(fields, start, end, all_users, dump, longest)
             source = Source(f"sacct {show_instant(start)} to {show_instant(end)}", dump)
             try:
-                with updated_draft(store) as draft:
-                    ingest = Ingest(draft, source, options)
+                with transaction_on(store) as transaction:
+                    ingest = Ingest(transaction, source, options)
                     ingest.run(Progress())
-                    known = draft.manifest.cursors.get(scope)
+                    known = transaction.manifest.cursors.get(scope)
                     ends = [start, end, *empty, *(known if known and since <= known[1] else ())]
-                    draft.manifest.cursors[scope] = [min(ends), max(ends)]
+                    transaction.manifest.cursors[scope] = [min(ends), max(ends)]
             except NoJobs:
                 empty += [start, end]
                 continue

@@ -11,11 +11,12 @@ import pandas as pd
 
 from haps_kg import resources
 from haps_kg.errors import HapsError
-from haps_kg.graph.definitions import Definitions
-from haps_kg.ingest import shortcuts
-from haps_kg.ingest.batch import DOUBT, Column, convert, nothing
+from haps_kg.ingest import column_converters
+from haps_kg.ingest.columns import Column, convert
 from haps_kg.ingest.converters import CONVERTERS, Reading, tres
 from haps_kg.ingest.instants import Clock
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.records.batch import DOUBT, nothing
 from haps_kg.sources.sacct_layouts import Catalogue
 from haps_kg.sources.sacct_looks import CUT, LOOKS
 
@@ -121,8 +122,8 @@ def read_column(cells: "pd.Series[str]", origin: Origin, clock: Clock) -> Column
     plain = cells
     if origin.key:  # most TRES strings lack most keys
         cells = cells.where(cells.str.contains(f"{origin.key}=", case=False, regex=False), "")
-        plain = shortcuts.of_key(cells, origin.key)
-    values = shortcuts.read(plain, origin.read, origin.is_text)
+        plain = column_converters.of_key(cells, origin.key)
+    values = column_converters.read(plain, origin.read, origin.is_text)
     left, doubts = values.isna().to_numpy() & cells.ne("").to_numpy(), np.zeros(len(cells))
     if not left.any():
         return Column(values, pd.Series(doubts, cells.index), _NO_FAULTS)

@@ -1,4 +1,4 @@
-"""One ingest, from a source to a draft of the store, and what to tell the user about it."""
+"""One ingest, from a source to a transaction of the store, and what to tell the user about it."""
 
 import time
 from collections import Counter
@@ -9,24 +9,25 @@ from pathlib import Path
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.graph.definitions import digest
-from haps_kg.graph.draft import Draft
-from haps_kg.graph.manifest import IngestEntry
-from haps_kg.graph.store import Store
-from haps_kg.graph.triples import segments
-from haps_kg.ingest import live_command, marks, pseudonyms, records, renaming, rules, spellings
-from haps_kg.ingest.batch import DOUBT, Batch
-from haps_kg.ingest.commit import Committer
+from haps_kg.ingest import live_command, rules
 from haps_kg.ingest.reading import Dialect, Reading
-from haps_kg.ingest.rebuild import bring_up_to_date, updated_draft
-from haps_kg.ingest.rejected import Rejected
-from haps_kg.ingest.renaming import DEFAULT_SITE
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
+from haps_kg.rdf.definitions import digest
+from haps_kg.rdf.triples import segments
+from haps_kg.records import parameter_roles, parquet, pseudonyms, renaming, spellings
+from haps_kg.records.batch import DOUBT, Batch
+from haps_kg.records.commit import Committer
+from haps_kg.records.rebuild import bring_up_to_date, transaction_on
+from haps_kg.records.rejected import Rejected
+from haps_kg.records.renaming import DEFAULT_SITE
 from haps_kg.results import Row, Table
 from haps_kg.sites.catalogue import adopt
 from haps_kg.sources.detect import UnknownFormat
 from haps_kg.sources.source import Source
+from haps_kg.store.manifest import IngestEntry
+from haps_kg.store.store import Store
+from haps_kg.store.transaction import Transaction
 
 COLUMNS = ["ingest", "source", "format", "site", "records", "new", "updated", "unchanged", "merged", "set_aside"]
 
@@ -51,11 +52,11 @@ class NoJobs(HapsError):
 
 
 class Ingest:
-    def __init__(self, draft: Draft, source: Source, options: Options) -> None:
-        self._draft, self._source, self._options = draft, source, options
-        self._reading = Reading(source, draft.definitions, options.dialect, site=options.site)
-        self._rules = rules.own(draft.definitions, options.rules)
-        self._entry = IngestEntry(draft.manifest.last_ingest + 1, source.name, self._reading.format, time.time())
+    def __init__(self, transaction: Transaction, source: Source, options: Options) -> None:
+        self._transaction, self._source, self._options = transaction, source, options
+        self._reading = Reading(source, transaction.definitions, options.dialect, site=options.site)
+        self._rules = rules.own(transaction.definitions, options.rules)
+        self._entry = IngestEntry(transaction.manifest.last_ingest + 1, source.name, self._reading.format, time.time())
         unit = {"parquet": "row", "turtle": "execution", "clustercockpit": "job", "exacb": "entry"}.get(
             self._reading.format, "line"
         )
@@ -65,8 +66,11 @@ class Ingest:
 
     def _earlier_twin(self) -> IngestEntry | None:
         """An ingest of the same bytes in the same way, after which this one would change nothing."""
-        options, definitions = self._options, self._draft.definitions
-        own = [path.read_text(errors="replace") for path in sorted(self._draft.root.glob("extensions/mappings/*.toml"))]
+        options, definitions = self._options, self._transaction.definitions
+        own = [
+            path.read_text(errors="replace")
+            for path in sorted(self._transaction.root.glob("extensions/mappings/*.toml"))
+        ]
         how = (
             options.site,
             options.dialect,
@@ -77,8 +81,8 @@ class Ingest:
         )
         patterns = [({c: p.pattern for c, p in rule.patterns.items()}, rule.values) for rule in self._rules]
         self._entry.fingerprint = digest([self._source.digest(), repr((how, patterns)), definitions.digests[""], *own])
-        latest = [one for one in self._draft.manifest.ingests if one.fingerprint == self._entry.fingerprint]
-        newer = [one for one in self._draft.manifest.ingests if latest and one.number > latest[-1].number]
+        latest = [one for one in self._transaction.manifest.ingests if one.fingerprint == self._entry.fingerprint]
+        newer = [one for one in self._transaction.manifest.ingests if latest and one.number > latest[-1].number]
         clear = latest and not latest[-1].set_aside and not any(set(one.sites) & set(latest[-1].sites) for one in newer)
         return latest[-1] if clear else None
 
@@ -86,10 +90,10 @@ class Ingest:
         """`since` is the first ingest of the same workbook or archive, whose rows this must not contradict."""
         if self.repeat:
             for part in self.repeat.parts:  # "already read" must not be said of records that were lost since
-                records.read(self._draft, part)
+                parquet.read(self._transaction, part)
             return
-        manifest = self._draft.manifest
-        committer = Committer(self._draft, self._entry, self._source.name, since or self._entry.number)
+        manifest = self._transaction.manifest
+        committer = Committer(self._transaction, self._entry, self._source.name, since or self._entry.number)
         manifest.ingests.append(self._entry)
         progress.advance(f"Reading {self._source.name}", 0, self._source.size)
         for batch in self._reading.batches():
@@ -109,14 +113,14 @@ class Ingest:
         if committer.invalid and not self._rejected.private:
             self._rejected.report = _standard_report(committer)
         described = self._reading.sites
-        for site in adopt(self._draft, described, self._source.name) if self._options.may_describe_sites else ():
+        for site in adopt(self._transaction, described, self._source.name) if self._options.may_describe_sites else ():
             self._reading.notes.append(f"its description of {site} now stands in this store")
-            bring_up_to_date(self._draft, progress)
+            bring_up_to_date(self._transaction, progress)
 
     def _prepare(self, batch: Batch) -> None:
         if self._options.join:
             self._options.join(batch)
-        frame, options, manifest = batch.frame, self._options, self._draft.manifest
+        frame, options, manifest = batch.frame, self._options, self._transaction.manifest
         # A dump is of the site that the user says; a table may mix sites, and --site is for rows that name none.
         if options.site and self._reading.is_sacct:
             frame["site"] = pd.Series(options.site, frame.index, dtype="str")
@@ -132,7 +136,7 @@ class Ingest:
         self._entry.zone_offsets, self._entry.zone_assumed = clock.offsets, clock.used_zone and not clock.zone
         # A dump that has JobID shows a task as one, so a plain number there is no raw id.
         if not self._reading.is_sacct or frame[DOUBT + "job_id"].any():
-            renaming.name_tasks(self._draft, frame)
+            renaming.name_tasks(self._transaction, frame)
         spellings.unify(manifest, batch)
         if options.simulated:
             frame["simulated"] = 1.0
@@ -171,7 +175,7 @@ class Ingest:
             raise NoJobs(f"{name} holds no jobs. {hint}")
 
     def conclude(self) -> tuple[Row, list[str]]:
-        """Once the draft is published: the ingest's row, and what else the user should know."""
+        """Once the transaction is published: the ingest's row, and what else the user should know."""
         entry, name = self.repeat or self._entry, self._source.name
         tally = Counter(unchanged=entry.kept) if self.repeat else self._tally
         own = [tally["new"], tally["updated"], tally["unchanged"]]
@@ -181,7 +185,7 @@ class Ingest:
             return row, [f"{name} was already read, as ingest {entry.number}."]
         notes = list(self._rejected.first)
         if self._rejected.count:
-            path = self._rejected.save(self._draft.root, entry)
+            path = self._rejected.save(self._transaction.root, entry)
             notes.append(f"{entry.set_aside:,} of {entry.kept + entry.set_aside:,} records set aside in {path}")
         notes += [f"{name}: {warning} ({counted(count, 'job')})" for warning, count in self._warnings.items()]
         notes += [f"{name}: {note}" for note in self._reading.notes]
@@ -213,12 +217,12 @@ class Ingest:
 def ingest_all(store: Store, files: Sequence[Sequence[Source]], options: Options) -> Table:
     """All the files go in, or none. Each may hold several sources."""
     ingests, passed = [], []
-    with updated_draft(store) as draft:
+    with transaction_on(store) as transaction:
         for sources in files:
-            first = draft.manifest.last_ingest + 1
+            first = transaction.manifest.last_ingest + 1
             for source in sources:
                 try:
-                    ingests.append(Ingest(draft, source, options))
+                    ingests.append(Ingest(transaction, source, options))
                 except UnknownFormat as error:
                     if not source.is_sheet:
                         raise
@@ -227,9 +231,9 @@ def ingest_all(store: Store, files: Sequence[Sequence[Source]], options: Options
                     ingests[-1].run(store.progress, first)
         if not ingests:
             raise passed[0][1]
-        marks.tunable(draft, options.tunable)
-        marked = marks.named_directions(draft, options.directions)
-        draft.abandoned = all(ingest.repeat for ingest in ingests) and not options.tunable and not marked
+        parameter_roles.tunable(transaction, options.tunable)
+        marked = parameter_roles.named_directions(transaction, options.directions)
+        transaction.abandoned = all(ingest.repeat for ingest in ingests) and not options.tunable and not marked
     outcomes = [ingest.conclude() for ingest in ingests]
     notes = [note for _, notes in outcomes for note in notes]
     notes += [f"{name} was not read: it has no column such as job_id or runtime_s" for name, _ in passed]
@@ -237,9 +241,9 @@ def ingest_all(store: Store, files: Sequence[Sequence[Source]], options: Options
 
 
 def _standard_report(committer: Committer) -> str:
-    from haps_kg.graph import reference
+    from haps_kg.rdf import shacl_report
 
     jobs = pd.concat(committer.invalid, ignore_index=True)
     jobs["execution"] = jobs.execution.fillna("urn:haps-kg:rejected:" + segments(jobs.job_id))
     data = committer.executions.ntriples(jobs.drop(columns="ingest", errors="ignore"))
-    return reference.check_ntriples(data, committer.draft.definitions, jobs.execution.tolist()).turtle()
+    return shacl_report.check_ntriples(data, committer.transaction.definitions, jobs.execution.tolist()).turtle()

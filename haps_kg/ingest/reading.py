@@ -7,16 +7,18 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph import reading as rdf
-from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.vocabulary import Parameter
-from haps_kg.ingest import exacb, jopins, mapping, sacct, samples
-from haps_kg.ingest.archive import ArchiveReading
-from haps_kg.ingest.batch import ASSUMED, DOUBT, Batch, completed
+from haps_kg.ingest import mapping
+from haps_kg.ingest.formats import exacb, sacct, samples
+from haps_kg.ingest.formats.clustercockpit import ArchiveReading
+from haps_kg.ingest.formats.run_table import TableMapping
 from haps_kg.ingest.instants import Clock, zone_named
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.ingest.numbers import Numbers
-from haps_kg.ingest.tables import TableMapping
+from haps_kg.rdf import from_turtle as rdf
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.vocabulary import Parameter
+from haps_kg.records import jopins
+from haps_kg.records.batch import ASSUMED, DOUBT, Batch, completed
 from haps_kg.results import Row
 from haps_kg.sources import run_table, sacct_json, sacct_text
 from haps_kg.sources.clustercockpit import Archive

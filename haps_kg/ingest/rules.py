@@ -12,14 +12,15 @@ import pandas as pd
 
 from haps_kg import resources
 from haps_kg.errors import HapsError
-from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.triples import by_value
-from haps_kg.graph.vocabulary import Indicator
-from haps_kg.ingest.batch import DOUBT, convert, fault, nothing
+from haps_kg.ingest.columns import convert
 from haps_kg.ingest.converters import Reading
+from haps_kg.ingest.formats.run_table import open_value, value_of
 from haps_kg.ingest.numbers import Numbers
-from haps_kg.ingest.pseudonyms import Key
-from haps_kg.ingest.tables import open_value, value_of
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.triples import by_value
+from haps_kg.rdf.vocabulary import Indicator
+from haps_kg.records.batch import DOUBT, fault, nothing
+from haps_kg.records.pseudonyms import Key
 
 MATCHED = {
     "name": "name",

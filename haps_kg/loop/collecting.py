@@ -12,18 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from haps_kg.errors import HapsError, Unreachable
-from haps_kg.graph import locks
-from haps_kg.graph.store import Store
 from haps_kg.loop import haps_jobs, matching
-from haps_kg.loop.central import Keeper, Labelled
+from haps_kg.loop.backend import Backend, Labelled
 from haps_kg.loop.matching import Standing, family, key
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table
 from haps_kg.slurm import queue, sbatch, script
 from haps_kg.slurm.queue import Attempt
-from haps_kg.spool import resubmission
-from haps_kg.spool.records import Progress, Record, Spool
-from haps_kg.spool.resubmission import Resubmission
+from haps_kg.store import locks, resubmission
+from haps_kg.store.resubmission import Resubmission
+from haps_kg.store.spool import Progress, Record, Spool
+from haps_kg.store.store import Store
 
 COLUMNS = ["job_id", "site", "application", "state", "outcome"]
 LOST_AFTER_S = 7 * 86400
@@ -31,7 +30,7 @@ _MOST_REFUSALS = 20
 Keep = Callable[[str, str | None, Labelled], dict[str, Row]]
 
 
-def collect(store: Store, keeper: Keeper, site: str | None, haps_command: str | None, train: bool) -> Table:
+def collect(store: Store, backend: Backend, site: str | None, haps_command: str | None, train: bool) -> Table:
     """A part that fails does not stop the others, and is raised at the end."""
     spool, table, faults = Spool(store.root), Table(COLUMNS, []), list[HapsError]()
     with store.read():  # refuses a folder that is no store
@@ -44,11 +43,11 @@ def collect(store: Store, keeper: Keeper, site: str | None, haps_command: str | 
                     haps_jobs.spool_new(spool, haps_command, site, table.notes)
                 except HapsError as error:
                     faults.append(error)
-            faults += _each_cluster(partial(keeper.keep, train=train, notes=table.notes), spool, site, table)
+            faults += _each_cluster(partial(backend.keep, train=train, notes=table.notes), spool, site, table)
     except locks.Busy:
         table.notes.append("Another collect is at work on this store, so this one did nothing.")
     for name in sorted({row["site"] for row in table if train}):
-        keeper.retrain(name, table.notes)
+        backend.retrain(name, table.notes)
     if faults:
         done = [f"{counted(len(table), 'job')} stored."] if table.rows else []
         raise Unreachable(

@@ -12,10 +12,10 @@ from datetime import datetime
 from typing import Any
 
 from haps_kg.errors import HapsError
-from haps_kg.graph import disk
 from haps_kg.loop.tracking import Labels, job_and_cluster
 from haps_kg.sources.parameter_file import Value
-from haps_kg.spool.records import Record, Spool
+from haps_kg.store import disk
+from haps_kg.store.spool import Record, Spool
 
 TIMEOUT_S = 300
 MOST_BYTES = 100_000_000

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from haps_kg import hosts
+from haps_kg.slurm import hosts
 from haps_kg.slurm.queue import Attempt, Queued
-from haps_kg.spool.records import Record
-from haps_kg.states import UNFINISHED
+from haps_kg.slurm.states import UNFINISHED
+from haps_kg.store.spool import Record
 
 _SKEW_S = 120  # between the clocks of a node and of the controller
 # A step that never reports its end must not keep its job out for ever.

@@ -7,19 +7,19 @@ from typing import Any
 
 import pandas as pd
 
-from haps_kg.graph.store import Store
-from haps_kg.graph.vocabulary import OPEN_PREFIXES
 from haps_kg.ingest import live_command
-from haps_kg.ingest.batch import Batch
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.ingest.pipeline import Ingest, Options
-from haps_kg.ingest.pseudonyms import Key
-from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.loop.matching import family
 from haps_kg.progress import Progress
+from haps_kg.rdf.vocabulary import OPEN_PREFIXES
+from haps_kg.records.batch import Batch
+from haps_kg.records.pseudonyms import Key
+from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row
 from haps_kg.slurm import client, queue
 from haps_kg.sources.source import Source
+from haps_kg.store.store import Store
 
 _LIMITS = {"time": "time_limit_s", "memory": "memory_limit_bytes"}
 
@@ -70,8 +70,8 @@ def store_jobs(
     with tempfile.TemporaryFile() as dump:
         for batch in queue.batches(ids):
             client.sacct_of(fields, batch, cluster, dump)
-        with updated_draft(store) as draft:
-            ingest = Ingest(draft, Source("collect", dump), options)
+        with transaction_on(store) as transaction:
+            ingest = Ingest(transaction, Source("collect", dump), options)
             ingest.run(Progress())
     notes += [note for note in ingest.conclude()[1] if "set aside" in note]
     return joiner.jobs

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from haps_kg.errors import HapsError
-from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.store import Store
-from haps_kg.loop.central import Keeper
+from haps_kg.loop.backend import Backend
 from haps_kg.loop.tracking import Labels, chosen_site
 from haps_kg.quantities import sbatch_time, show_duration, show_size
+from haps_kg.rdf.definitions import Definitions
 from haps_kg.results import Row
 from haps_kg.sites import cluster_info, dialects, importing, nearest, places
 from haps_kg.sites.fitting import Question
@@ -27,14 +26,15 @@ from haps_kg.slurm.resources import ALL, UNLIMITED, Need, Resources
 from haps_kg.slurm.sbatch import Call, Option
 from haps_kg.slurm.script import Script
 from haps_kg.sources.parameter_file import Value
-from haps_kg.spool.records import Spool
+from haps_kg.store.spool import Spool
+from haps_kg.store.store import Store
 
 PATIENCE_S = 60
 
 
 @dataclass(frozen=True)
 class Choices:
-    keeper: Keeper
+    backend: Backend
     labels: Labels
     site: str | None
     risk: float
@@ -67,7 +67,7 @@ class _Planner:
     def run(self) -> None:
         plan, written = self.plan, self._script()
         elsewhere = self._choose_site(written.text("clusters"))
-        plan.own_command = self.choices.keeper.dialect(plan.site or "") != "sbatch"
+        plan.own_command = self.choices.backend.dialect(plan.site or "") != "sbatch"
         plan.work = self.choices.labels.work(self.store.root)
         question = Question.of(written, Need())
         job, rulebook = question.job, self._rulebook(elsewhere)
@@ -139,7 +139,7 @@ class _Planner:
             version=labels.version, runtime_environment=labels.runtime_environment, params=labels.params,
             params_from=labels.params_from, comment=written.text("comment"), features=plan.work,
         )  # fmt: skip
-        answer = self.choices.keeper.predict(request, replace(written, options=options), self.choices.risk)
+        answer = self.choices.backend.predict(request, replace(written, options=options), self.choices.risk)
         if answer["simulated"]:
             raise HapsError("Its model is of simulated jobs, which must not size a real one.")
         warnings = (answer["warnings"] or "").split("\n")

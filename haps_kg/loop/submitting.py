@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from haps_kg.errors import HapsError
-from haps_kg.graph.store import Store
 from haps_kg.loop.submit_plan import Choices, Plan, planned
 from haps_kg.loop.tracking import chosen_site
 from haps_kg.quantities import show_size
@@ -17,8 +16,9 @@ from haps_kg.results import Row, Table
 from haps_kg.slurm import sbatch
 from haps_kg.slurm.sbatch import Call
 from haps_kg.sources import input_size
-from haps_kg.spool.records import Record, Spool
-from haps_kg.spool.resubmission import Resubmission
+from haps_kg.store.resubmission import Resubmission
+from haps_kg.store.spool import Record, Spool
+from haps_kg.store.store import Store
 
 COLUMNS = [
     "job_id", "site", "exit_code", "command", "time_limit_s", "advised_time_limit_s", "memory_limit_bytes",

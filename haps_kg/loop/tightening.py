@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from haps_kg.errors import HapsError
-from haps_kg.graph.manifest import LimitChange
-from haps_kg.graph.store import Store
-from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.loop import array_limits
 from haps_kg.loop.array_limits import Task
 from haps_kg.loop.matching import family
 from haps_kg.loop.tracking import NONE_PENDING, job_and_cluster
 from haps_kg.quantities import counted, round_time, show_duration
+from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row, Table
 from haps_kg.sites.fitting import Question
 from haps_kg.sizing import advice, predict
@@ -21,7 +19,9 @@ from haps_kg.sizing.request import Request
 from haps_kg.slurm import client, queue
 from haps_kg.slurm.queue import Queued
 from haps_kg.slurm.resources import UNLIMITED, Need, Resources
-from haps_kg.spool.records import Record, Spool
+from haps_kg.store.manifest import LimitChange
+from haps_kg.store.spool import Record, Spool
+from haps_kg.store.store import Store
 
 COLUMNS = ["job_id", "tasks", "time_limit_s", "advised_time_limit_s", "lowered", "outcome", "evidence"]
 OPT_IN = "haps-kg:tighten"
@@ -205,8 +205,8 @@ class Tightener:
     def _log(self, made: list[LimitChange]) -> None:
         try:
             if made:
-                with updated_draft(self.store) as draft:
-                    draft.manifest.changes += made
+                with transaction_on(self.store) as transaction:
+                    transaction.manifest.changes += made
         except (HapsError, OSError) as error:
             done = "; ".join(f"{change.jobs} to {show_duration(change.to_s)}" for change in made)
             raise HapsError(f"Limits were lowered ({done}), but that could not be logged: {error}") from None

@@ -13,7 +13,7 @@ from haps_kg.errors import HapsError
 from haps_kg.sources import input_size as sizes
 from haps_kg.sources import parameter_file
 from haps_kg.sources.parameter_file import Value
-from haps_kg.spool.records import Record, Spool
+from haps_kg.store.spool import Record, Spool
 
 NONE_PENDING = "No task is pending"
 MOST_VALUES, MOST_CHARACTERS = 500, 1000
@@ -41,8 +41,8 @@ class Labels:
         """The features of the work, by column. The inputs are measured now."""
         declared: Mapping[str, Value] = {}
         if self.features:
-            from haps_kg.graph.definitions import Definitions
             from haps_kg.models.features import Features
+            from haps_kg.rdf.definitions import Definitions
 
             declared = Features.of(Definitions(store / "extensions")).checked(self.features)
         return sizes.added_to(declared, self.inputs, self.input_size)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from haps_kg.graph.manifest import ModelEntry
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models.campaign import serving
 from haps_kg.models.history.serving import SiteModels
 from haps_kg.models.targets import TARGETS
+from haps_kg.store.manifest import ModelEntry
+from haps_kg.store.snapshot import Snapshot
 
 MOST_PAIRS = 600
 

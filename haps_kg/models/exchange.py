@@ -12,10 +12,6 @@ from shutil import copytree
 from typing import BinaryIO
 
 from haps_kg.errors import HapsError
-from haps_kg.graph import disk
-from haps_kg.graph.manifest import ModelEntry
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.store import Store
 from haps_kg.models import registry
 from haps_kg.models.campaign import quantities
 from haps_kg.models.campaign.model import CampaignModel
@@ -23,6 +19,10 @@ from haps_kg.models.history.estimator import Estimator, OtherVersion
 from haps_kg.models.registry import Made
 from haps_kg.models.targets import TARGETS
 from haps_kg.results import Table
+from haps_kg.store import disk
+from haps_kg.store.manifest import ModelEntry
+from haps_kg.store.snapshot import Snapshot
+from haps_kg.store.store import Store
 
 FORMAT = 1
 MOST_BYTES = 2**30

@@ -7,9 +7,9 @@ from typing import Self
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.vocabulary import Indicator
 from haps_kg.quantities import show_duration, show_size
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.vocabulary import Indicator
 from haps_kg.sources import input_size
 
 REQUEST = ("time_limit_s", "memory_limit_bytes", "cpus", "nodes", "gpus", "gpu_type")
@@ -69,8 +69,8 @@ class Features:
 
     def checked(self, given: Mapping[str, object]) -> dict[str, str | float]:
         """A user's values by column, read as a run table's would be. The prefix `haps.` may be left out."""
+        from haps_kg.ingest.formats.run_table import value_of
         from haps_kg.ingest.numbers import Numbers
-        from haps_kg.ingest.tables import value_of
 
         values: dict[str, str | float] = {}
         for name, text in given.items():

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haps_kg.graph.manifest import ModelEntry
 from haps_kg.models.protocol import Figures, Model
 from haps_kg.models.scoring import accuracy
 from haps_kg.models.targets import Floats
+from haps_kg.store.manifest import ModelEntry
 
 _PREFIX = "importance."  # of their names among a model's figures
 _MOST_JOBS = 300

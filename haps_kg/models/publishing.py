@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from haps_kg.errors import HapsError
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.store import Store
 from haps_kg.models import registry
 from haps_kg.models.campaign import refitting as campaigns
 from haps_kg.models.history import refitting
 from haps_kg.results import Table
+from haps_kg.store.snapshot import Snapshot
+from haps_kg.store.store import Store
 
 # For so many new records, the feature queries take longer than merging the graph's files does.
 _WORTH_SETTLING = 50_000

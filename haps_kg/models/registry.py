@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph import disk
-from haps_kg.graph.manifest import Manifest, ModelEntry
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.store import Store
-from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.models import importance
 from haps_kg.models.history.groups import Group
 from haps_kg.quantities import show_instant
+from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row, Table
+from haps_kg.store import disk
+from haps_kg.store.manifest import Manifest, ModelEntry
+from haps_kg.store.snapshot import Snapshot
+from haps_kg.store.store import Store
 
 _FIGURES = ("accuracy", "baseline_accuracy", "killed", "killed_work", "saved", "micro_f1", "macro_f1")
 BY_GROUP = [f"{figure}_{group.key}" for group in Group for figure in ("jobs", "killed")]
@@ -63,18 +63,20 @@ def folder_of(snapshot: Snapshot, entry: ModelEntry) -> Path:
 
 
 def record(store: Store, snapshot: Snapshot, made: list[Made]) -> None:
-    with updated_draft(store) as draft:
-        if snapshot.folder and draft.manifest.epoch != snapshot.manifest.epoch:
+    with transaction_on(store) as transaction:
+        if snapshot.folder and transaction.manifest.epoch != snapshot.manifest.epoch:
             raise HapsError("The store was rebuilt during training, perhaps by `forget`. Run `haps-kg train` again.")
         for one in made:
-            one.entry.number = draft.manifest.last_model = draft.manifest.last_model + 1
+            one.entry.number = transaction.manifest.last_model = transaction.manifest.last_model + 1
             if one.entry.folder:
                 one.save(folder := store.root / "models" / one.entry.folder)
                 disk.sync_tree(folder)
-                draft.manifest.checksums[one.entry.folder] = disk.checksum(folder)
-            enter(draft.manifest, one.entry)
-        folders = {model.folder for model in draft.manifest.models}
-        draft.manifest.checksums = {name: one for name, one in draft.manifest.checksums.items() if name in folders}
+                transaction.manifest.checksums[one.entry.folder] = disk.checksum(folder)
+            enter(transaction.manifest, one.entry)
+        folders = {model.folder for model in transaction.manifest.models}
+        transaction.manifest.checksums = {
+            name: one for name, one in transaction.manifest.checksums.items() if name in folders
+        }
 
 
 def _row(model: ModelEntry) -> Row:
@@ -125,8 +127,8 @@ def roll_back(store: Store, number: int) -> Table:
 
     with store.read() as snapshot:
         find(snapshot.manifest)
-    with store.write() as draft:
-        entry = find(draft.manifest)
+    with store.write() as transaction:
+        entry = find(transaction.manifest)
         restored = replace(entry, status="published", reason="rolled back to")
-        enter(draft.manifest, restored)
+        enter(transaction.manifest, restored)
     return table([restored], [])

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models.targets import Floats
 from haps_kg.sites import nearest, places
 from haps_kg.sites.rulebook import Rulebook, Site
 from haps_kg.slurm.resources import Resources
+from haps_kg.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

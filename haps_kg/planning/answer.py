@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from haps_kg.planning.building import Builder
-from haps_kg.planning.outlook import Outlook
+from haps_kg.planning.monte_carlo import Draws
 from haps_kg.planning.problem import Schedule
 from haps_kg.planning.tasks import Task
 from haps_kg.quantities import counted, show_duration, show_energy
@@ -38,15 +38,15 @@ class Planned:
     builder: Builder
     tasks: list[Task]  # in the schedule's order
     schedule: Schedule
-    outlook: Outlook
+    draws: Draws
     method: str
 
     @cached_property
     def chance(self) -> float:
         """Of keeping both the deadline and the budget."""
         goal = self.builder.goal
-        in_time = self.outlook.ends.max(axis=0) <= (goal.deadline_s or math.inf)
-        return float((in_time & (self.outlook.core_hours.sum(axis=0) <= (goal.budget or math.inf))).mean())
+        in_time = self.draws.ends.max(axis=0) <= (goal.deadline_s or math.inf)
+        return float((in_time & (self.draws.core_hours.sum(axis=0) <= (goal.budget or math.inf))).mean())
 
     def _row(self, at: int) -> Row:
         task, option, problem = self.tasks[at], self.schedule.placed[at], self.schedule.problem
@@ -56,9 +56,9 @@ class Planned:
             "workflow_step": task.step.name,
             "workflow_task": task.name,
             "waits_for": " ".join(task.parents) or None,
-            "planned_start_s": round(np.median(self.outlook.starts[at])),
-            "planned_end_s": round(np.median(self.outlook.ends[at])),
-            "planned_end_high_s": round(np.quantile(self.outlook.ends[at], _RANGE[-1])),
+            "planned_start_s": round(np.median(self.draws.starts[at])),
+            "planned_end_s": round(np.median(self.draws.ends[at])),
+            "planned_end_high_s": round(np.quantile(self.draws.ends[at], _RANGE[-1])),
             "planned_transfer_s": math.ceil(max(transfers, default=0)),
             "predicted_core_hours": tidy(option.facts["predicted_core_hours"]),
             "predicted_gpu_hours": option.facts["predicted_gpu_hours"] and tidy(option.facts["predicted_gpu_hours"]),
@@ -68,8 +68,8 @@ class Planned:
 
     def table(self) -> Table:
         goal = self.builder.goal
-        low, middle, high = map(round, np.quantile(self.outlook.ends.max(axis=0), _RANGE))
-        costs = np.quantile(self.outlook.core_hours.sum(axis=0), _RANGE)
+        low, middle, high = map(round, np.quantile(self.draws.ends.max(axis=0), _RANGE))
+        costs = np.quantile(self.draws.core_hours.sum(axis=0), _RANGE)
         whole = {
             "plan_makespan_s": middle, "plan_makespan_low_s": low, "plan_makespan_high_s": high,
             "plan_core_hours": tidy(float(costs[1])),

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models.campaign import serving
 from haps_kg.planning.options import Placer, as_option, evenly_spaced, recommended
 from haps_kg.planning.problem import AIMS, Option, Problem, urgent_first
@@ -17,8 +16,9 @@ from haps_kg.quantities import counted
 from haps_kg.results import Row
 from haps_kg.sizing.answering import check_risk
 from haps_kg.sizing.predict import no_campaign_model
-from haps_kg.sizing.recommend.wish import Wish
+from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.waits import Waits
+from haps_kg.store.snapshot import Snapshot
 
 _MOST_AT_A_SITE = 12
 
@@ -92,14 +92,14 @@ class Builder:
         step, cap, account = task.step, self.caps[self.sites.index(site)], self._allowance(site).account
         checks_disk = not self._allowance(site).disk  # with a figure of the user's, the plan as a whole is held to it
         if step.application:
-            wish = Wish(
+            request = RecommendRequest(
                 step.application, step.version, step.runtime_environment, task.params, None, {}, [site],
                 step.partition, [step.need.nodes] if step.need.nodes else [], step.need.memory, step.tasks_per_node,
                 None, {site: account} if account else {}, {}, "cost", self.goal.risk, None, 1, self.goal.user,
                 math.inf if step.need.nodes else cap, checks_disk,
             )  # fmt: skip
             try:
-                rows = recommended(self.snapshot, wish)
+                rows = recommended(self.snapshot, request)
             except HapsError as error:
                 raise HapsError(f"{self.workflow.place_of(step.name)}: {error}") from None
         else:

@@ -3,10 +3,10 @@
 import json
 
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph import reference
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.terms import HAPS, TYPE, Iri, describe, mint
 from haps_kg.planning.workflow import Step, Workflow
+from haps_kg.rdf import shacl_report
+from haps_kg.rdf.terms import HAPS, TYPE, Iri, describe, mint
+from haps_kg.store.snapshot import Snapshot
 
 Facts = dict[str, object]
 
@@ -63,5 +63,5 @@ def checked_triples(snapshot: Snapshot, workflow: Workflow) -> str:
         if site not in known:
             raise HapsError(f"{workflow.place}: {unknown('site', site, known)}")
     quads = [quad for subject, facts in _resources(workflow).items() for quad in describe(subject, facts)]
-    reference.require_valid(quads, snapshot.definitions, workflow.place)
+    shacl_report.require_valid(quads, snapshot.definitions, workflow.place)
     return "".join(f"{quad} .\n" for quad in quads)

@@ -23,7 +23,7 @@ _NOISE = 0.07**2  # of one run, in logarithms
 
 
 @dataclass(frozen=True)
-class Belief:
+class Posterior:
     """About the logarithm of each candidate's run time. With no runs, the mean is only right up to a constant."""
 
     mean: Floats
@@ -52,38 +52,40 @@ class Belief:
 
 
 @dataclass(frozen=True)
-class Purse:
+class RunBudget:
     costs: Floats  # what each candidate is expected to take
     charges: Floats  # and what is held against the budget for it
-    budget: float
+    core_hours: float
     runs: int
 
 
 def _greedy(
-    belief: Belief, weights: Floats, purse: Purse, fee: float, fits: Callable[[int], bool]
+    posterior: Posterior, weights: Floats, budget: RunBudget, fee: float, fits: Callable[[int], bool]
 ) -> list[tuple[int, float]]:
-    covariance, left, open_ = belief.covariance.copy(), purse.budget, np.ones(len(weights), bool)
+    covariance, left, open_ = posterior.covariance.copy(), budget.core_hours, np.ones(len(weights), bool)
     chosen: list[tuple[int, float]] = []
-    while len(chosen) < purse.runs:
+    while len(chosen) < budget.runs:
         gains = weights @ covariance**2 / (covariance.diagonal() + _NOISE)
-        open_ &= purse.charges <= left
+        open_ &= budget.charges <= left
         # By the plain cost, the cheapest runs always win, and they say little of the dear ones.
-        order = np.argsort(-gains / np.sqrt(purse.costs + fee), kind="stable")
+        order = np.argsort(-gains / np.sqrt(budget.costs + fee), kind="stable")
         if (best := next((int(at) for at in order if open_[at] and fits(int(at))), None)) is None:
             break
         chosen.append((best, float(gains[best])))
         covariance -= np.outer(covariance[best], covariance[best]) / (covariance[best, best] + _NOISE)
-        left, open_[best] = left - purse.charges[best], False
+        left, open_[best] = left - budget.charges[best], False
     return chosen
 
 
-def batch(belief: Belief, weights: Floats, purse: Purse, fits: Callable[[int], bool]) -> list[tuple[int, float]]:
+def batch(
+    posterior: Posterior, weights: Floats, budget: RunBudget, fits: Callable[[int], bool]
+) -> list[tuple[int, float]]:
     """Candidates, each with the share of the weighted doubt that it removes after those before it.
 
     Where the number of runs binds before the budget, dearer runs do better; so a few fees for each run are tried.
     """
-    fees = np.array([1e-9, 0.2, 1]) * purse.budget / purse.runs * float(np.median(purse.costs / purse.charges))
+    fees = np.array([1e-9, 0.2, 1]) * budget.core_hours / budget.runs * float(np.median(budget.costs / budget.charges))
     with threadpool_limits(1):
-        tries = [_greedy(belief, weights, purse, fee, fits) for fee in fees]
-    whole = float(weights @ belief.covariance.diagonal())
+        tries = [_greedy(posterior, weights, budget, fee, fits) for fee in fees]
+    whole = float(weights @ posterior.covariance.diagonal())
     return [(at, gain / whole) for at, gain in max(tries, key=lambda chosen: sum(gain for _, gain in chosen))]

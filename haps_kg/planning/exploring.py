@@ -11,9 +11,8 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models.campaign import quantities, runs, serving
-from haps_kg.planning import description, design, policy, shell, space, stakes, tasks, workflow
+from haps_kg.planning import description, design, policy, shell, space, tasks, undecided, workflow
 from haps_kg.planning.building import Builder, Goal
 from haps_kg.planning.options import Placer
 from haps_kg.progress import Progress
@@ -21,9 +20,10 @@ from haps_kg.quantities import counted, round_time, show_duration
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 from haps_kg.sizing.campaign import CampaignSizer, tidy
-from haps_kg.sizing.recommend.wish import check_accounts
+from haps_kg.sizing.recommend.request import check_accounts
 from haps_kg.sizing.waits import Waits
 from haps_kg.slurm.resources import Need
+from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = [
     "application", "site", "partition", "qos", "nodes", "cpus", "gpus", "predicted_runtime_s", "advised_time_limit_s",
@@ -36,7 +36,7 @@ _COSTS = ("predicted_core_hours", "predicted_gpu_hours")
 
 
 @dataclass(frozen=True)
-class Errand:
+class ExploreRequest:
     goal: Goal  # its budget is the batch's
     runs: int
     time_s: int | None
@@ -65,12 +65,12 @@ def _submit_command(row: Row, script: str) -> str:
 
 
 class Explorer:
-    def __init__(self, snapshot: Snapshot, scope: space.Scope, errand: Errand, bar: Progress) -> None:
-        errand.check()
+    def __init__(self, snapshot: Snapshot, scope: space.Scope, request: ExploreRequest, bar: Progress) -> None:
+        request.check()
         if not (scope.application.strip() and scope.application.isprintable()):
             raise HapsError(f"--application is {scope.application!r}; expected a name.")
-        self.snapshot, self.scope, self.errand, self.bar = snapshot, scope, errand, bar
-        self.placer, self.notes = Placer(snapshot, Waits(snapshot, errand.goal.user)), list[str]()
+        self.snapshot, self.scope, self.request, self.bar = snapshot, scope, request, bar
+        self.placer, self.notes = Placer(snapshot, Waits(snapshot, request.goal.user)), list[str]()
         every = runs.load(snapshot)
         own = every.get(scope.application)
         self.runs = pd.DataFrame() if own is None else quantities.observed(own, quantities.named("time"))
@@ -80,14 +80,14 @@ class Explorer:
             self.notes.append(f"{unknown('run of', scope.application, every)} It is taken to be new.")
 
     def _at_stake(self, path: Path) -> list[tuple[Row, float]]:
-        flow, goal = workflow.load(path), self.errand.goal
+        flow, goal = workflow.load(path), self.request.goal
         description.checked_triples(self.snapshot, flow)
         if self.scope.application not in (used := {step.application or "" for step in flow.steps.values()} - {""}):
             raise HapsError(f"{flow.place}: {unknown('step that runs', self.scope.application, used)}")
-        wish = replace(goal, budget=None)
-        problem, _ = Builder(self.snapshot, flow, tasks.fanned_out(flow, {}), wish, self.bar).problem()
+        request = replace(goal, budget=None)
+        problem, _ = Builder(self.snapshot, flow, tasks.fanned_out(flow, {}), request, self.bar).problem()
         weights = self.snapshot.manifest.policy or policy.bundled()
-        found = stakes.undecided(problem, weights, self.scope.application, self.errand.seed)
+        found = undecided.undecided(problem, weights, self.scope.application, self.request.seed)
         for row, _ in (found := found[: design.MOST_CANDIDATES // 4]):
             threads = self.placer.rulebook.site(row["site"]).partition(row["partition"]).threads
             row |= {"cores": math.ceil(row["cpus"] / threads), "gpus": row["gpus"] or 0}
@@ -95,25 +95,25 @@ class Explorer:
 
     def _limits(self, rows: list[Row]) -> pd.DataFrame:
         """A row for each candidate, with `time` where a model tells it, `time_limit` and `memory`."""
-        errand, nothing = self.errand, np.full(len(rows), np.nan)
+        request, nothing = self.request, np.full(len(rows), np.nan)
         if self.sizer:
             for row in rows:
                 self.sizer.require_numbers(row)
-            said = self.sizer.forecast(self.sizer.framed(rows), errand.goal.risk)
+            said = self.sizer.forecast(self.sizer.framed(rows), request.goal.risk)
             self.notes += [f"Warning: {warning}." for warning in self.sizer.warnings]
             time, limit = said.by_target["time"].estimate, said.limits["time"]
             memory = said.limits.get("memory", nothing)
         else:
             longest = round_time(2 * self.runs.value.max()) if len(self.runs) else _FIRST_LIMIT_S
             time, limit, memory = nothing, np.full(len(rows), longest), nothing
-            guess = "" if errand.time_s else f" The time limit of {show_duration(longest)} is a guess; set --time."
+            guess = "" if request.time_s else f" The time limit of {show_duration(longest)} is a guess; set --time."
             self.notes.append(f"There is no model yet.{guess} After these runs, `haps-kg collect` will make one.")
-        return pd.DataFrame({"time": time, "time_limit": errand.time_s or limit, "memory": errand.memory or memory})
+        return pd.DataFrame({"time": time, "time_limit": request.time_s or limit, "memory": request.memory or memory})
 
     def _placed(self, row: Row, limits: "pd.Series[float]") -> Row:
         memory, seconds = int(limits.memory) if limits.memory > 0 else None, math.ceil(limits.time_limit / 60) * 60
         need = Need(memory, seconds, row["nodes"], row["cpus"], row["gpus"] or None)
-        placed = self.placer.place(need, row["site"], row["partition"], self.errand.accounts.get(row["site"]))
+        placed = self.placer.place(need, row["site"], row["partition"], self.request.accounts.get(row["site"]))
         if placed["verdict"] == "no":
             return placed
         settings = {name: int(one) if isinstance(one, float) and one.is_integer() else one for name, one in row.items()}
@@ -124,12 +124,12 @@ class Explorer:
             "most_core_hours": placed["predicted_core_hours"],
             "simulated": bool(self.sizer and self.sizer.simulated),
         }  # fmt: skip
-        return placed | {"submit_command": _submit_command(placed, self.errand.script)}
+        return placed | {"submit_command": _submit_command(placed, self.request.script)}
 
     def _chosen(self, rows: list[Row], weights: np.ndarray, offered: int) -> list[Row]:
-        frame, limits, budget = pd.DataFrame(rows), self._limits(rows), self.errand.goal.budget or 0
-        belief, judged = design.Belief.of(frame, self.runs), dict[int, Row]()
-        seconds = limits.time.to_numpy() if self.sizer else np.exp(belief.mean)
+        frame, limits, budget = pd.DataFrame(rows), self._limits(rows), self.request.goal.budget or 0
+        posterior, judged = design.Posterior.of(frame, self.runs), dict[int, Row]()
+        seconds = limits.time.to_numpy() if self.sizer else np.exp(posterior.mean)
         hours = np.ceil(limits.time_limit.to_numpy() / 60) / 60
         charges = frame.cores.to_numpy(float) * hours
         repeated = frame.drop(columns="application", errors="ignore").duplicated().to_numpy()
@@ -146,8 +146,8 @@ class Explorer:
 
         while True:
             before = charges.copy()
-            purse = design.Purse(before / hours * seconds / 3600, before, budget, self.errand.runs)
-            chosen = design.batch(belief, weights, purse, fits)
+            allowance = design.RunBudget(before / hours * seconds / 3600, before, budget, self.request.runs)
+            chosen = design.batch(posterior, weights, allowance, fits)
             if sum(charges[at] for at, _ in chosen) <= budget * (1 + 1e-9):
                 break
         if not chosen:
@@ -159,12 +159,12 @@ class Explorer:
         return [judged[at] | {"doubt_removed": round(share, 4)} for at, share in chosen]
 
     def table(self) -> Table:
-        scope, errand = self.scope, self.errand
-        targets = self._at_stake(errand.workflow) if errand.workflow else []
-        if errand.workflow and not targets:
+        scope, request = self.scope, self.request
+        targets = self._at_stake(request.workflow) if request.workflow else []
+        if request.workflow and not targets:
             return Table(COLUMNS, [], ["The plan stays the same across what the models allow, so no run is needed."])
         ignored = self.sizer.main.model.inputs.ignored if self.sizer else []
-        rows = space.candidates(self.placer, scope, self.runs, ignored, design.MOST_CANDIDATES, errand.seed)
+        rows = space.candidates(self.placer, scope, self.runs, ignored, design.MOST_CANDIDATES, request.seed)
         weights = np.array([0 if targets else 1] * len(rows) + [weight for _, weight in targets], float)
         # What is at stake is always weighed, but is proposed only if the options left the choice open.
         narrowed = scope.sites or scope.nodes or scope.params or scope.vary or scope.partition or scope.cpus_per_node
@@ -174,7 +174,7 @@ class Explorer:
         about = "the choices that the plan is undecided between" if targets else counted(len(rows), "candidate")
         self.notes.insert(
             0,
-            f"{counted(len(chosen), 'run')}, for at most {most:,.0f} of {errand.goal.budget:,.0f} core-hours, should "
+            f"{counted(len(chosen), 'run')}, for at most {most:,.0f} of {request.goal.budget:,.0f} core-hours, should "
             f"remove {min(share, 0.99):.0%} of the doubt (variance) about the run times of {about}.",
         )
         if needing := sorted({row["site"] for row in chosen if ACCOUNT_PLACEHOLDER in row["sbatch"]}):

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from scipy.special import ndtri
 
 from haps_kg.errors import NoAnswer
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.planning.problem import Option
 from haps_kg.results import Row
 from haps_kg.sites import places
-from haps_kg.sites.feasibility import Judged, judge, preference
+from haps_kg.sites.feasibility import Judgement, judge, preference
 from haps_kg.sites.fitting import on_fewest_nodes
 from haps_kg.sites.rulebook import Partition, Rulebook
 from haps_kg.sizing.offers import Offer, verdict_row
 from haps_kg.sizing.recommend.answer import Recommender
-from haps_kg.sizing.recommend.wish import Wish
+from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.waits import Waits
 from haps_kg.slurm.resources import Need, Resources
+from haps_kg.store.snapshot import Snapshot
 
 
 def evenly_spaced(count: int, most: int) -> set[int]:
@@ -37,12 +37,12 @@ def as_option(row: Row, site: int, output: float | None, risk: float, cautious: 
     return Option(site, int(row["nodes"]), wait + estimate * factor, cost, energy, size, spread, row)
 
 
-def recommended(snapshot: Snapshot, wish: Wish) -> list[Row]:
-    """One site's front, or with the verdict "no", what comes nearest."""
+def recommended(snapshot: Snapshot, request: RecommendRequest) -> list[Row]:
+    """One site's Pareto front, or with the verdict "no", what comes nearest."""
     try:
-        return Recommender(snapshot, wish).table().rows
+        return Recommender(snapshot, request).table().rows
     except NoAnswer as why:
-        return [{"site": wish.sites[0], "verdict": "no", "reasons": str(why)}]
+        return [{"site": request.sites[0], "verdict": "no", "reasons": str(why)}]
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Placer:
             (place, offers[one].lasting(seconds, need.disk)) for one in chosen for place in places.within(one, account)
         ]
 
-        def rank(one: Judged) -> tuple[object, ...]:
+        def rank(one: Judgement) -> tuple[object, ...]:
             own, cost = preference(one), offers[one.place.partition].bill.cores
             return own.verdict, own.broken, own.is_for_other_jobs, own.is_special, cost, own
 

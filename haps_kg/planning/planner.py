@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.store import Store
-from haps_kg.ingest.rebuild import updated_draft
 from haps_kg.planning import description, gantt, policy, scripts, search, tasks, workflow
 from haps_kg.planning.answer import COLUMNS, Planned
 from haps_kg.planning.building import Builder, Goal
-from haps_kg.planning.outlook import outlook
+from haps_kg.planning.monte_carlo import draw
 from haps_kg.planning.problem import NEVER, Problem, Schedule
 from haps_kg.quantities import counted, show_size
+from haps_kg.records.rebuild import transaction_on
 from haps_kg.reports import figures
 from haps_kg.results import Table
+from haps_kg.store.snapshot import Snapshot
+from haps_kg.store.store import Store
 
 MOST_SECONDS = 3600
 _LOYALTY = 1.0  # to the policy as it was, since one search is little to go by
@@ -86,7 +86,7 @@ def _best(builder: Builder, weights: list[float], effort: Effort) -> Planned:
             if found:
                 break
             raise
-        found.append(Planned(builder, ordered, plan, outlook(plan, effort.seed), method))
+        found.append(Planned(builder, ordered, plan, draw(plan, effort.seed), method))
         if found[-1].chance >= 1 - goal.risk:
             break
     return max(found, key=lambda one: one.chance)
@@ -105,9 +105,9 @@ def _keep(store: Store, snapshot: Snapshot, name: str, triples: str, weights: li
         return []
     if store.root.exists() and not os.access(store.root, os.W_OK):
         return [f"{store.root} is read-only, so nothing of this is kept there."]
-    with updated_draft(store) as draft:
-        draft.manifest.workflows[name] = triples
-        draft.manifest.policy = weights or draft.manifest.policy
+    with transaction_on(store) as transaction:
+        transaction.manifest.workflows[name] = triples
+        transaction.manifest.policy = weights or transaction.manifest.policy
     return []
 
 

@@ -4,12 +4,12 @@ import shlex
 from pathlib import Path
 
 from haps_kg.errors import HapsError
-from haps_kg.graph.terms import segment
 from haps_kg.planning import shell
 from haps_kg.planning.answer import Planned
 from haps_kg.planning.tasks import Task, job_name
 from haps_kg.planning.workflow import Workflow
 from haps_kg.quantities import counted
+from haps_kg.rdf.terms import segment
 from haps_kg.results import Row
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 

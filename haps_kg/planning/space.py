@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.planning.options import Placer, evenly_spaced
 from haps_kg.results import Row
 from haps_kg.sizing import parameters
 from haps_kg.slurm.resources import Need
 from haps_kg.sources.parameter_file import Value, typed
+from haps_kg.store.snapshot import Snapshot
 
 _FIRST_NODES = (1, 2, 4, 8)
 _MOST_VALUES = 12

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.terms import instant
 from haps_kg.planning.workflow import MOST_TASKS, Step, Workflow
+from haps_kg.rdf.terms import instant
 from haps_kg.sources.parameter_file import Value
+from haps_kg.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.quantities import parse_duration, parse_gpus, parse_size
-from haps_kg.sizing.recommend.wish import check_accounts
+from haps_kg.sizing.recommend.request import check_accounts
 from haps_kg.slurm.resources import Need
 from haps_kg.sources import toml_tables
 from haps_kg.sources.parameter_file import Value

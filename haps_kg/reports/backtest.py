@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 
 from haps_kg.errors import HapsError
-from haps_kg.graph import disk
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models import registry
 from haps_kg.models.history import scores, training, usual_methods
 from haps_kg.models.history.replay import replay
@@ -22,6 +20,8 @@ from haps_kg.progress import Progress
 from haps_kg.quantities import counted, show_instant
 from haps_kg.results import Row, Table, write_csv
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk, figures
+from haps_kg.store import disk
+from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = ["target", "method", "jobs", "accuracy", "killed", "killed_work", "saved", "within_range", *registry.BY_GROUP]
 OURS = "haps-kg"

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import pandas as pd
 
 from haps_kg.errors import unknown
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.ingest import export
-from haps_kg.ingest.executions import Executions
-from haps_kg.ingest.pseudonyms import as_stored
 from haps_kg.quantities import counted
+from haps_kg.records import export
+from haps_kg.records.executions import Executions
+from haps_kg.records.pseudonyms import as_stored
 from haps_kg.reports import job_advice
 from haps_kg.results import Table
-from haps_kg.states import KILLED, UNFINISHED
+from haps_kg.slurm.states import KILLED, UNFINISHED
+from haps_kg.store.snapshot import Snapshot
 
 _PEAKS = [
     "runtime_s",

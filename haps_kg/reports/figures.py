@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from haps_kg.errors import HapsError
-from haps_kg.graph import disk
+from haps_kg.store import disk
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.quantities import counted, show_duration, show_size
 from haps_kg.results import Row
 from haps_kg.sites import dialects
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.slurm.resources import Resources
+from haps_kg.store.snapshot import Snapshot
 
 _IDLE = 0.5
 _ROOM = 1.25  # for the cores that were busy on average

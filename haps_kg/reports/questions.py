@@ -6,10 +6,10 @@ from pathlib import Path
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.sparql import MOST_QUERY_CHARACTERS
+from haps_kg.rdf.sparql import MOST_QUERY_CHARACTERS
 from haps_kg.results import Table
 from haps_kg.sources.opening import open_source
+from haps_kg.store.snapshot import Snapshot
 
 
 def _files(extensions: Path) -> dict[str, Path]:

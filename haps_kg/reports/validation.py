@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from haps_kg.graph import audit, reference, turtle
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.sparql import Graph
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
+from haps_kg.rdf import audit, shacl_report, turtle
+from haps_kg.rdf.sparql import Graph
 from haps_kg.results import Table
 from haps_kg.sites.catalogue import naming_faults
 from haps_kg.sources.opening import open_source
+from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = ["focus", "path", "value", "severity", "message"]
 MOST_FILE_CHARACTERS = 50_000_000
@@ -36,7 +36,7 @@ def validate(
         with open_source(file) as source:
             quads = turtle.parse(source.whole(MOST_FILE_CHARACTERS), source.name)
         graph = Graph.of(quads)
-        report = reference.check([*definitions.ontology, *quads], definitions)
+        report = shacl_report.check([*definitions.ontology, *quads], definitions)
         others, notes = naming_faults(graph, definitions), [f"Checked {source.name}."]
     if reason:
         others += audit.disagreements(graph, definitions)

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 from fastapi import HTTPException, Request
 
-from haps_kg import asker
-from haps_kg.graph import tokens
-from haps_kg.graph.tokens import Token
+from haps_kg import login
+from haps_kg.service import tokens
+from haps_kg.service.tokens import Token
 
 COOKIE = "haps_kg_session"
 SESSION_S = 12 * 3600
@@ -68,8 +68,8 @@ class Access:
     def require(self, request: Request, scope: str) -> Caller:
         caller = self.caller(request)
         if scope in caller.scopes:
-            login = unquote(request.headers.get(asker.HEADER, ""))[:1000]
-            asker.caller.set((caller.token and caller.token.user) or login or None)
+            suggested = unquote(request.headers.get(login.HEADER, ""))[:1000]
+            login.caller.set((caller.token and caller.token.user) or suggested or None)
             return caller
         if caller.token:
             raise HTTPException(

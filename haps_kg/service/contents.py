@@ -12,11 +12,11 @@ from haps_kg import resources
 from haps_kg.api import KnowledgeGraph
 from haps_kg.benchmarking.regressions import Survey
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.terms import HAPS, short
 from haps_kg.models.comparison import measured_and_predicted
+from haps_kg.rdf.terms import HAPS, short
 from haps_kg.results import Row, Table, write_csv
 from haps_kg.service import figures
+from haps_kg.store.snapshot import Snapshot
 from haps_kg.workloads import picture
 
 SHOWN_ROWS = 1000

@@ -9,15 +9,15 @@ from typing import Any, TypeVar
 from anyio import CapacityLimiter, to_thread
 from fastapi import HTTPException
 
-from haps_kg import asker
+from haps_kg import login
 from haps_kg.api import KnowledgeGraph
-from haps_kg.graph.held import HeldStore
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.results import Table
 from haps_kg.service.access import Access, Caller
 from haps_kg.service.settings import MOST_PREDICTIONS, MOST_SEARCHES, Settings
 from haps_kg.service.workers import Workers
 from haps_kg.service.writer import Writer
+from haps_kg.store.kept_open import KeptOpenStore
+from haps_kg.store.snapshot import Snapshot
 
 T = TypeVar("T")
 _REMEMBERED_ANSWERS = 1000
@@ -26,7 +26,7 @@ _QUICK = ("predict", "fit", "models", "sites", "site")
 
 class Service:
     def __init__(self, root: Path, settings: Settings) -> None:
-        self.root, self.settings, self.store = root, settings, HeldStore(root)
+        self.root, self.settings, self.store = root, settings, KeptOpenStore(root)
         self.access, self.workers, self.writer = Access(root, settings.is_open), Workers(root, settings), Writer(root)
         self._turns = {True: CapacityLimiter(MOST_PREDICTIONS), False: CapacityLimiter(MOST_SEARCHES)}
 
@@ -57,7 +57,7 @@ class Service:
         with self.store.read() as snapshot:
             slots = snapshot.remembered("answers", lambda: lru_cache(_REMEMBERED_ANSWERS)(lambda _: list[Table]()))
             slot: list[Table] = slots(
-                json.dumps([caller.only_user, caller.token and caller.token.user, asker.name(), method, options])
+                json.dumps([caller.only_user, caller.token and caller.token.user, login.name(), method, options])
             )
             if not slot:
                 slot.append(await self.call(caller, method, **options))

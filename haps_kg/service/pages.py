@@ -12,7 +12,6 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from haps_kg import quantities
 from haps_kg.errors import HapsError
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.reports import questions
 from haps_kg.results import Row
 from haps_kg.service import contents
@@ -21,6 +20,7 @@ from haps_kg.service.contents import Form
 from haps_kg.service.context import Service
 from haps_kg.service.negotiation import wants_page
 from haps_kg.service.settings import MOST_PAGE_RESULT_BYTES
+from haps_kg.store.snapshot import Snapshot
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),

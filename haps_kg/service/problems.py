@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.graph.terms import BASE
+from haps_kg.rdf.terms import BASE
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -98,10 +98,12 @@ def routes(service: Service) -> APIRouter:
         return await answered(caller, "fit", job)
 
     @router.post("/recommend")
-    async def recommend(wish: schemas.Wish, caller: Annotated[Caller, reader]) -> Response:
-        """The allocations on the front of time, cost and energy; or where nothing fits, the nearest."""
+    async def recommend(request: schemas.RecommendRequest, caller: Annotated[Caller, reader]) -> Response:
+        """The allocations on the Pareto front of time, cost and energy; or where nothing fits, the nearest."""
         return reply(
-            await service.call(caller, "recommend", **wish.model_dump(exclude={"settings"}), params_from=wish.settings)
+            await service.call(
+                caller, "recommend", **request.model_dump(exclude={"settings"}), params_from=request.settings
+            )
         )
 
     @router.get("/models")

@@ -58,7 +58,7 @@ class Question(_OfApplication, Scripted):
     explain: bool = False
 
 
-class Wish(_OfApplication):
+class RecommendRequest(_OfApplication):
     application: Text
     minimise: Literal["time", "energy", "cost", "edp"] = "cost"
     sites: list[Text] = []

@@ -15,12 +15,11 @@ from fastapi.staticfiles import StaticFiles
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.errors import HapsError
-from haps_kg.graph import tokens
-from haps_kg.hosts import is_loopback
-from haps_kg.service import pages, problems, rest, sparql
+from haps_kg.service import pages, problems, rest, sparql, tokens
 from haps_kg.service.context import Service
 from haps_kg.service.gate import Gate
 from haps_kg.service.settings import Settings
+from haps_kg.slurm.hosts import is_loopback
 
 
 def create_app(root: Path, settings: Settings) -> FastAPI:

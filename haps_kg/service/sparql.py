@@ -6,9 +6,9 @@ from urllib.parse import parse_qs, quote
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from haps_kg.graph.sparql import bind
-from haps_kg.graph.terms import BASE, HAPS, Iri
-from haps_kg.ingest import export
+from haps_kg.rdf.sparql import bind
+from haps_kg.rdf.terms import BASE, HAPS, Iri
+from haps_kg.records import export
 from haps_kg.service.context import Service
 from haps_kg.service.negotiation import accepted, wants_page
 from haps_kg.service.workers import Reply

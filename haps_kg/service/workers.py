@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from haps_kg.graph import worker
 from haps_kg.quantities import show_size
+from haps_kg.service import query_process
 from haps_kg.service.settings import MOST_QUERIES, Settings
 
 
@@ -29,7 +29,7 @@ class Workers:
     def __init__(self, root: Path, settings: Settings) -> None:
         self._settings, self._idle, self._turn = settings, list[Process](), asyncio.Semaphore(MOST_QUERIES)
         limits = [str(root), settings.query_seconds, settings.query_memory_bytes]
-        self._command = [sys.executable, "-P", "-m", worker.__name__, json.dumps(limits)]
+        self._command = [sys.executable, "-P", "-m", query_process.__name__, json.dumps(limits)]
 
     async def ask(self, query: str, accepted: list[str], graphs: Sequence[str] = (), most_bytes: int = 2**62) -> Reply:
         """The answer in the first of the accepted media types that suits it."""

@@ -14,10 +14,10 @@ from fastapi import HTTPException
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.graph import disk
 from haps_kg.quantities import show_instant
 from haps_kg.results import Table
 from haps_kg.service.settings import MOST_WAITING_WRITES
+from haps_kg.store import disk
 
 _FAULTS = {"NoAnswer": NoAnswer, "HapsError": HapsError}
 

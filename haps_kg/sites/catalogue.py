@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph import reading, turtle
-from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.draft import Draft
-from haps_kg.graph.findings import Finding
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.sparql import Graph
-from haps_kg.graph.terms import HAPS, TYPE, mint, short
+from haps_kg.rdf import from_turtle, turtle
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.findings import Finding
+from haps_kg.rdf.sparql import Graph
+from haps_kg.rdf.terms import HAPS, TYPE, mint, short
 from haps_kg.results import Table
+from haps_kg.store.snapshot import Snapshot
+from haps_kg.store.transaction import Transaction
 
 _SUMMARY = """SELECT ?site ?title (COUNT(DISTINCT ?partition) AS ?partitions) (MAX(?memory) AS ?most_memory_bytes) {
   ?node a haps:Site ; haps:name ?site OPTIONAL { ?node rdfs:label ?title }
@@ -73,23 +73,23 @@ def naming_faults(graph: Graph, definitions: Definitions) -> list[Finding]:
 
 def described_in(text: str, place: str, definitions: Definitions) -> dict[str, str]:
     """The sites of a Turtle file, once it has passed the shapes. A file of one site is kept as it was written."""
-    from haps_kg.graph import reference
+    from haps_kg.rdf import shacl_report
 
     graph = Graph.of(turtle.parse(text, place))
-    reference.require_valid(
+    shacl_report.require_valid(
         [*definitions.ontology, *graph.store], definitions, place, naming_faults(graph, definitions)
     )
-    sites = reading.site_descriptions(graph)
+    sites = from_turtle.site_descriptions(graph)
     if not sites:
         raise HapsError(f"{place} describes no haps:Site. Start from: haps-kg sites show jupiter --format turtle")
     only_sites = not graph.subjects(TYPE, HAPS + "Execution") and not graph.subjects(HAPS + "column")
     return dict.fromkeys(sites, text) if len(sites) == 1 and only_sites else sites
 
 
-def adopt(draft: Draft, sites: Mapping[str, str], place: str) -> list[str]:
+def adopt(transaction: Transaction, sites: Mapping[str, str], place: str) -> list[str]:
     """Take over those of an export's descriptions that differ from the store's. Returns their names."""
-    current = reading.site_descriptions(draft.definitions.graph) if sites else {}
+    current = from_turtle.site_descriptions(transaction.definitions.graph) if sites else {}
     taken = [name for name, text in sites.items() if text != current.get(name)]
     for name in taken:
-        draft.manifest.sites |= described_in(sites[name], place, draft.definitions)
+        transaction.manifest.sites |= described_in(sites[name], place, transaction.definitions)
     return taken

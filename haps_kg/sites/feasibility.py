@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from haps_kg import resources
-from haps_kg.graph.sparql import bind
-from haps_kg.graph.terms import RDF, Iri
 from haps_kg.quantities import show_duration
+from haps_kg.rdf.sparql import bind
+from haps_kg.rdf.terms import RDF, Iri
 from haps_kg.results import Row
 from haps_kg.sites import constraints, measures, places
 from haps_kg.sites.allocation import Allocation, allocate, meets_constraint, used_threads
@@ -60,7 +60,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Judged:
+class Judgement:
     place: Place
     job: Resources
     cases: list[Case]
@@ -248,12 +248,12 @@ def _finding(row: Row, allocation: Allocation) -> Finding:
     return replace(found, verdict="unsure") if found.verdict == "no" and _may_pass(found, allocation) else found
 
 
-def judge(rulebook: Rulebook, questions: Sequence[tuple[Place, Resources]]) -> list[Judged]:
+def judge(rulebook: Rulebook, questions: Sequence[tuple[Place, Resources]]) -> list[Judgement]:
     judged = []
     for place, job in questions:
         charged_to = list[Association | None](places.associations(place.partition, job.account))
         cases = [Case(one, association) for one in allocations(place, job) for association in charged_to or [None]]
-        judged.append(Judged(place, job, cases))
+        judged.append(Judgement(place, job, cases))
     described = [(one.place, one.job, case) for one in judged for case in one.cases if one.place.partition.iri]
     _run_rules(rulebook, described)
     for place, case in ((one.place, case) for one in judged for case in one.cases):
@@ -281,7 +281,7 @@ class Preference(NamedTuple):
     longest_s: int
 
 
-def preference(one: Judged) -> Preference:
+def preference(one: Judgement) -> Preference:
     partition, longest = one.place.partition, (one.place.qos and one.place.qos.max_time) or UNLIMITED
     usual = places.usual(partition.site, replace(one.job, partition=partition.name, qos=None))
     return Preference(

@@ -7,7 +7,7 @@ from typing import Self
 from haps_kg.quantities import sbatch_size, sbatch_time
 from haps_kg.results import Row, Table
 from haps_kg.sites import dialects, nearest, places
-from haps_kg.sites.feasibility import VERDICTS, Finding, Judged, allocations, judge, preference
+from haps_kg.sites.feasibility import VERDICTS, Finding, Judgement, allocations, judge, preference
 from haps_kg.sites.nearest import Change
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Partition, Rulebook, Site
@@ -89,7 +89,7 @@ def _verdict_beside(fault: Finding, site: Site) -> str:
     return "unsure" if every or not of_nodes else "fits"
 
 
-def as_listed(judged: list[Judged]) -> list[Judged]:
+def as_listed(judged: list[Judgement]) -> list[Judgement]:
     """A job that lists several partitions may be held to the limits of those that it does not run in."""
     faults = [(one.place.partition, fault) for one in judged for fault in one.case.broken]
     for one in (one for one in judged if "," in (one.job.partition or "") and one.verdict != "no"):
@@ -101,7 +101,7 @@ def as_listed(judged: list[Judged]) -> list[Judged]:
     return [replace(one) for one in judged]
 
 
-def _elsewhere(rulebook: Rulebook, site: Site, job: Resources) -> Judged | None:
+def _elsewhere(rulebook: Rulebook, site: Site, job: Resources) -> Judgement | None:
     """The best place that a script would fit if it named it."""
     free = replace(job, partition=None, qos=None)
     best = min(judge(rulebook, [(place, free) for place in places.open_to(site, free)]), key=preference)
@@ -143,6 +143,6 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
     return Table(COLUMNS, rows, [*(f"Warning: {line}." for line in remarks), *[f"Nothing fits.{hint}"] * nothing_fits])
 
 
-def _row(one: Judged, change: str | None) -> Row:
+def _row(one: Judgement, change: str | None) -> Row:
     said = {"verdict": one.verdict, "reasons": one.reasons, "nearest": change or None}
     return one.place.names | said | {"kind": one.place.partition.kind}

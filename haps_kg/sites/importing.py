@@ -5,14 +5,13 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from haps_kg import hosts
 from haps_kg.errors import HapsError
-from haps_kg.graph import turtle
-from haps_kg.graph.terms import HAPS, TYPE, Iri, describe, evidence, mint, nested
 from haps_kg.quantities import MIB
+from haps_kg.rdf import turtle
+from haps_kg.rdf.terms import HAPS, TYPE, Iri, describe, evidence, mint, nested
 from haps_kg.sites import imported_limits
 from haps_kg.sites.imported_limits import Facts, Limits, count, seconds
-from haps_kg.slurm import client
+from haps_kg.slurm import client, hosts
 from haps_kg.sources.scontrol import Cluster, Entry
 
 # A partition whose every node has this many times the memory of the site's commonest node is a large-memory one.

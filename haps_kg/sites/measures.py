@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
-from haps_kg import hosts
 from haps_kg.quantities import show_duration, show_size
 from haps_kg.results import Row
 from haps_kg.sites.allocation import Allocation
 from haps_kg.sites.billing import Holding, billing_units
+from haps_kg.slurm import hosts
 from haps_kg.slurm.resources import ALL, UNLIMITED
 
 # For each: what follows its amount in a sentence, and what a cap on it is called.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from haps_kg.quantities import GIB, MIB
 from haps_kg.sites.allocation import used_threads
-from haps_kg.sites.feasibility import VERDICTS, Case, Finding, Judged, judge
+from haps_kg.sites.feasibility import VERDICTS, Case, Finding, Judgement, judge
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.slurm.resources import UNLIMITED, Need, Resources
@@ -18,7 +18,7 @@ Changer = Callable[[Place, Need], Resources]
 @dataclass(frozen=True)
 class Change:
     need: Need  # only what differs
-    judged: Judged
+    judged: Judgement
     distance: float
 
 
@@ -59,7 +59,7 @@ def _remedy(finding: Finding, case: Case) -> dict[str, float]:
     return {"disk": limit} if measure == "disk" else {"nodes": limit} if measure in ("nodes", "available") else {}
 
 
-def _changed(need: Need, judged: Judged) -> Need | None:
+def _changed(need: Need, judged: Judgement) -> Need | None:
     """With each broken limit met, if each can be."""
     case, changes = judged.case, dict[str, int]()
     one, gpu_type = case.allocation, need.gpu_type or judged.job.gpu_type
@@ -87,14 +87,14 @@ def _changed(need: Need, judged: Judged) -> Need | None:
     return changed if changed != need else None
 
 
-def _distance(before: Judged, after: Judged) -> float:
+def _distance(before: Judgement, after: Judgement) -> float:
     old, new = before.case.amounts, after.case.amounts
     names = ("time", "nodes", "node_cpus", "node_gpus", "node_memory", "disk")
     ratios = (old[name] / new[name] for name in names if old.get(name) and new.get(name))
     return sum(abs(math.log(ratio)) for ratio in ratios) + (before.job.gpu_type != after.job.gpu_type)
 
 
-def changes(rulebook: Rulebook, judged: Sequence[Judged], changer: Changer) -> dict[int, Change]:
+def changes(rulebook: Rulebook, judged: Sequence[Judgement], changer: Changer) -> dict[int, Change]:
     """For each that does not fit, by its index, a change that was judged again and does better."""
     found, trying = {}, {index: (Need(), one) for index, one in enumerate(judged) if one.verdict != "fits"}
     for _ in range(3):  # meeting one limit can break another
@@ -109,7 +109,7 @@ def changes(rulebook: Rulebook, judged: Sequence[Judged], changer: Changer) -> d
     return found
 
 
-def most_of(judged: Judged, name: str) -> float:
+def most_of(judged: Judgement, name: str) -> float:
     """Of `time`, or of `memory` on a node: the most that the limits which it breaks would allow."""
     return max(
         min((_remedy(one, case).get(name, math.inf) for one in case.broken), default=math.inf) for case in judged.cases

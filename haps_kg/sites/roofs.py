@@ -3,11 +3,12 @@
 import io
 from collections.abc import Iterable
 
-from haps_kg import hosts, resources
-from haps_kg.graph import turtle
-from haps_kg.graph.sparql import Graph
-from haps_kg.graph.terms import HAPS, TYPE, Iri, describe, evidence, mint
+from haps_kg import resources
+from haps_kg.rdf import turtle
+from haps_kg.rdf.sparql import Graph
+from haps_kg.rdf.terms import HAPS, TYPE, Iri, describe, evidence, mint
 from haps_kg.results import Row
+from haps_kg.slurm import hosts
 
 _FACTS = {
     "flops": "peakFlopRate",

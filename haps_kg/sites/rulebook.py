@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from haps_kg import resources
-from haps_kg.graph.definitions import Definitions
-from haps_kg.graph.sparql import Graph
-from haps_kg.graph.terms import Iri, mint
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.sparql import Graph
+from haps_kg.rdf.terms import Iri, mint
 
 KINDS = {
     "ServicePartition": "service",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from haps_kg.models.site_limits import past_cap
 from haps_kg.quantities import show_duration, show_size
 from haps_kg.sites import dialects, nearest
-from haps_kg.sites.feasibility import Judged, allocations, judge, preference
+from haps_kg.sites.feasibility import Judgement, allocations, judge, preference
 from haps_kg.sites.fitting import Question, as_listed
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
@@ -65,7 +65,7 @@ class Advice:
 
     asked: Resources
     job: Resources
-    judged: Judged
+    judged: Judgement
     warnings: list[str]
     capped: bool  # it may need more than may be asked for here
 
@@ -105,7 +105,7 @@ def as_asked_there(
     return asked, job
 
 
-def _within_caps(asked: Resources, job: Resources, probe: Judged, said: list[str]) -> Resources:
+def _within_caps(asked: Resources, job: Resources, probe: Judgement, said: list[str]) -> Resources:
     """A request that is itself past a cap, and is kept, is for the verdict to refuse."""
     if job.time_s != asked.time_s and 0 < (cap := nearest.most_of(probe, "time")) < (job.time_s or 0):
         said.append(f"time: {past_cap(show_duration(job.time_s or 0), show_duration(cap))}")

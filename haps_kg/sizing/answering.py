@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from haps_kg import asker
+from haps_kg import login
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.graph.manifest import ModelEntry
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.ingest import pseudonyms
 from haps_kg.models.history.model import Forecast, HistoryModel
 from haps_kg.models.history.serving import SiteModels
 from haps_kg.models.targets import TARGETS, WAIT, Floats, Target
 from haps_kg.quantities import show_instant
+from haps_kg.records import pseudonyms
 from haps_kg.results import Row
 from haps_kg.sizing import questions
+from haps_kg.store.manifest import ModelEntry
+from haps_kg.store.snapshot import Snapshot
 
 ANSWER_COLUMNS = [
     "predicted_runtime_s", "advised_time_limit_s", "predicted_memory_bytes", "advised_memory_limit_bytes",
@@ -117,7 +117,7 @@ class Sizer:
 
     def default_user(self) -> str | None:
         """Whoever is asking; but a history of one person's jobs is theirs under whatever name."""
-        return self.site.summary.only_user or asker.name()
+        return self.site.summary.only_user or login.name()
 
     def own_jobs(self, user: str) -> pd.DataFrame:
         stored = pseudonyms.as_stored(self.site.snapshot.manifest, self.site.site, "user", user)

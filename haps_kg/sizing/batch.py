@@ -4,13 +4,12 @@ import difflib
 from itertools import groupby
 
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.ingest.export import plain_values
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.models import registry
 from haps_kg.models.campaign import serving
 from haps_kg.models.campaign.inputs import BUILD
 from haps_kg.quantities import counted
+from haps_kg.records.export import plain_values
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import parameters
@@ -19,6 +18,7 @@ from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
 from haps_kg.sizing.placing import site_warnings
 from haps_kg.sizing.predict import no_campaign_model
 from haps_kg.sources.opening import open_source
+from haps_kg.store.snapshot import Snapshot
 
 MOST_ROWS = 200_000
 _NUMBERS = ("nodes", "cpus", "gpus", "array_task_id", "time_limit_s", "memory_limit_bytes")

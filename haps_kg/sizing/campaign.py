@@ -9,9 +9,6 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.graph.manifest import ModelEntry
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.ingest.derive import SiteFacts
 from haps_kg.models import registry
 from haps_kg.models.campaign import serving
 from haps_kg.models.campaign.inputs import ALLOCATION, BUILD, PLACE, label, shown
@@ -22,10 +19,13 @@ from haps_kg.models.shown import shower
 from haps_kg.models.site_limits import SiteLimits, past_cap, within_cap
 from haps_kg.models.targets import TARGETS, Floats
 from haps_kg.quantities import LEAST_MEMORY, MIB, counted
+from haps_kg.records.derive import SiteFacts
 from haps_kg.results import Row
 from haps_kg.sizing import parameters
 from haps_kg.sizing.request import JOB_MEMORY
 from haps_kg.sources.parameter_file import Settings, Value
+from haps_kg.store.manifest import ModelEntry
+from haps_kg.store.snapshot import Snapshot
 
 _NUMBERS = ("nodes", "cpus", "gpus", "time_limit_s", "memory_limit_bytes", JOB_MEMORY)
 _CAPS = ("time_cap", "memory_cap")

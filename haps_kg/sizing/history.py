@@ -1,7 +1,6 @@
 """The answer for one job from its site's history: estimates, limits, and their grounds."""
 
 from haps_kg.errors import NoAnswer
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models import importance
 from haps_kg.models.history import explanation
 from haps_kg.models.history.advice import Advice
@@ -9,6 +8,7 @@ from haps_kg.models.targets import TARGETS
 from haps_kg.sizing.answering import Sizer
 from haps_kg.sizing.placing import ModelAnswer
 from haps_kg.sizing.request import Request
+from haps_kg.store.snapshot import Snapshot
 
 
 def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> ModelAnswer:

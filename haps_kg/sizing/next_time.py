@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from haps_kg.errors import HapsError
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models.features import Features
 from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Row
@@ -16,6 +15,7 @@ from haps_kg.sizing import advice, batch
 from haps_kg.sizing.request import ASKED
 from haps_kg.slurm import reading, sbatch, script
 from haps_kg.slurm.resources import Need, Resources
+from haps_kg.store.snapshot import Snapshot
 
 MOST_QUESTIONS = 20_000
 

@@ -8,7 +8,7 @@ from haps_kg.results import Row
 from haps_kg.sites import dialects
 from haps_kg.sites.allocation import used_threads
 from haps_kg.sites.billing import Bill, bill_of
-from haps_kg.sites.feasibility import Judged, allocations
+from haps_kg.sites.feasibility import Judgement, allocations
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Partition
 from haps_kg.slurm.resources import Resources
@@ -37,7 +37,7 @@ class Offer:
         return {"predicted_core_hours": self.bill.cores * seconds / 3600, "predicted_gpu_hours": gpu_hours}
 
 
-def verdict_row(judged: Judged) -> Row:
+def verdict_row(judged: Judgement) -> Row:
     """With its lines, if it may fit."""
     job, possible = judged.job, judged.verdict != "no"
     row = judged.place.names | {"verdict": judged.verdict, "reasons": judged.reasons}

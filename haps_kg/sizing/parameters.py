@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Mapping
 
 from haps_kg.errors import HapsError, unknown
-from haps_kg.graph.manifest import Manifest
 from haps_kg.sources import parameter_file
 from haps_kg.sources.parameter_file import Settings, Value
+from haps_kg.store.manifest import Manifest
 
 _OPTIONS = ("nodes", "cpus", "gpus", "site", "partition", "version")
 

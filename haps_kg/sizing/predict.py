@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models import importance, registry
 from haps_kg.models.features import Features
 from haps_kg.results import Row, Table
@@ -17,6 +16,7 @@ from haps_kg.sizing.placing import ModelAnswer, placed
 from haps_kg.sizing.request import ASKED, Request
 from haps_kg.slurm.resources import Need
 from haps_kg.sources import input_size
+from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = [
     *ASKED, input_size.COLUMN, *ANSWER_COLUMNS, "advised_disk_bytes", "energy_scope", "simulated", "risk",

@@ -5,12 +5,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from haps_kg.graph.triples import by_value
-from haps_kg.ingest import pseudonyms, rules
+from haps_kg.ingest import rules
 from haps_kg.models.features import REQUEST
 from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.models.history.timelines import Keyring
+from haps_kg.rdf.triples import by_value
+from haps_kg.records import pseudonyms
 from haps_kg.results import Row
 from haps_kg.sizing.request import JOB_MEMORY
 

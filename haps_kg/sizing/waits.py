@@ -1,10 +1,10 @@
 """Queue waits for runs that a campaign model sized, from each site's history."""
 
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models import registry
 from haps_kg.models.targets import WAIT
 from haps_kg.results import Row
 from haps_kg.sizing.answering import Sizer
+from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = ("predicted_wait_s", "wait_low_s", "wait_high_s")
 

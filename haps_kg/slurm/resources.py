@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from haps_kg import hosts
 from haps_kg.errors import HapsError
 from haps_kg.quantities import MIB
+from haps_kg.slurm import hosts
 
 UNLIMITED = 2**40  # as a time limit, in seconds
 ALL = 0  # as memory: all that a node has

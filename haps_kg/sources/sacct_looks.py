@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from haps_kg.hosts import HOST_LIST
+from haps_kg.slurm.hosts import HOST_LIST
 
 # Stands for the "+" with which fixed-width output marks a value that it cut.
 CUT = "\x1a"

@@ -11,7 +11,7 @@ from catboost import CatBoostClassifier, CatBoostError
 from scipy.spatial import KDTree
 
 from haps_kg import threads
-from haps_kg.graph import disk
+from haps_kg.store import disk
 from haps_kg.workloads.vectors import CORE
 
 UNKNOWN = "unknown"

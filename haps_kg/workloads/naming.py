@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.graph.manifest import ModelEntry
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.store import Store
 from haps_kg.models import registry
 from haps_kg.models.registry import Made
 from haps_kg.results import Table
+from haps_kg.store.manifest import ModelEntry
+from haps_kg.store.snapshot import Snapshot
+from haps_kg.store.store import Store
 from haps_kg.workloads import labels, vectors
 from haps_kg.workloads.classifier import Classifier
 

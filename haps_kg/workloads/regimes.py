@@ -12,10 +12,10 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.stats import hypergeom
 
 from haps_kg.errors import unknown
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models.campaign import runs
 from haps_kg.models.campaign.inputs import label, shown
 from haps_kg.results import Row, Table
+from haps_kg.store.snapshot import Snapshot
 from haps_kg.workloads import labels, vectors
 
 COLUMNS = [

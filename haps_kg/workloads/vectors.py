@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from haps_kg import resources
-from haps_kg.graph import cache
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.ingest.derive import SiteFacts
-from haps_kg.ingest.telemetry import FIELDS
+from haps_kg.ingest.formats.telemetry import FIELDS
+from haps_kg.records.derive import SiteFacts
+from haps_kg.store import cache
+from haps_kg.store.snapshot import Snapshot
 
 # What tells programs apart whatever their size, and so what "unlike any that it has met" is measured in.
 CORE = ["intensity", "vector_share", "flops", "bandwidth"]

@@ -52,7 +52,7 @@ def test_a_task_with_inputs_at_another_site_is_held(alice):
 
 def test_explores_lines_make_the_first_runs_of_an_application(alice):
     alice.script('echo "$param_size" >> sizes')
-    wish = [
+    request = [
         "--application",
         "new",
         "--budget",
@@ -68,7 +68,7 @@ def test_explores_lines_make_the_first_runs_of_an_application(alice):
         "--memory",
         "100M",
     ]
-    for row in alice.rows("explore", *wish, "--site", alice.site):
+    for row in alice.rows("explore", *request, "--site", alice.site):
         alice.run("bash", "-c", row["submit_command"])
     alice.collect_all("--no-train")
     assert sorted((job["application"], job["param.size"]) for job in alice.jobs().values()) == [("new", 1), ("new", 2), ("new", 4)]  # fmt: skip

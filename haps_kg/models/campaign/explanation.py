@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from haps_kg.graph.manifest import ModelEntry
 from haps_kg.models.campaign.inputs import ALLOCATION, label, shown
 from haps_kg.models.shown import shower
 from haps_kg.quantities import counted
+from haps_kg.store.manifest import ModelEntry
 
 if TYPE_CHECKING:
     from haps_kg.models.campaign.model import CampaignModel

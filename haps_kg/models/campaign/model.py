@@ -10,7 +10,6 @@ import pandas as pd
 from scipy.special import log_ndtr, ndtri
 from threadpoolctl import threadpool_limits
 
-from haps_kg.graph import disk
 from haps_kg.models.campaign import explanation
 from haps_kg.models.campaign.blend import Blend, Guess
 from haps_kg.models.campaign.inputs import Inputs, Placed, Scale
@@ -19,6 +18,7 @@ from haps_kg.models.campaign.margins import Margins
 from haps_kg.models.campaign.quantities import Quantity
 from haps_kg.models.scoring import TEST_RISK
 from haps_kg.models.targets import Floats
+from haps_kg.store import disk
 
 VERSION = 1
 MOST_RUNS = 2000

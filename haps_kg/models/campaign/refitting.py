@@ -9,9 +9,6 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from haps_kg.errors import unknown
-from haps_kg.graph.definitions import digest
-from haps_kg.graph.manifest import Finding, ModelEntry
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.ingest.rules import ENGINE
 from haps_kg.models import importance, registry, scoring
 from haps_kg.models.campaign import quantities
@@ -25,6 +22,9 @@ from haps_kg.models.protocol import Figures, Tested
 from haps_kg.models.registry import Made
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
+from haps_kg.rdf.definitions import digest
+from haps_kg.store.manifest import Finding, ModelEntry
+from haps_kg.store.snapshot import Snapshot
 
 FEWEST_RUNS = 4
 ENOUGH_ALONE = 12  # a version with fewer runs learns from the other versions' too

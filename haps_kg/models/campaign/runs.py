@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from haps_kg import resources
-from haps_kg.graph import cache
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.vocabulary import OPEN_PREFIXES
-from haps_kg.ingest.derive import SiteFacts
 from haps_kg.models.features import Features
+from haps_kg.rdf.vocabulary import OPEN_PREFIXES
+from haps_kg.records.derive import SiteFacts
 from haps_kg.results import Row
-from haps_kg.states import UNFINISHED
+from haps_kg.slurm.states import UNFINISHED
+from haps_kg.store import cache
+from haps_kg.store.snapshot import Snapshot
 
 _SUMMED = ("runtime_s", "energy_j")
 _FROM_THE_LAST = ("state", "cut_cause", "memory_limit_bytes")

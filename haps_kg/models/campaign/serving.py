@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from haps_kg.errors import HapsError
-from haps_kg.graph.manifest import ModelEntry
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.terms import mint
 from haps_kg.models import registry
 from haps_kg.models.campaign import quantities
 from haps_kg.models.campaign.model import CampaignModel
+from haps_kg.rdf.terms import mint
+from haps_kg.store.manifest import ModelEntry
+from haps_kg.store.snapshot import Snapshot
 
 _NEWER_RUNS = """SELECT (COUNT(*) AS ?runs) { VALUES (?ingest ?application) { }
   ?run haps:ingest ?ingest . FILTER EXISTS { ?run haps:application ?application } }"""

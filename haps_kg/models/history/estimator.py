@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from haps_kg.graph import disk
 from haps_kg.models.history import baseline, inputs
 from haps_kg.models.history.curves import RISK_LEVELS, Curves, KillCosts, limits_by_level
 from haps_kg.models.history.description import Description
@@ -18,6 +17,7 @@ from haps_kg.models.history.groups import Group
 from haps_kg.models.history.similar import OWN, RELATIVES, SAME_REQUEST, SimilarJobs
 from haps_kg.models.targets import MEMORY, TIME, WAIT, Flags, Floats, Target
 from haps_kg.quantities import LEAST_MEMORY, MIB
+from haps_kg.store import disk
 
 _BASELINE_WEIGHT = 0.25  # the most that it counts for, beside CatBoost
 # A job counts as its size to this power, so that large jobs take more of the risk, but not all of it.

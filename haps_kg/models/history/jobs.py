@@ -10,14 +10,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haps_kg.graph import cache
-from haps_kg.graph.definitions import digest
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models.features import Features
 from haps_kg.models.history import inputs
 from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.site_limits import SiteLimits
-from haps_kg.states import UNFINISHED
+from haps_kg.rdf.definitions import digest
+from haps_kg.slurm.states import UNFINISHED
+from haps_kg.store import cache
+from haps_kg.store.snapshot import Snapshot
 
 # One user's answers rest on no more than their own newest jobs, and the site's.
 MOST_OWN_JOBS, MOST_SITE_JOBS = 50_000, 20_000

@@ -6,8 +6,6 @@ import uuid
 
 import numpy as np
 
-from haps_kg.graph.manifest import ModelEntry
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models import importance, registry
 from haps_kg.models.history import training
 from haps_kg.models.history.estimator import Estimator
@@ -18,6 +16,8 @@ from haps_kg.models.scoring import kills_too_many
 from haps_kg.models.targets import ENERGY, TARGETS
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
+from haps_kg.store.manifest import ModelEntry
+from haps_kg.store.snapshot import Snapshot
 
 _FEWEST_FOR_DRIFT = 30
 _DRIFT = 0.1  # in accuracy

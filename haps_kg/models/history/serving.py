@@ -8,10 +8,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from haps_kg.graph import cache
-from haps_kg.graph.definitions import digest
-from haps_kg.graph.manifest import ModelEntry
-from haps_kg.graph.snapshot import Snapshot
 from haps_kg.models import registry
 from haps_kg.models.history import inputs
 from haps_kg.models.history.calibration import Trial
@@ -21,6 +17,10 @@ from haps_kg.models.history.model import HistoryModel, Past
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.history.timelines import Keyring
 from haps_kg.models.targets import Target
+from haps_kg.rdf.definitions import digest
+from haps_kg.store import cache
+from haps_kg.store.manifest import ModelEntry
+from haps_kg.store.snapshot import Snapshot
 
 # A service or a batch that is asked about more users than this is quicker with everyone's jobs at hand.
 _FEW_USERS = 3

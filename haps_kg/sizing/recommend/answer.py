@@ -1,4 +1,4 @@
-"""`recommend`: from a wish to the rows of the front, and what to say about them."""
+"""`recommend`: from a request to the rows of the Pareto front, and what to say about them."""
 
 import math
 
@@ -6,11 +6,10 @@ import pandas as pd
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.graph.snapshot import Snapshot
-from haps_kg.graph.terms import mint
 from haps_kg.models.campaign import serving
 from haps_kg.models.campaign.inputs import label
 from haps_kg.quantities import counted
+from haps_kg.rdf.terms import mint
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 from haps_kg.sites.rulebook import Rulebook
@@ -18,10 +17,11 @@ from haps_kg.sizing import parameters
 from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, tidy
 from haps_kg.sizing.predict import no_campaign_model
-from haps_kg.sizing.recommend import candidates, front
+from haps_kg.sizing.recommend import candidates, pareto
+from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.recommend.search import Search
-from haps_kg.sizing.recommend.wish import Wish
 from haps_kg.sizing.waits import Waits
+from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = [
     "site", "partition", "qos", "account", "application", "version", "nodes", "cpus", "gpus", *ANSWER_COLUMNS,
@@ -35,74 +35,74 @@ _CAMPAIGNS = "SELECT ?name { [] a haps:Campaign ; haps:name ?name }"
 
 
 class Recommender:
-    def __init__(self, snapshot: Snapshot, wish: Wish) -> None:
-        check_risk(wish.risk)
-        wish.check()
-        chosen = serving.entries(snapshot, wish.application, wish.version, wish.runtime_environment)
+    def __init__(self, snapshot: Snapshot, request: RecommendRequest) -> None:
+        check_risk(request.risk)
+        request.check()
+        chosen = serving.entries(snapshot, request.application, request.version, request.runtime_environment)
         if "time" not in chosen:
-            raise no_campaign_model(snapshot, wish.application, wish.private)
-        self.snapshot, self.wish, self.sizer = snapshot, wish, CampaignSizer.of(snapshot, chosen)
+            raise no_campaign_model(snapshot, request.application, request.private)
+        self.snapshot, self.request, self.sizer = snapshot, request, CampaignSizer.of(snapshot, chosen)
         self.rulebook = Rulebook.of(snapshot.definitions)
         self.every_site = sorted(snapshot.known_sites)
-        for site in (*wish.sites, *wish.accounts, *wish.grants):
+        for site in (*request.sites, *request.accounts, *request.grants):
             if site not in self.every_site:
                 raise unknown("site", site, self.every_site)
-        self.given, self._taken = self.sizer.parameters(wish.params, wish.params_from)
+        self.given, self._taken = self.sizer.parameters(request.params, request.params_from)
         self.sizer.require_numbers(self.given)
-        self.tuned, self.waits = self._tuned(), Waits(snapshot, wish.user)
+        self.tuned, self.waits = self._tuned(), Waits(snapshot, request.user)
 
     def _tuned(self) -> dict[str, list[object]]:
         """A marked parameter is searched unless --param fixes it; a file only says what it is now."""
-        wish, manifest, table = self.wish, self.snapshot.manifest, self.sizer.main.model.table
-        fixed = self.sizer.parameters(wish.params, None)[0]
-        marked = (one.column for one in manifest.parameters if one.tunable and one.application == wish.application)
+        request, manifest, table = self.request, self.snapshot.manifest, self.sizer.main.model.table
+        fixed = self.sizer.parameters(request.params, None)[0]
+        marked = (one.column for one in manifest.parameters if one.tunable and one.application == request.application)
         tuned: dict[str, list[object]] = {name: [] for name in marked if name in table and name not in fixed}
-        for name, values in wish.tune.items():
-            column = f"param.{parameters.checked_name(manifest, wish.application, name)}"
+        for name, values in request.tune.items():
+            column = f"param.{parameters.checked_name(manifest, request.application, name)}"
             if column in fixed:
                 raise HapsError(f"{name} is given with both --param and --tune. Drop one.")
             if column not in table:
-                raise HapsError(f"The model of {wish.application} does not use {name}, so it cannot be tuned.")
+                raise HapsError(f"The model of {request.application} does not use {name}, so it cannot be tuned.")
             tuned[column] = [*values]
             for value in values:
                 self.sizer.require_numbers({column: value})
         return {column: values or table[column].dropna().unique().tolist() for column, values in tuned.items()}
 
     def _search(self, sites: list[str]) -> tuple[Search, list[Row]]:
-        wish, sizer = self.wish, self.sizer
-        found = candidates.partitions(sizer, sites, wish.partition)
+        request, sizer = self.request, self.sizer
+        found = candidates.partitions(sizer, sites, request.partition)
         if not found:
-            if not wish.partition:
+            if not request.partition:
                 raise NoAnswer(
                     f"{', '.join(sites)} has no partition of the kind that it has run in. Name one with --partition."
                 )
             names = {one.name or "" for site in sites for one in self.rulebook.site(site).partitions}
-            raise unknown(f"partition at {', '.join(sites)} named", wish.partition or "", names)
-        base = {"version": wish.version, "runtime_environment": wish.runtime_environment, **self.given}
-        questions = candidates.questions(sizer, found, wish, base, self.tuned)
-        frame, used = candidates.assessed(sizer, found, questions, wish), set(sizer.main.model.table.qos.dropna())
-        return Search(self.rulebook, found, frame, wish, self.waits, used), questions
+            raise unknown(f"partition at {', '.join(sites)} named", request.partition or "", names)
+        base = {"version": request.version, "runtime_environment": request.runtime_environment, **self.given}
+        questions = candidates.questions(sizer, found, request, base, self.tuned)
+        frame, used = candidates.assessed(sizer, found, questions, request), set(sizer.main.model.table.qos.dropna())
+        return Search(self.rulebook, found, frame, request, self.waits, used), questions
 
     def table(self) -> Table:
-        wish, notes = self.wish, list(self._taken)
+        request, notes = self.request, list(self._taken)
         spent = self._spent(notes)
-        own = sorted({*self.sizer.main.entry.run_sites, *wish.accounts, *wish.grants})
-        search, questions = self._search(list(dict.fromkeys(wish.sites)) or own)
+        own = sorted({*self.sizer.main.entry.run_sites, *request.accounts, *request.grants})
+        search, questions = self._search(list(dict.fromkeys(request.sites)) or own)
         best = search.front()
         described = sorted({*own, *self.snapshot.definitions.sites})
         # A grant says where the user can run.
-        if not best and not (wish.sites or wish.partition or wish.grants) and own != described:
+        if not best and not (request.sites or request.partition or request.grants) and own != described:
             wider, more = self._search(described)
             if best := wider.front():
                 notes.append(f"Nothing fits at {', '.join(own)}, so the other sites were searched.")
                 search, questions = wider, more
         chosen = best or search.nearest()
-        if best and front.aim(search.frame.loc[best], wish.minimise).isna().all():
+        if best and pareto.aim(search.frame.loc[best], request.minimise).isna().all():
             raise NoAnswer(
-                f"No energy is known for {wish.application} where it fits, measured or rated. "
+                f"No energy is known for {request.application} where it fits, measured or rated. "
                 "Minimise time or cost, or give the nodes a haps:ratedPower."
             )
-        answers = self.sizer.answers([questions[index] for index in chosen], wish.risk)
+        answers = self.sizer.answers([questions[index] for index in chosen], request.risk)
         rows = [self._row(search, i, questions[i], answer, spent) for i, answer in zip(chosen, answers, strict=True)]
         notes += self._notes(search.frame.loc[chosen], rows, len(questions)) if best else self._refusal(rows)
         notes += self._absent(search, {row["site"] for row in rows})
@@ -110,7 +110,7 @@ class Recommender:
         return table_of(COLUMNS + extra, rows, notes)
 
     def _spent(self, notes: list[str]) -> dict[str, float] | None:
-        if not (name := self.wish.campaign):
+        if not (name := self.request.campaign):
             return None
         rows = self.snapshot.graph.select(
             resources.query_text("feasibility/spent"), [{"campaign": mint("campaign", name)}]
@@ -124,7 +124,7 @@ class Recommender:
         return {row["site"]: row["spent"] for row in rows}
 
     def _row(self, search: Search, index: int, question: Row, answer: Row, spent: dict[str, float] | None) -> Row:
-        wish, found, judged = self.wish, search.candidate(index), search.judged[index]
+        request, found, judged = self.request, search.candidate(index), search.judged[index]
         partition, nodes = search.partitions[found.group], int(found.nodes)
         memory = None if math.isnan(found.memory) else int(found.memory)
         cores = math.ceil((found.cores if found.cores > 0 else found.held) / nodes)
@@ -138,13 +138,13 @@ class Recommender:
             warnings.append("no billing rule is known here, so the cost is that of the share of the nodes asked for")
         if found.scope == "rated":
             warnings.append("energy was not measured here, and is derived from the nodes' rated power")
-        if wish.deadline_s and not judged.get("wait_high_s"):
+        if request.deadline_s and not judged.get("wait_high_s"):
             warnings.append("the wait is not known here, so the deadline counts only the run")
         settings = {name: _as_typed(value) for name, value in question.items() if name.startswith("param.")}
         return answer | settings | judged | {
-            "account": wish.accounts.get(site),
-            "application": wish.application,
-            "version": wish.version or self.sizer.main.entry.version,
+            "account": request.accounts.get(site),
+            "application": request.application,
+            "version": request.version or self.sizer.main.entry.version,
             "nodes": nodes,
             "cpus": int(found.asked_cpus),
             "gpus": int(found.gpus) or None,
@@ -153,34 +153,34 @@ class Recommender:
             "energy_scope": found.scope or None,
             **{name: hours and tidy(hours) for name, hours in offer.costs(found.time).items()},
             "spent_core_hours": None if spent is None else tidy(spent.get(site, 0)),
-            "remaining_core_hours": tidy(found.cost * wish.runs),
+            "remaining_core_hours": tidy(found.cost * request.runs),
             "evidence_kind": candidates.EVIDENCE_KINDS[int(found.doubt)],
             "haps_resources": None if judged["verdict"] == "no" else judged["haps_resources"],
             "warnings": "\n".join(warnings) or None,
         }  # fmt: skip
 
     def _notes(self, best: pd.DataFrame, rows: list[Row], searched: int) -> list[str]:
-        wish, first = self.wish, rows[0]
+        request, first = self.request, rows[0]
         tuned = f", tuning {', '.join(map(label, self.tuned))}" if self.tuned else ""
         notes = [
-            f"On the front: {len(rows):,} of {counted(searched, 'candidate')}{tuned}; least {wish.minimise} first."
+            f"On the Pareto front: {len(rows):,} of {counted(searched, 'candidate')}{tuned}; least {request.minimise} first."
         ]
         metered = best[best.energy.notna()]
-        if front.meters(metered).nunique() > 1:
+        if pareto.meters(metered).nunique() > 1:
             scopes = metered[["site", "scope"]].drop_duplicates().itertuples(index=False)
             listed = "; ".join(f"{site}, {_SCOPES.get(scope, 'not known')}" for site, scope in scopes)
             ranked = " They are ranked all the same, which flatters whichever covers less." * (
-                wish.minimise in ("energy", "edp")
+                request.minimise in ("energy", "edp")
             )
             notes.append(f"These energies cover different things ({listed}), so they do not compare.{ranked}")
-        if wish.minimise in ("energy", "edp") and len(metered) < len(best):
+        if request.minimise in ("energy", "edp") and len(metered) < len(best):
             notes.append(
                 f"No energy is known at {', '.join(sorted(set(best.site[best.energy.isna()])))}; those come later."
             )
-        if wish.runs > 1:
-            most = best.billed.iloc[0] * best.time_limit.iloc[0] / 3600 * wish.runs
+        if request.runs > 1:
+            most = best.billed.iloc[0] * best.time_limit.iloc[0] / 3600 * request.runs
             notes.append(
-                f"{wish.runs:,} runs like the first row need about {first['remaining_core_hours']:,.0f} core-hours "
+                f"{request.runs:,} runs like the first row need about {first['remaining_core_hours']:,.0f} core-hours "
                 f"at {first['site']}, and {most:,.0f} if each ran to its limit."
             )
         if ACCOUNT_PLACEHOLDER in first["sbatch"]:
@@ -200,7 +200,7 @@ class Recommender:
         return [note for site, note in said.items() if site not in listed]
 
     def _refusal(self, rows: list[Row]) -> list[str]:
-        first, more = rows[0], "" if self.wish.nodes else " --nodes widens the search."
+        first, more = rows[0], "" if self.request.nodes else " --nodes widens the search."
         where = " ".join(filter(None, (first["site"], first["partition"], first["qos"] and f"({first['qos']})")))
         return [f"Nothing fits. Nearest: {where} on {counted(first['nodes'], 'node')}: {first['reasons']}.{more}"]
 

@@ -14,7 +14,7 @@ from haps_kg.results import Row
 from haps_kg.sites.rulebook import Partition, Rulebook
 from haps_kg.sizing.campaign import CampaignSizer, Forecasts
 from haps_kg.sizing.offers import Offer
-from haps_kg.sizing.recommend.wish import MOST_CANDIDATES, Wish
+from haps_kg.sizing.recommend.request import MOST_CANDIDATES, RecommendRequest
 from haps_kg.slurm.resources import Resources
 
 EVIDENCE_KINDS = ("within the runs", "extrapolated", "borrowed")
@@ -61,9 +61,9 @@ def _node_shapes(ran: pd.DataFrame, partition: Partition) -> list[tuple[float, f
     return [(cores, 0) for cores in sorted(counts)]
 
 
-def _shapes(ran: pd.DataFrame, partition: Partition, wish: Wish) -> list[Row]:
-    counts = list(wish.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
-    counts = [count for count in counts if count <= wish.most_nodes] or [int(wish.most_nodes)]
+def _shapes(ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
+    counts = list(request.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
+    counts = [count for count in counts if count <= request.most_nodes] or [int(request.most_nodes)]
     return [
         {"nodes": nodes, "cpus": nodes * cores * partition.threads, "gpus": nodes * gpus}
         for nodes, (cores, gpus) in itertools.product(counts, _node_shapes(ran, partition))
@@ -71,10 +71,10 @@ def _shapes(ran: pd.DataFrame, partition: Partition, wish: Wish) -> list[Row]:
 
 
 def questions(
-    sizer: CampaignSizer, found: list[Partition], wish: Wish, base: Row, tuned: dict[str, list[object]]
+    sizer: CampaignSizer, found: list[Partition], request: RecommendRequest, base: Row, tuned: dict[str, list[object]]
 ) -> list[Row]:
     ran = sizer.main.model.table.reindex(columns=[*PLACE, *ALLOCATION]).astype(dict.fromkeys(ALLOCATION, float))
-    shapes = [_shapes(ran, partition, wish) for partition in found]
+    shapes = [_shapes(ran, partition, request) for partition in found]
     if (count := sum(map(len, shapes)) * math.prod(map(len, tuned.values()))) > MOST_CANDIDATES:
         raise HapsError(f"That is {count:,} candidates, and the most is {MOST_CANDIDATES:,}. Narrow --nodes or --tune.")
     settings = [dict(zip(tuned, values, strict=True)) for values in itertools.product(*tuned.values())]
@@ -106,14 +106,14 @@ def _columns(sizer: CampaignSizer, forecasts: Forecasts) -> pd.DataFrame:
     return frame
 
 
-def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], wish: Wish) -> pd.DataFrame:
+def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], request: RecommendRequest) -> pd.DataFrame:
     """A row for each candidate: its estimates and limits, the cores that it must hold, and its cost."""
     chunks = (sizer.framed(rows[first : first + _CHUNK]) for first in range(0, len(rows), _CHUNK))
-    frame = pd.concat([_columns(sizer, sizer.forecast(chunk, wish.risk)) for chunk in chunks], ignore_index=True)
+    frame = pd.concat([_columns(sizer, sizer.forecast(chunk, request.risk)) for chunk in chunks], ignore_index=True)
     frame["group"] = [row["group"] for row in rows]
-    frame["memory"] = wish.memory or frame.memory
-    frame["disk"] = frame.disk if wish.checks_disk else np.nan
-    offers = _offers(found, frame, wish)
+    frame["memory"] = request.memory or frame.memory
+    frame["disk"] = frame.disk if request.checks_disk else np.nan
+    offers = _offers(found, frame, request)
     frame["offer"], frame["held"] = np.array(offers), [offer.cores for offer in offers]
     frame["billed"], power = (
         [offer.bill.cores for offer in offers],
@@ -124,11 +124,11 @@ def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], wish
     return frame.assign(energy=frame.energy.mask(rated, power * frame.time), scope=frame.scope.mask(rated, "rated"))
 
 
-def _offers(found: list[Partition], frame: pd.DataFrame, wish: Wish) -> list[Offer]:
+def _offers(found: list[Partition], frame: pd.DataFrame, request: RecommendRequest) -> list[Offer]:
     @cache
     def offer(group: int, nodes: int, cores: int, gpus: int, memory: int) -> Offer:
         wanted = Resources(
-            account=wish.accounts.get(found[group].site.name), nodes=nodes, tasks_per_node=wish.tasks_per_node,
+            account=request.accounts.get(found[group].site.name), nodes=nodes, tasks_per_node=request.tasks_per_node,
             gpus=math.ceil(gpus / nodes), memory=memory or None,
         )  # fmt: skip
         return Offer.of(found[group], wanted, max(math.ceil(cores / nodes), 1))

@@ -1,6 +1,6 @@
-"""Finding the front among the candidates that fit.
+"""Finding the Pareto front among the candidates that fit.
 
-Judging a candidate by SPARQL costs far more than predicting it, so only those on the front are judged, and each
+Judging a candidate by SPARQL costs far more than predicting it, so only those on the Pareto front are judged, and each
 limit that one breaks rules out all the others that break it too.
 """
 
@@ -14,12 +14,12 @@ import pandas as pd
 from haps_kg.quantities import show_duration
 from haps_kg.results import Row
 from haps_kg.sites import dialects, places
-from haps_kg.sites.feasibility import VERDICTS, Case, Judged, judge, preference
+from haps_kg.sites.feasibility import VERDICTS, Case, Judgement, judge, preference
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Partition, Rulebook
 from haps_kg.sizing.offers import verdict_row
-from haps_kg.sizing.recommend.front import front
-from haps_kg.sizing.recommend.wish import Wish
+from haps_kg.sizing.recommend.pareto import front
+from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.waits import Waits
 from haps_kg.slurm.resources import Resources
 
@@ -51,7 +51,7 @@ class Search:
     rulebook: Rulebook
     partitions: list[Partition]
     frame: pd.DataFrame
-    wish: Wish
+    request: RecommendRequest
     waits: Waits
     used_qos: set[str]
     judged: dict[int, Row] = field(default_factory=dict)  # verdict, reasons, QoS, lines and waits
@@ -59,10 +59,10 @@ class Search:
     def __post_init__(self) -> None:
         frame = self.frame
         frame["asked_cpus"] = frame.held * np.array([one.threads for one in self.partitions])[frame.group]
-        self._places = [places.within(one, self.wish.accounts.get(one.site.name)) for one in self.partitions]
+        self._places = [places.within(one, self.request.accounts.get(one.site.name)) for one in self.partitions]
         # All the runs at their estimates, but the last at its limit: SLURM reserves that much to start it.
-        frame["charge"] = frame.cost * (self.wish.runs - 1) + frame.billed * frame.time_limit / 3600
-        frame["grant"] = frame.site.map(dict(self.wish.grants)).astype(float)
+        frame["charge"] = frame.cost * (self.request.runs - 1) + frame.billed * frame.time_limit / 3600
+        frame["grant"] = frame.site.map(dict(self.request.grants)).astype(float)
         self._values = {name: frame[name].to_numpy(float) for name in ("group", *_SHAPE, *_COLUMN_OF.values())}
         # For each candidate and each place of its partition, how far past its limits it is known to be.
         self._excess = np.zeros((len(frame), max(map(len, self._places))))
@@ -70,7 +70,7 @@ class Search:
             self._excess[frame.group == group, len(some) :] = math.inf
 
     def _over(self) -> np.ndarray:
-        late = self.frame.time_limit / (self.wish.deadline_s or math.inf)
+        late = self.frame.time_limit / (self.request.deadline_s or math.inf)
         dear = (self.frame.charge / self.frame.grant.clip(lower=1e-9)).fillna(0)
         return np.asarray(self._excess.min(axis=1) + np.log(late.clip(lower=1)) + np.log(dear.clip(lower=1)))
 
@@ -81,7 +81,7 @@ class Search:
             # Until it is judged, a candidate is taken to be as sure as the surest of its partition.
             hoped = verdicts.where(verdicts < 2).groupby(self.frame.group).transform("min")
             frame = self.frame.assign(doubt=self.frame.doubt + verdicts.fillna(hoped).fillna(0) / 2)
-            best = front(frame[(self._over() == 0) & (verdicts != 2)], self.wish.minimise)
+            best = front(frame[(self._over() == 0) & (verdicts != 2)], self.request.minimise)
             if not (new := [index for index in best if index not in self.judged]):
                 return best
             # At first only a few, since what they break may rule out most of the rest.
@@ -109,7 +109,7 @@ class Search:
         every = dict(enumerate(self._places[self.frame.group[index]]))
         return {column: place for column, place in every.items() if not self._excess[index, column]} or every
 
-    def _rank(self, one: Judged) -> tuple[object, ...]:
+    def _rank(self, one: Judgement) -> tuple[object, ...]:
         """A QoS that the application has run under is as good as the default."""
         rank, unused = preference(one), one.place.names["qos"] not in self.used_qos
         return rank.verdict, rank.broken, rank.is_other_qos + unused, rank
@@ -164,11 +164,11 @@ class Search:
     def _hold_to_wish(self, index: int) -> None:
         row, judged, faults = self.candidate(index), self.judged[index], []
         takes = row.time_limit + (judged.get("wait_high_s") or 0)
-        if takes > (self.wish.deadline_s or math.inf):
+        if takes > (self.request.deadline_s or math.inf):
             waiting = " with its wait" if judged.get("wait_high_s") else ""
             faults.append(
                 f"may take {show_duration(takes)}{waiting}, "
-                f"but the deadline is in {show_duration(self.wish.deadline_s or 0)}"
+                f"but the deadline is in {show_duration(self.request.deadline_s or 0)}"
             )
         if row.charge > row.grant:
             faults.append(f"may cost {row.charge:,.0f} core-hours, but the grant has {row.grant:,.0f}")

@@ -1,1 +1,0 @@
-"""The knowledge graph: its definitions, checks and store. Only this package imports the RDF libraries."""

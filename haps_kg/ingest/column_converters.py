@@ -1,0 +1,89 @@
+"""The usual spellings of the busiest converters, read a column at a time.
+
+Each gives NaN, or no text, for a cell that it does not know, which then goes to the converter itself. A test holds the
+two to the same values.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from haps_kg.quantities import MIB
+from haps_kg.records.batch import nothing
+
+Floats = NDArray[np.float64]
+_TRES = r"[\w/:.-]+=[\w:.-]*(?:,[\w/:.-]+=[\w:.-]*)*"
+
+
+def _numbers(cells: pa.Array) -> Floats:
+    filled = pc.if_else(pc.equal(cells, ""), "0", cells)
+    return np.asarray(filled.cast(pa.float64()).to_numpy(zero_copy_only=False))
+
+
+def _where(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.if_else(pc.match_substring_regex(cells, f"^{pattern}$"), cells, None)
+
+
+def _number(cells: pa.Array) -> Floats:
+    return _numbers(_where(cells, "[0-9]{1,15}"))
+
+
+def _scaled(base: int, bare: int, cells: pa.Array) -> Floats:
+    cells = pc.ascii_lower(_where(cells, "[1-9][0-9]{0,14}[KMGkmg]?"))
+    digits = _numbers(pc.ascii_rtrim(cells, "kmg"))
+    suffixes = [pc.ends_with(cells, letter).fill_null(False).to_numpy(zero_copy_only=False) for letter in "kmg"]
+    values = digits * np.select(suffixes, [base, base**2, base**3], bare)
+    return np.where((values < 2**62) & (digits != 2**32 - 1) & (digits != 2**32 - 2), values, np.nan)
+
+
+def _duration(cells: pa.Array) -> Floats:
+    clock = _where(cells, r"(?:(?:[0-9]{1,6}-)?[0-9]{2}:[0-9]{2}:[0-5][0-9]|[0-9]{2}:[0-5][0-9]\.[0-9]{3})")
+    fraction = pc.match_substring(clock, ".")
+    whole = pc.if_else(fraction, pc.utf8_slice_codeunits(clock, 0, 5), clock)
+    ends = ((-100, -9), (-8, -6), (-5, -3), (-2, None))
+    days, hours, minutes, seconds = (_numbers(pc.utf8_slice_codeunits(whole, *span)) for span in ends)
+    milliseconds = _numbers(pc.if_else(fraction, pc.utf8_slice_codeunits(clock, -3), "0"))
+    values = ((days * 86400 + hours * 3600 + minutes * 60 + seconds) * 1000 + milliseconds) / 1000
+    return np.where(values > 0, values, np.nan)
+
+
+_NUMERIC: dict[str, Callable[[pa.Array], Floats]] = {
+    "number": _number,
+    "count": partial(_scaled, 1024, 1),
+    "bytes": partial(_scaled, 1024, 1),
+    "mebibytes": partial(_scaled, 1024, MIB),
+    "joules": partial(_scaled, 1000, 1),
+    "duration": _duration,
+    "cpu_time": _duration,
+}
+# What a converter of text gives back as it is.
+_VERBATIM = dict.fromkeys(("text", "path", "word", "list"), r"[^\x1a]+") | {
+    "job_id": r"[0-9]{1,18}(?:_[0-9]{1,9})?(?:\.[0-9a-z]+)?"
+}
+
+
+def _array(cells: "pd.Series[str]") -> pa.Array:
+    array = pa.array(cells, pa.string())
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def of_key(cells: "pd.Series[str]", key: str) -> "pd.Series[str]":
+    """The key's last value in each plain TRES list, in lower case; empty where the list lacks it."""
+    mark = f",{key.lower()}="
+    lists = pc.binary_join_element_wise(mark, pc.ascii_lower(_where(_array(cells), _TRES)), ",")
+    rest = pc.list_element(pc.split_pattern(lists, mark, max_splits=1, reverse=True), 1)
+    return pd.Series(pd.array(pc.list_element(pc.split_pattern(rest, ",", max_splits=1), 0), "str"), cells.index)
+
+
+def read(cells: "pd.Series[str]", converter: str, is_text: bool) -> "pd.Series[Any]":
+    if converter in _NUMERIC:
+        return pd.Series(_NUMERIC[converter](_array(cells)), cells.index)
+    if converter in _VERBATIM:
+        return pd.Series(pd.array(_where(_array(cells), _VERBATIM[converter]), "str"), cells.index)
+    return nothing(cells.index, is_text)

@@ -1,0 +1,1 @@
+"""From the rows of each format to records."""

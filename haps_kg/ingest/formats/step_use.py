@@ -1,0 +1,56 @@
+"""A job's CPU time and its use of GPUs, from its steps."""
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.records.batch import DOUBT
+
+# Two counts of the same CPU time differ by less than this, since one is sampled and rounded.
+_SHARE, _SECONDS = 1.1, 5
+
+
+def _exceeds(one: "pd.Series[float]", other: "pd.Series[float]") -> "pd.Series[bool]":
+    return one > _SHARE * other + _SECONDS
+
+
+def fold_cpu_time(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
+    """TotalCPU can miss a step's processes, or count them many times. The step's own counter then stands."""
+    job = jobs[["cpus", "runtime_s"]].loc[steps.owner].set_axis(steps.index)
+    possible = job.cpus * steps.runtime_s.fillna(job.runtime_s)
+    total, counted = steps.cpu_time_s, steps._cpu_counted.fillna(steps._task_cpu * steps._tasks)
+    missed = _exceeds(counted, total.fillna(0)) & ~_exceeds(counted, 2 * possible)
+    wrong = missed | (_exceeds(total, possible) & _exceeds(total, counted))
+    own = total.mask(wrong | (total.isna() & ~_exceeds(counted, 2 * possible)), counted)
+    summed = own.groupby(steps.owner).sum(min_count=1).round(6).reindex(jobs.index)
+    # The job's TotalCPU is the sum of its steps', so it shares their faults, unless theirs were left out.
+    corrected = jobs.index.isin(steps.owner[wrong]) & (_exceeds(summed, jobs.cpu_time_s) | _too_much(jobs))
+    time = jobs.cpu_time_s.mask(corrected).fillna(summed)
+    sampled = jobs.index.isin(steps.owner[total.isna() & own.notna()])
+    doubt = np.where(jobs.cpu_time_s.isna(), 0.5 + 0.5 * sampled, ~jobs.index.isin(steps.owner[counted.notna()]) * 1e-6)
+    return pd.DataFrame({"cpu_time_s": time, DOUBT + "cpu_time_s": doubt})
+
+
+def _too_much(jobs: pd.DataFrame) -> "pd.Series[bool]":
+    return _exceeds(jobs.cpu_time_s, jobs.cpus * jobs.runtime_s)
+
+
+def fold_gpu_use(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
+    """Steps that run at once add up. Where sacct gives only one task's use, each task is taken to be like it."""
+    tasks = steps._tasks.fillna(steps.owner.map(jobs.gpus).where(steps.is_srun)).fillna(1)
+
+    def busiest(whole: "pd.Series[float]", each: "pd.Series[float]") -> "pd.Series[float]":
+        use = steps[["owner", "started", "ended"]].assign(amount=whole.fillna(each * tasks)).dropna(subset="amount")
+        timed = use[use.ended > use.started]
+        changes = pd.concat([timed.assign(at=timed.ended, amount=-timed.amount), timed.assign(at=timed.started)])
+        changes = changes.sort_values("at", kind="stable", ignore_index=True)
+        at_once = changes.amount.groupby(changes.owner).cumsum().groupby(changes.owner).max()
+        alone: pd.Series[float] = use.amount.groupby(use.owner).max().reindex(jobs.index)
+        return alone.clip(lower=at_once.reindex(jobs.index).fillna(0))
+
+    memory = busiest(steps._gpu_memory, steps._task_gpu_memory)
+    percent = busiest(steps._gpu_percent, steps._task_gpu_percent)
+    # Where GPUs are not metered, both counters are zero.
+    share = (percent.where((percent > 0) | memory.notna()) / 100 / jobs.gpus).clip(upper=1)
+    doubt = ~jobs.index.isin(steps.owner[steps._gpu_memory.notna() | steps._gpu_percent.notna()]) * 1.0
+    values = {"gpu_memory_bytes": memory, "gpu_utilisation": share}
+    return pd.DataFrame(values | {DOUBT + name: doubt * values[name].notna() for name in values})

@@ -1,1 +1,0 @@
-"""Monthly roll-ups in the graph, from which the research questions are answered without reading every job."""

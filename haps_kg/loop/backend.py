@@ -1,0 +1,123 @@
+"""Where the loop gets its advice and puts its jobs: the store itself, or a central service."""
+
+import io
+import json
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from haps_kg import login
+from haps_kg.client import Client
+from haps_kg.errors import HapsError
+from haps_kg.quantities import counted
+from haps_kg.records import pseudonyms
+from haps_kg.records.pseudonyms import Key
+from haps_kg.results import Row
+from haps_kg.sites.fitting import Question
+from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sizing.request import Request
+from haps_kg.slurm.resources import Need
+from haps_kg.slurm.script import Script
+from haps_kg.store import disk
+from haps_kg.store.store import Store
+
+Labelled = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class LocalBackend:
+    store: Store
+
+    def dialect(self, site: str) -> str:
+        with self.store.read() as snapshot:
+            return Rulebook.of(snapshot.definitions).site(site).dialect
+
+    def predict(self, request: Request, script: Script, risk: float) -> Row:
+        from haps_kg.sizing import predict
+
+        with self.store.read() as snapshot:
+            known = snapshot.manifest.sites_with_jobs
+            if request.site not in known and not request.application:
+                other = f" If this is {' or '.join(sorted(known))}, give --site." if known else ""
+                raise HapsError(f"The store holds no jobs of {request.site} yet.{other}")
+            return predict.one(snapshot, replace(request, question=Question.of(script, Need())), risk, False)[0]
+
+    def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
+        from haps_kg.loop.storing import store_jobs
+
+        return store_jobs(self.store, site, cluster, labels, notes)
+
+    def retrain(self, site: str, notes: list[str]) -> None:
+        from haps_kg.models import publishing
+
+        made = publishing.train(self.store, self.store.read, site, if_needed=True)
+        if published := sum(model["status"] == "published" for model in made):
+            notes.append(f"{site}: {counted(published, 'new model')}; see `haps-kg models`.")
+
+
+@dataclass(frozen=True)
+class ServiceBackend:
+    server: Client
+    store: Store  # the user's own, for its extensions and for what is set aside
+
+    def dialect(self, site: str) -> str:
+        return str(self.server.call("dialect", {"site": site})[0]["dialect"])
+
+    def _own_key(self, site: str) -> Key | None:
+        """If the user's own store has the site pseudonymised, the server gets the same pseudonyms."""
+        with self.store.read() as snapshot:
+            if (key := pseudonyms.key_of(snapshot.manifest, site)) or site not in snapshot.manifest.keys:
+                return key
+        raise HapsError(f"{pseudonyms.lacks_key(site)}.")
+
+    def _key_for(self, site: str) -> tuple[Key | None, bool]:
+        """The key to hide names with before they are sent, and whether the server has the site pseudonymised."""
+        if not (theirs := self.server.call("pseudonyms", {"site": site})[0]["key"]):
+            return self._own_key(site), False
+        held = pseudonyms.held_key()
+        return held if held and held.fingerprint == theirs else None, True
+
+    def predict(self, request: Request, script: Script, risk: float) -> Row:
+        same = ("site", "user", "name", "application", "version", "runtime_environment", "params", "params_from")
+        options = {name: getattr(request, name) for name in same}
+        if key := self._own_key(request.site or ""):
+            options["user"] = key.disguise("user", request.user or login.name() or "")
+            options["name"] = (name := request.named_by(script).name) and key.disguise("name", name)
+        return self.server.predict(script, **options, features=dict(request.features), risk=risk)[0]
+
+    def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
+        """Joined in a store that lasts only for this, and sent as JoPInS. Returns once the server has confirmed."""
+        from haps_kg.loop.storing import store_jobs
+        from haps_kg.records import export
+
+        key, is_pseudonymised = self._key_for(site)
+        with tempfile.TemporaryDirectory() as folder:
+            if (extensions := self.store.root / "extensions").is_dir():
+                shutil.copytree(extensions, Path(folder, "extensions"))
+            jobs = store_jobs(store := Store(Path(folder)), site, cluster, labels, notes, key)
+            if (rejected := store.root / "rejected").is_dir():
+                kept = disk.make_folder(self.store.root / "spool" / "rejected") / Path(folder).name
+                disk.sync_tree(shutil.copytree(rejected, kept))
+                notes[:] = [note.replace(str(rejected), str(kept)) for note in notes]
+            with store.read() as snapshot:
+                export.write_jopins(snapshot, joined := io.BytesIO(), as_lines=True)
+        records = [json.loads(line) for line in joined.getvalue().splitlines()]
+        for outputs in (record["outputs"] for record in records):
+            if outputs.get("energy_scope", {}).get("value") == "unknown":  # the server may know the site better
+                del outputs["energy_scope"]
+        # Only the server has the key, so it needs the names. It does not need the free text that it would drop.
+        for part in (record[side] for record in records if is_pseudonymised for side in ("inputs", "outputs")):
+            for column in (*pseudonyms.FREE_TEXT, *["work_dir"] * (key is None)):
+                part.pop(column, None)
+        body = io.BytesIO("\n".join(map(json.dumps, records)).encode())
+        reply = self.server.call("ingest", {"name": "collect", "site": site, "train": train}, body)
+        notes += reply.notes if reply[0]["set_aside"] else []
+        return jobs
+
+    def retrain(self, site: str, notes: list[str]) -> None:
+        """The server does, when it is sent jobs."""
+
+
+Backend = LocalBackend | ServiceBackend

@@ -1,0 +1,1 @@
+"""Terms, the vocabulary, SPARQL, SHACL and the reasoner. It knows no store."""

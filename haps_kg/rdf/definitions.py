@@ -1,0 +1,102 @@
+"""Everything in the graph that is written rather than measured: the ontology, the shapes and the sites."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyoxigraph as ox
+
+from haps_kg import resources
+from haps_kg.rdf import turtle
+from haps_kg.rdf.sparql import Graph
+from haps_kg.rdf.terms import HAPS, SH, TYPE, Iri, describe, mint, short
+from haps_kg.rdf.vocabulary import Indicator, read_indicator
+
+T = TypeVar("T")
+_WITH_SEVERAL_VALUES = (
+    "note", "changedWith", "nodeFeature", "uncheckedLimit", "allowsAccount", "deniesAccount", "parentAccount",
+)  # fmt: skip
+
+
+def digest(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+@lru_cache(4)
+def _slot(*_: object) -> dict[None, "Definitions"]:
+    return {}
+
+
+class Definitions:
+    """The bundled files, those in a store's `extensions` folder, and the sites that its user imported."""
+
+    def __init__(self, extensions: Path | None = None, own_sites: Mapping[str, str] | None = None) -> None:
+        def texts(pattern: str) -> dict[Path, str]:
+            return {path: path.read_text("utf-8-sig", "replace") for path in resources.files(pattern, extensions)}
+
+        self.extensions, self._memory = extensions, dict[Hashable, Any]()
+        self._ontology, self._shapes = texts("ontology/*.ttl"), texts("shapes/*.ttl")
+        site_files = texts("ontology/sites/*.ttl")
+        self.sites = {path.stem: text for path, text in site_files.items()} | dict(own_sites or {})
+        self.extended = bool(extensions) and any(
+            extensions in path.parents for path in (*self._ontology, *self._shapes, *site_files)
+        )
+
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that follows from these definitions alone."""
+        return self._memory[key] if key in self._memory else self._memory.setdefault(key, make())  # type: ignore[no-any-return]
+
+    def shared(self) -> "Definitions":
+        """An earlier one of the same texts, if there is any, with all that it has parsed."""
+        return _slot(self.extensions, self.extended, *self.digests.items()).setdefault(None, self)
+
+    @cached_property
+    def digests(self) -> dict[str, str]:
+        """What each site's executions were derived from; under "", what all of them were."""
+        shared = digest([*self._ontology.values(), *self._shapes.values()])
+        return {"": shared} | {name: digest([text]) for name, text in self.sites.items()}
+
+    @cached_property
+    def ontology(self) -> list[ox.Quad]:
+        return [quad for path, text in self._ontology.items() for quad in turtle.parse(text, str(path))]
+
+    @cached_property
+    def graph(self) -> Graph:
+        sites = [quad for name, text in self.sites.items() for quad in turtle.parse(text, f"The site {name}")]
+        return Graph.of([*self.ontology, *sites])
+
+    @property
+    def ontology_graph(self) -> Graph:
+        return Graph.of(self.ontology)
+
+    @cached_property
+    def indicators(self) -> dict[str, Indicator]:
+        """By column, in the order of the ontology's files."""
+        nodes = [quad.subject for quad in self.ontology if quad.predicate.value == HAPS + "column"]
+        found = [read_indicator(self.graph, node) for node in nodes if isinstance(node, ox.NamedNode)]
+        return {indicator.column: indicator for indicator in found}
+
+    @cached_property
+    def datatypes(self) -> dict[str, str]:
+        """For each property that has literals."""
+        rows = self.graph.select("SELECT * { ?property a owl:DatatypeProperty ; rdfs:range ?datatype }")
+        return {row["property"]: row["datatype"] for row in rows}
+
+    @cached_property
+    def shapes(self) -> Graph:
+        """The shape files, and a shape for the datatype that the ontology gives each property."""
+        graph = Graph.of(quad for path, text in self._shapes.items() for quad in turtle.parse(text, str(path)))
+        for name, datatype in self.datatypes.items():
+            several = name.removeprefix(HAPS) in _WITH_SEVERAL_VALUES
+            facts: dict[str, object] = {
+                TYPE: Iri(SH + "PropertyShape"),
+                SH + "targetSubjectsOf": Iri(name),
+                SH + "path": Iri(name),
+                SH + "datatype": Iri(datatype),
+                SH + "maxCount": None if several else 1,
+                SH + "message": f"expected {'an' if several else 'one'} {short(datatype)}",
+            }
+            graph.store.extend(describe(mint("shape", name), facts))
+        return graph

@@ -1,0 +1,132 @@
+"""pySHACL, the reference for what the shapes mean."""
+
+import logging
+import warnings
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyoxigraph as ox
+import pyshacl
+import rdflib
+from pyshacl.errors import ReportableRuntimeError
+from rdflib.namespace import RDF, SH
+
+from haps_kg.errors import HapsError
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.findings import Finding
+from haps_kg.rdf.sparql import vet
+from haps_kg.rdf.terms import PREFIXES
+
+_TARGETS = (SH.targetClass, SH.targetSubjectsOf, SH.targetObjectsOf, SH.targetNode, SH.target)
+# rdflib logs a traceback for a malformed literal, which the report names anyway.
+logging.getLogger("rdflib.term").setLevel(logging.CRITICAL)
+
+
+@dataclass
+class Report:
+    """One standard validation report, which several runs can add to."""
+
+    findings: list[Finding] = field(default_factory=list)
+    _results: rdflib.Graph = field(default_factory=rdflib.Graph)
+    _texts: list[str] = field(default_factory=list)
+
+    def turtle(self) -> str:
+        graph, report = _prefixed() + self._results, rdflib.BNode()
+        graph.add((report, RDF.type, SH.ValidationReport))
+        graph.add((report, SH.conforms, rdflib.Literal(not self.findings)))
+        for result in self._results.subjects(SH.resultSeverity):
+            if (None, SH.detail, result) not in graph:
+                graph.add((report, SH.result, result))
+        return graph.serialize(format="turtle")
+
+    def text(self) -> str:
+        results = f"Results ({len(self.findings)}):\n" if self.findings else ""
+        return f"Validation Report\nConforms: {not self.findings}\n{results}{''.join(self._texts)}"
+
+    def add(self, graph: rdflib.Graph, text: str) -> None:
+        for report in list(graph.subjects(RDF.type, SH.ValidationReport)):
+            for result in graph.objects(report, SH.result):
+                path, value = graph.value(result, SH.resultPath), graph.value(result, SH.value)
+                finding = Finding(
+                    focus=str(graph.value(result, SH.focusNode)),
+                    path=str(path) if isinstance(path, rdflib.URIRef) else None,
+                    value=None if value is None else str(value),
+                    severity=str(graph.value(result, SH.resultSeverity)).removeprefix(str(SH)),
+                    message=str(graph.value(result, SH.resultMessage)),
+                )
+                self.findings.append(finding)
+            graph.remove((report, None, None))
+        self.findings.sort(key=str)
+        self._results += graph
+        self._texts += text.split("\n", 3)[3:]
+
+
+def _prefixed() -> rdflib.Graph:
+    graph = rdflib.Graph()
+    for prefix, namespace in PREFIXES.items():
+        graph.bind(prefix, namespace)
+    return graph
+
+
+def _converted(node: Any) -> Any:
+    if isinstance(node, ox.Literal):
+        if node.language or node.datatype.value.endswith("#string"):
+            return rdflib.Literal(node.value, lang=node.language)
+        return rdflib.Literal(node.value, datatype=node.datatype.value)
+    return rdflib.URIRef(node.value) if isinstance(node, ox.NamedNode) else rdflib.BNode(node.value)
+
+
+def _as_rdflib(quads: Iterable[ox.Quad]) -> rdflib.Graph:
+    graph = _prefixed()
+    with warnings.catch_warnings(action="ignore"):
+        for quad in quads:
+            graph.add((_converted(quad.subject), _converted(quad.predicate), _converted(quad.object)))
+    return graph
+
+
+def check(
+    quads: Iterable[ox.Quad],
+    definitions: Definitions,
+    *,
+    focus: list[str] | None = None,
+    only: Collection[Any] | None = None,
+    report: Report | None = None,
+) -> Report:
+    """Validate triples: all of them or the `focus` nodes, against all the shapes or `only` some."""
+    shapes, report = _as_rdflib(definitions.shapes.store), report or Report()
+    for query in shapes.objects(None, SH.select | SH.ask):
+        if "servic" in str(query).lower() or "\\u" in str(query).lower():
+            vet(str(query))
+    if only is not None:
+        wanted = set(map(_converted, only))
+        for target in _TARGETS:
+            for shape in set(shapes.subjects(target)) - wanted:
+                shapes.remove((shape, target, None))
+    try:
+        _, results, text = pyshacl.validate(_as_rdflib(quads), shacl_graph=shapes, focus_nodes=focus)
+        if isinstance(results, ReportableRuntimeError):
+            raise results
+    except ReportableRuntimeError as error:
+        raise HapsError(f"A shape in {definitions.extensions}/shapes cannot be run: {error.message}") from None
+    report.add(results, text)
+    return report
+
+
+def check_ntriples(
+    data: bytes, definitions: Definitions, focus: list[str], only: Collection[Any] | None = None
+) -> Report:
+    """Validate executions that are not stored yet, beside the sites that they refer to."""
+    return check(
+        [*definitions.graph.store, *ox.parse(data, ox.RdfFormat.N_TRIPLES)], definitions, focus=focus, only=only
+    )
+
+
+def require_valid(
+    quads: Iterable[ox.Quad], definitions: Definitions, place: str, others: Iterable[Finding] = ()
+) -> None:
+    """Refuse definitions that break a shape."""
+    faults = [finding for finding in [*others, *check(quads, definitions).findings] if finding.severity == "Violation"]
+    if faults:
+        listed = "".join(f"\n  {finding}" for finding in faults[:20])
+        raise HapsError(f"{place} is not valid. Correct these and try again:{listed}")

@@ -1,0 +1,152 @@
+"""A graph, and the only ways in which it is queried."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
+
+import pyoxigraph as ox
+
+from haps_kg.errors import HapsError
+from haps_kg.rdf.terms import PREFIXES, RDF, Subject, plain, term
+from haps_kg.results import Row, Table
+
+MOST_QUERY_CHARACTERS = 100_000
+# Oxigraph's parser recurses, and a deep enough query would overflow its stack.
+MOST_NESTING = 100
+_EMPTY_VALUES = re.compile(r"VALUES \(([?\w\s]+)\)\s+\{\s*\}")
+_NOT_SYNTAX = re.compile(r'"(?:[^"\\\n]|\\.)*+"|\'(?:[^\'\\\n]|\\.)*+\'|<[^<>\s(){}]*+>|#.*')
+
+
+def bind(query: str, rows: Sequence[Mapping[str, object]]) -> str:
+    """Fill the query's empty VALUES block. This is the only way in which a user's values reach SPARQL."""
+    block = _EMPTY_VALUES.search(query)
+    assert block, "the query has no empty VALUES block"
+    names = [name.removeprefix("?") for name in block[1].split()]
+    cells = (("UNDEF" if row.get(name) is None else str(term(row[name])) for name in names) for row in rows)
+    filled = "\n".join(f"({' '.join(row)})" for row in cells)
+    return f"{query[: block.start()]}VALUES ({block[1]}) {{\n{filled}\n}}{query[block.end() :]}"
+
+
+def blanked(query: str) -> str:
+    """With spaces in place of its strings, IRIs and comments."""
+    return _NOT_SYNTAX.sub(lambda found: " " * len(found[0]), query)
+
+
+def _unescaped(query: str) -> str:
+    return re.sub(r"\\(?:u|U0000)00([46][1-9A-Fa-f]|[57][0-9Aa])", lambda letter: chr(int(letter[1], 16)), query)
+
+
+def _spoilt(query: str, word: str) -> str:
+    """With the word's last letter changed everywhere, a query still parses only if the word was never a keyword."""
+    return re.sub(f"(?i){word}", lambda found: found[0][:-1] + "qQ"[found[0][-1].isupper()], _unescaped(query))
+
+
+def has_keyword(query: str, word: str) -> bool:
+    """For a query that is valid, and calls no SERVICE."""
+    try:
+        if (spoilt := _spoilt(query, word)) != query:
+            ox.Store().query(spoilt, prefixes=PREFIXES)
+    except (SyntaxError, ValueError):
+        return True
+    return False
+
+
+def vet(query: str) -> None:
+    """Refuse a user's query unless it is SPARQL that only reads this graph."""
+    if len(query) > MOST_QUERY_CHARACTERS:
+        raise HapsError(f"The query is longer than {MOST_QUERY_CHARACTERS:,} characters. Shorten it.")
+    depth = 0
+    for bracket in re.findall(r"[(){}\[\]]", _NOT_SYNTAX.sub("", query)):
+        depth += 1 if bracket in "({[" else -1
+        if depth > MOST_NESTING:
+            raise HapsError(f"The query nests brackets more than {MOST_NESTING} deep. Flatten it.")
+    # Oxigraph cannot be told not to call a SERVICE, so only the spoilt query is run here.
+    spoilt = _spoilt(query, "service")
+    try:
+        ox.Store().query(spoilt, prefixes=PREFIXES)
+    except (SyntaxError, ValueError) as error:
+        words = _NOT_SYNTAX.sub("", _unescaped(query))
+        if re.search(r"(?i)(?<![\w?$:])service", words):
+            raise HapsError("SERVICE is refused: a query may not reach other servers. Remove it.") from None
+        if re.search(r"(?i)(?<![\w?$:])(insert|delete|load|clear|drop|create|copy|move|add)\b", words):
+            raise HapsError("The graph is read-only here. Use SELECT, ASK, CONSTRUCT or DESCRIBE.") from None
+        raise HapsError(f"The query is not valid SPARQL: {_syntax_fault(spoilt, error)}") from None
+    except (OSError, RuntimeError) as error:
+        raise HapsError(f"The query cannot be run: {error}") from None
+
+
+def _syntax_fault(query: str, error: Exception) -> str:
+    place = re.match(r"error at (\d+):(\d+): (.*)", str(error), re.DOTALL)
+    if not place:
+        return str(error)
+    line = query.split("\n")[int(place[1]) - 1]
+    near = line[max(int(place[2]) - 30, 0) : int(place[2]) + 10].strip()
+    hint = "a prefix is not declared" if "Prefix not found" in place[3] else "check the brackets, dots and keywords"
+    return f'line {place[1]}, column {place[2]}, near "{near}"; {hint}.'
+
+
+class Graph:
+    """Triples in memory or on disk."""
+
+    def __init__(self, store: ox.Store | None = None) -> None:
+        self.store = ox.Store() if store is None else store
+
+    @classmethod
+    def of(cls, quads: Iterable[ox.Quad]) -> "Graph":
+        graph = cls()
+        graph.store.extend(quads)
+        return graph
+
+    def run(self, query: str, graphs: Sequence[str] = ()) -> ox.QuerySolutions | ox.QueryBoolean | ox.QueryTriples:
+        """`graphs` names the graphs to query in place of the default one."""
+        try:
+            return self.store.query(query, prefixes=PREFIXES, default_graph=[*map(ox.NamedNode, graphs)] or None)
+        except SyntaxError as error:
+            raise HapsError(f"The query is not valid SPARQL: {_syntax_fault(query, error)}") from None
+
+    def table(self, query: str) -> Table:
+        found = self.run(query)
+        if isinstance(found, ox.QueryBoolean):
+            return Table(["answer"], [{"answer": bool(found)}])
+        columns = [v.value for v in found.variables] if isinstance(found, ox.QuerySolutions) else _TRIPLE
+        solutions: Iterable[Any] = found
+        return Table(columns, [dict(zip(columns, map(plain, solution), strict=True)) for solution in solutions])
+
+    def select(self, query: str, values: Sequence[Mapping[str, object]] | None = None) -> list[Row]:
+        return self.table(query if values is None else bind(query, values)).rows
+
+    def select_csv(self, query: str) -> bytes:
+        """Results without a Python object for each term, which is several times faster."""
+        found = self.run(query)
+        assert isinstance(found, ox.QuerySolutions)
+        return found.serialize(format=ox.QueryResultsFormat.CSV) or b""
+
+    def about(self, subject: Any) -> Iterator[ox.Quad]:
+        node = ox.NamedNode(subject) if isinstance(subject, str) else subject
+        return self.store.quads_for_pattern(node, None, None)
+
+    def objects(self, subject: Any, predicate: str) -> list[Any]:
+        return [quad.object for quad in self.store.quads_for_pattern(subject, ox.NamedNode(predicate), None)]
+
+    def one(self, subject: Any, predicate: str) -> Any:
+        return next(iter(self.objects(subject, predicate)), None)
+
+    def subjects(self, predicate: str, value: str | None = None) -> list[Any]:
+        wanted = None if value is None else ox.NamedNode(value)
+        return [quad.subject for quad in self.store.quads_for_pattern(None, ox.NamedNode(predicate), wanted)]
+
+    def members(self, head: Any) -> list[Any]:
+        """The items of an RDF list."""
+        items, seen = [], set()
+        while isinstance(head, Subject) and head not in seen and (item := self.one(head, RDF + "first")) is not None:
+            items.append(item)
+            seen.add(head)
+            head = self.one(head, RDF + "rest")
+        return items
+
+    def write(self, out: BinaryIO, turtle: bool) -> None:
+        syntax = ox.RdfFormat.TURTLE if turtle else ox.RdfFormat.N_TRIPLES
+        self.store.dump(out, syntax, from_graph=ox.DefaultGraph(), prefixes=PREFIXES)
+
+
+_TRIPLE = ["subject", "predicate", "object"]

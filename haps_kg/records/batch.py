@@ -1,0 +1,69 @@
+"""Normalised records on their way into the store, with what was refused or doubted on the way."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.rdf.vocabulary import Indicator, Parameter
+
+# Beside a column, `doubt.X` says how inexact each value is. Between records of one execution the least doubt wins.
+DOUBT = "doubt."
+# The doubt of a value that the source did not give, which loses to any that was given.
+ASSUMED = 1e9
+# The columns of a record that say where it came from and belongs, and nothing of its run.
+_NOT_CONTENT = ("execution", "family", "ingest", "changed", "line", "text")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    line: int
+    reason: str
+    text: str
+
+
+@dataclass
+class Batch:
+    """`frame` has a row a record: indicator columns, their doubts, and the `line` and `text` that it came from."""
+
+    frame: pd.DataFrame
+    refusals: list[Refusal] = field(default_factory=list)
+    warnings: Counter[str] = field(default_factory=Counter)  # each with how many records it concerns
+    parameters: list[Parameter] = field(default_factory=list)  # those that the source describes
+
+    def refuse(self, reasons: "pd.Series[str]") -> None:
+        """Set aside the records that have a reason."""
+        if (reasons := reasons.dropna()).empty:
+            return
+        reasons = reasons[~reasons.index.duplicated()]
+        refused = self.frame.loc[reasons.index]
+        self.refusals += map(Refusal, refused.line.astype(int), reasons, refused.text)
+        self.frame = self.frame.drop(index=reasons.index)
+
+
+def nothing(index: "pd.Index[Any]", is_text: bool) -> "pd.Series[Any]":
+    return pd.Series(np.nan, index, dtype="str" if is_text else "float64")
+
+
+def fault(label: str, text: str, expected: str) -> str:
+    shown = "".join(character for character in text[:80] if character.isprintable())
+    return f'{label} is "{shown}"; {expected}'
+
+
+def completed(frame: pd.DataFrame, indicators: Mapping[str, Indicator]) -> pd.DataFrame:
+    """The frame with a column for every indicator."""
+    empty = {is_text: nothing(frame.index, is_text) for is_text in (True, False)}
+    missing = {name: empty[one.is_text] for name, one in indicators.items() if name not in frame}
+    return pd.concat([frame, pd.DataFrame(missing, frame.index)], axis=1)
+
+
+def given(frame: pd.DataFrame, columns: list[str], below: float = ASSUMED) -> pd.DataFrame:
+    """Only the values whose doubt is below that."""
+    return frame[columns].mask(frame.reindex(columns=[DOUBT + name for name in columns]).to_numpy(float) >= below)
+
+
+def content_of(frame: pd.DataFrame) -> list[str]:
+    return [name for name in frame.columns if not name.startswith(DOUBT) and name not in _NOT_CONTENT]

@@ -1,0 +1,126 @@
+"""Putting one batch of records into a transaction of the store."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from haps_kg.rdf.triples import targets
+from haps_kg.rdf.vocabulary import Parameter, declaration
+from haps_kg.records import identity, parquet, renaming, unnumbered, zones
+from haps_kg.records.batch import Batch
+from haps_kg.records.executions import Executions, parameters_in
+from haps_kg.records.summaries.upkeep import Summaries
+from haps_kg.store.manifest import IngestEntry
+from haps_kg.store.transaction import Transaction
+
+MOST_REPORTED = 100
+
+
+def _differs(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[bool]":
+    """Whether each execution is new, or has another value than it had."""
+    if not (known := after.execution.isin(before.execution)).any():
+        return ~known
+    new = after[known].set_index("execution").drop(columns="ingest")
+    old = before.set_index("execution").reindex(index=new.index, columns=new.columns).astype(new.dtypes)
+    same = (old.eq(new) | (old.isna() & new.isna())).all(axis=1)
+    return ~after.execution.isin(same.index[same])
+
+
+@dataclass
+class Committer:
+    """The state of one ingest, across its batches."""
+
+    transaction: Transaction
+    entry: IngestEntry
+    place: str
+    first_of_file: int  # the number of the first ingest from the same file
+    tally: Counter[str] = field(default_factory=Counter)  # of executions: new, updated and unchanged
+    invalid: list[pd.DataFrame] = field(default_factory=list)  # the first that broke a shape, for pySHACL's report
+    _repeats: Counter[str] = field(default_factory=Counter)
+    _recognised: set[str] = field(default_factory=set)  # stored runs with no job id
+
+    def __post_init__(self) -> None:
+        self.executions, self._rollups = Executions(self.transaction), Summaries(self.transaction)
+
+    def commit(self, batch: Batch, is_run_table: bool = False) -> None:
+        """Records that cannot go in are moved to the batch's refusals."""
+        identity.array_columns(batch.frame)
+        identity.name_families(batch.frame, self._repeats)
+        self._refuse(batch, batch.frame, self.executions.violations(batch.frame, whole=False))
+        batch.warnings += self.executions.drop_doubtful(batch.frame)
+        former = renaming.rename(self.transaction, self._recognised_in(batch.frame, is_run_table))
+        kept = parquet.having(self.transaction, "family", batch.frame.family, set(batch.frame.site))
+        unmoved = kept[~kept.execution.isin(former.execution)] if len(former) else kept
+        before = self.executions.of(pd.concat([former, unmoved], ignore_index=True) if len(former) else kept)
+        kept = zones.align(self.transaction, self.entry, batch, kept, self.place)
+        batch.refuse(identity.assign(batch.frame, kept))
+        batch.refuse(identity.unlike_twins(batch.frame, kept[kept.ingest >= self.first_of_file], is_run_table))
+        batch.frame = batch.frame.assign(ingest=float(self.entry.number), changed=True)
+        after = self._merged(kept, batch)
+        touched = after[after.execution.isin(batch.frame.execution)]
+        if len(broken := self.executions.violations(touched, whole=True)):
+            self._refuse(batch, touched, broken)
+            after = self._merged(kept, batch)
+        self._write(batch, before, after)
+
+    def _recognised_in(self, frame: pd.DataFrame, is_run_table: bool) -> pd.DataFrame:
+        """The stored executions that the batch has under a better name, with that name."""
+        renaming.follow_renamed(self.transaction, frame)
+        names = renaming.better_names(self.transaction, frame)
+        if not is_run_table:
+            return names
+        return pd.concat([names, unnumbered.recognise(self.transaction, self.entry, frame, self._recognised)])
+
+    def finish(self) -> None:
+        self._rollups.write()
+        parquet.pack(self.transaction)
+
+    def _merged(self, kept: pd.DataFrame, batch: Batch) -> pd.DataFrame:
+        return self.executions.of(pd.concat([kept, batch.frame], ignore_index=True) if len(kept) else batch.frame)
+
+    def _refuse(self, batch: Batch, jobs: pd.DataFrame, reasons: "pd.Series[str]") -> None:
+        if len(reasons) and (room := MOST_REPORTED - sum(map(len, self.invalid))):
+            self.invalid.append(jobs.loc[reasons.index[:room]])
+        by_execution = jobs is not batch.frame
+        batch.refuse(
+            batch.frame.execution.map(reasons.set_axis(jobs.execution[reasons.index])) if by_execution else reasons
+        )
+
+    def _write(self, batch: Batch, before: pd.DataFrame, after: pd.DataFrame) -> None:
+        earlier = after.execution.map(before.set_index("execution").ingest.astype(float))
+        is_new, changed = earlier.isna(), _differs(before, after)
+        touched = after.execution.isin(batch.frame.execution)
+        first_sight = touched & earlier.ne(self.entry.number)
+        for name, chosen in (("new", is_new), ("updated", changed & ~is_new), ("unchanged", ~changed)):
+            self.tally[name] += int((chosen & first_sight).sum())
+        stale = before[~before.execution.isin(after.execution[~changed])]
+        self.transaction.remove(stale.execution)
+        fresh = after if changed.all() else after[changed]
+        if len(fresh):
+            self.transaction.add(self.executions.ntriples(fresh))
+        self._rollups.note(fresh, stale)
+        indicators = self.transaction.definitions.indicators
+        for link in self.executions.links if len(stale) else ():
+            self.transaction.remove_unused(
+                set(targets(stale, indicators[link]).dropna()) - set(targets(after, indicators[link]))
+            )
+        batch.frame["changed"] = batch.frame.execution.isin(after.execution[changed])
+        parquet.keep(self.transaction, self.entry, batch.frame)
+        self._declare(parameters_in(after if touched.all() else after[touched]), batch.parameters)
+
+    def _declare(self, used: set[Parameter], described: list[Parameter]) -> None:
+        known = {parameter.iri: parameter for parameter in self.transaction.manifest.parameters}
+        wanted = {parameter.iri: parameter for parameter in sorted(used, key=str)} | known
+        wanted |= {
+            parameter.iri: replace(wanted[parameter.iri], description=parameter.description, unit=parameter.unit)
+            for parameter in described
+            if parameter.iri in wanted
+            and (parameter.unit or parameter.meaning != Parameter(parameter.application, parameter.column).meaning)
+        }
+        if new := [parameter for iri, parameter in wanted.items() if known.get(iri) != parameter]:
+            from haps_kg.rdf import shacl_report
+
+            quads = [quad for parameter in new for quad in declaration(parameter).store]
+            shacl_report.require_valid(quads, self.transaction.definitions, f"A parameter of {self.place}")
+            self.transaction.manifest.parameters = list(wanted.values())

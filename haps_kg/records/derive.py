@@ -1,0 +1,122 @@
+"""Indicators that follow from a job's others and from the facts of its site."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.records import hidden_kills, roofline
+from haps_kg.sites.billing import Holding, bill
+from haps_kg.sites.roofs import Roofs
+from haps_kg.sites.rulebook import NodeType, Partition, Rulebook
+from haps_kg.slurm import hosts
+
+_FACTS: dict[str, Any] = {
+    "cores": float,
+    "threads": float,
+    "counted_threads": float,
+    "meters": "str",
+    "hardware": float,
+}
+
+
+def _distinct(keys: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """Each row's place among the distinct rows, and those."""
+    codes = keys.groupby(list(keys.columns), sort=False, dropna=False).ngroup().to_numpy()
+    return codes, keys.iloc[np.unique(codes, return_index=True)[1]]
+
+
+class SiteFacts:
+    """The facts that hold for a job: those of its node, else those common to its partition, else to its site."""
+
+    def __init__(self, definitions: Definitions) -> None:
+        self._rulebook, self._described = Rulebook.of(definitions), set(definitions.sites)
+        self.roofs = Roofs(definitions.graph)
+        self._hosts = dict[str, set[str]]()
+        self._hardware: dict[tuple[tuple[Partition, NodeType], ...], int] = {}
+
+    def _has(self, node: NodeType, host: str) -> bool:
+        if node.host_list and node.host_list not in self._hosts:
+            self._hosts[node.host_list] = set(hosts.few(node.host_list, hosts.MOST_HOSTS))
+        return host in self._hosts.get(node.host_list or "", ())
+
+    def _of(self, site_name: str, partition: str, node_list: str) -> list[object]:
+        site, host = self._rulebook.site(site_name), hosts.first(node_list)
+        named = site.partition(partition)
+        pairs = [(one, node) for one in ([named] if named.iri else site.partitions) for node in one.node_types]
+        pairs = [pair for pair in pairs if host and self._has(pair[1], host)] or pairs
+        each = ({node.cores_per_node for _, node in pairs}, {node.threads_per_core for _, node in pairs})
+        cores, threads = (values.pop() if len(values) == 1 else None for values in each)
+        return [
+            cores,
+            threads,
+            named.threads,
+            site.meters,
+            self._hardware.setdefault(tuple(pairs), len(self._hardware)),
+        ]
+
+    def of(self, jobs: pd.DataFrame) -> pd.DataFrame:
+        """`counted_threads` is how many of the CPUs in a question make a core. `hardware` is for `bills`."""
+        keys = jobs.loc[jobs.site.isin(self._described), ["site", "partition", "node_list"]].fillna("")
+        listed = {
+            name for name in keys.site.unique() for one in self._rulebook.site(name).partitions if one.node.host_list
+        }
+        codes, distinct = _distinct(keys.assign(node_list=keys.node_list.where(keys.site.isin(listed), "")))
+        facts = pd.DataFrame([self._of(*key) for key in distinct.itertuples(index=False)], columns=list(_FACTS))
+        return facts.take(codes).set_axis(keys.index).reindex(jobs.index).astype(_FACTS)
+
+    def bills(self, held: pd.DataFrame) -> pd.DataFrame:
+        """For an hour of each job, where its rule is known: `cores` and `gpus`; and whether it has `whole` nodes."""
+        possible = list(self._hardware)
+
+        def billed(
+            hardware: float, nodes: float, cpus: float, memory: float, gpus: float, gpu_type: str
+        ) -> list[object]:
+            pairs, holding = (
+                possible[int(hardware)],
+                Holding(int(nodes), int(cpus), memory, int(gpus), gpu_type or None),
+            )
+            whole = bool(pairs) and all(partition.gives_whole(nodes) for partition, _ in pairs)
+            bills = {
+                (one.cores, one.gpus) if one.rule_known else None
+                for one in (bill(*pair, holding) for pair in pairs if nodes)
+            }
+            known = bills.pop() if len(bills) == 1 and (cpus or whole) else None
+            return [*(known or (None, None)), whole]
+
+        described = held[held.hardware.notna()]
+        codes, distinct = _distinct(described.fillna({"gpu_type": ""}).fillna(dict.fromkeys(held.columns[:-1], 0)))
+        found = pd.DataFrame(
+            [billed(*key) for key in distinct.itertuples(index=False)], columns=["cores", "gpus", "whole"]
+        )
+        return found.astype(float).take(codes).set_axis(described.index).reindex(held.index)
+
+
+def derive(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
+    jobs, facts = hidden_kills.marked(jobs), site_facts.of(jobs)
+    runtime = jobs.runtime_s.where(jobs.runtime_s > 0)
+    cores = np.ceil(jobs.cpus / facts.threads.fillna(1))
+    held = jobs.allocated_memory_bytes.fillna(jobs.memory_limit_bytes)
+    nodes = jobs.nodes.fillna(np.ceil(cores / facts.cores))
+    amounts = {"nodes": nodes, "cpus": jobs.cpus, "memory": held * nodes, "gpus": jobs.gpus, "gpu_type": jobs.gpu_type}
+    billed = site_facts.bills(facts[["hardware"]].assign(**amounts))
+    # sacct meters whole nodes, so a job on part of one is given its neighbours' energy too.
+    partial = billed.whole.ne(1) & (cores < jobs.nodes * facts.cores) & jobs.job_id.notna()
+    scope = jobs.energy_scope.fillna(facts.meters.fillna("unknown").mask(partial, "shared"))
+    derived = {
+        "wait_s": jobs.started - jobs.submitted,
+        "core_hours": (cores * jobs.runtime_s / 3600).round(6),
+        "billed_core_hours": (billed.cores * jobs.runtime_s / 3600).round(6),
+        "haps.billed_gpu_hours": (billed.gpus * jobs.runtime_s / 3600).round(6),
+        "time_efficiency": (jobs.runtime_s / jobs.time_limit_s).round(6),
+        "memory_efficiency": (jobs.memory_bytes / held).round(6),
+        "cpu_efficiency": (jobs.cpu_time_s / runtime / cores).round(6),
+        "node_power_w": (jobs.energy_j / runtime / jobs.nodes).round(3),
+    }
+    finite = {name: values.where(np.isfinite(values)) for name, values in derived.items()}
+    return jobs.assign(
+        **finite,
+        **{str(name): values for name, values in roofline.placed(jobs, site_facts.roofs).items()},
+        energy_scope=scope.where(jobs.energy_j.notna()),
+    )

@@ -1,0 +1,95 @@
+"""Executions as the graph holds them: merged from records, derived, and held to the shapes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.quantities import show_instant
+from haps_kg.rdf.classes import classify
+from haps_kg.rdf.shapes import Check, compile_shapes
+from haps_kg.rdf.triples import to_ntriples
+from haps_kg.rdf.vocabulary import OPEN_PREFIXES, Parameter
+from haps_kg.records import parquet
+from haps_kg.records.batch import fault, nothing
+from haps_kg.records.derive import SiteFacts, derive
+from haps_kg.records.merge import merge
+from haps_kg.store.snapshot import Snapshot
+
+
+class Executions:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.definitions = snapshot, snapshot.definitions
+        self._shapes, self._facts = compile_shapes(self.definitions), SiteFacts(self.definitions)
+
+    def of(self, kept: pd.DataFrame) -> pd.DataFrame:
+        jobs = kept if kept.empty else merge(kept, self.definitions.indicators)
+        if jobs.empty:
+            return jobs
+        derived = derive(jobs, self._facts)
+        return derive(jobs, self._facts) if self._drop(jobs, derived) else derived
+
+    def all(self, site: str | None = None) -> Iterator[pd.DataFrame]:
+        for kept in parquet.in_groups(self.snapshot, site):
+            yield self.of(kept if site is None else kept[kept.site == site])
+
+    def _checks_for(self, jobs: pd.DataFrame) -> list[Check]:
+        filled = {name for name, count in jobs.count().items() if count}
+        return [check for check in self._shapes.checks if check.needs_whole or check.column in filled]
+
+    def drop_doubtful(self, jobs: pd.DataFrame) -> Counter[str]:
+        """Empty each value that a warning shape doubts. Returns what was dropped, and from how many."""
+        return self._drop(jobs, derive(jobs, self._facts))
+
+    def _drop(self, jobs: pd.DataFrame, derived: pd.DataFrame) -> Counter[str]:
+        dropped = Counter[str]()
+        for check in self._checks_for(derived):
+            if check.drops and (failing := check.fails(derived) & jobs[check.drops].notna()).any():
+                first = f" (first on line {jobs.line[failing].iloc[0]})" if "line" in jobs else ""
+                dropped[f"{check.drops} was dropped: {check.message}{first}"] += int(failing.sum())
+                jobs.loc[failing, check.drops] = np.nan
+        return dropped
+
+    def violations(self, jobs: pd.DataFrame, whole: bool) -> "pd.Series[str]":
+        """The first broken rule of each row that breaks one. A row that is not `whole` may lack what others give."""
+        reasons = nothing(jobs.index, True)
+        for check in self._checks_for(jobs):
+            if not check.drops and (whole or not check.needs_whole) and (failing := check.fails(jobs)).any():
+                values = jobs[check.column][failing & reasons.isna()]
+                reasons[values.index] = [self._reason(check.column, value, check.message) for value in values.tolist()]
+        if whole and self._shapes.others and len(jobs):
+            from haps_kg.rdf import shacl_report
+
+            report = shacl_report.check_ntriples(
+                self.ntriples(jobs), self.definitions, jobs.execution.tolist(), self._shapes.others
+            )
+            broken = {found.focus: found.message for found in report.findings if found.severity == "Violation"}
+            reasons = reasons.fillna(jobs.execution.map(broken).astype("str"))
+        return reasons.dropna()
+
+    def _reason(self, column: str, value: str | float, message: str) -> str:
+        if value != value:
+            return f"{column} is missing; {message}"
+        if isinstance(value, float):
+            value = (
+                show_instant(value) if self.definitions.indicators[column].datatype == "dateTime" else f"{value:.15g}"
+            )
+        return fault(column, value, message)
+
+    def ntriples(self, jobs: pd.DataFrame) -> bytes:
+        return to_ntriples(jobs, self.definitions.indicators, classify(jobs, self.definitions))
+
+    @cached_property
+    def links(self) -> list[str]:
+        return [column for column, indicator in self.definitions.indicators.items() if indicator.template]
+
+
+def parameters_in(jobs: pd.DataFrame) -> set[Parameter]:
+    return {
+        Parameter(owner or None, column)
+        for column in jobs.columns
+        if column.startswith(OPEN_PREFIXES)
+        for owner in jobs.application[jobs[column].notna()].fillna("").unique().tolist()
+    }

@@ -1,0 +1,45 @@
+"""What the user says of parameters and metrics: which may be tuned, and which way is better."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+from haps_kg.errors import unknown
+from haps_kg.store.transaction import Transaction
+
+
+def _columns(transaction: Transaction, prefix: str, kind: str, names: Collection[str]) -> set[str]:
+    known = {
+        one.column.removeprefix(prefix) for one in transaction.manifest.parameters if one.column.startswith(prefix)
+    }
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
+    return {prefix + name for name in names}
+
+
+def tunable(transaction: Transaction, names: Collection[str]) -> None:
+    marked, known = _columns(transaction, "param.", "parameter", names), transaction.manifest.parameters
+    transaction.manifest.parameters = [replace(one, tunable=True) if one.column in marked else one for one in known]
+
+
+def directions(transaction: Transaction, ways: Mapping[tuple[Any, str], str]) -> bool:
+    """By application and column. Returns whether any was news."""
+    known = transaction.manifest.parameters
+    transaction.manifest.parameters = [
+        replace(one, better=ways.get((one.application, one.column), one.better)) for one in known
+    ]
+    return transaction.manifest.parameters != known
+
+
+def named_directions(transaction: Transaction, ways: Mapping[str, str]) -> bool:
+    """By the metric's name, in every application. What is no metric's name may be several, with commas."""
+    known = {one.column for one in transaction.manifest.parameters}
+    ways = {
+        name: way
+        for given, way in ways.items()
+        for name in ([given] if f"metric.{given}" in known else given.split(","))
+    }
+    marked = _columns(transaction, "metric.", "metric", sorted(ways))
+    chosen = [(one.application, one.column) for one in transaction.manifest.parameters if one.column in marked]
+    return directions(transaction, {key: ways[key[1].removeprefix("metric.")] for key in chosen})

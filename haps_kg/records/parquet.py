@@ -1,0 +1,192 @@
+"""Each ingest's normalised records, as Parquet. Executions are merged from them, so the graph can be rebuilt.
+
+A part is a file of records, oldest first. Small parts are packed together, so several ingests may name one.
+"""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from haps_kg import memory_cap
+from haps_kg.errors import REPAIR, RESTORE, HapsError
+from haps_kg.records.batch import DOUBT, completed
+from haps_kg.store import disk
+from haps_kg.store.manifest import IngestEntry
+from haps_kg.store.snapshot import Snapshot
+
+_GROUP_RECORDS = memory_cap.scaled(250_000)
+_SMALL_BYTES, _MOST_SMALL = 500_000, 8
+# Beside the indicators: the execution's IRI; the site and the id's leading number, by which records are looked up;
+# the ingest's number; and whether the record changed its execution when it came.
+_KEYS = pa.schema({"execution": pa.string(), "family": pa.string(), "ingest": pa.float64(), "changed": pa.bool_()})
+
+
+def written(snapshot: Snapshot, stem: str, table: pa.Table) -> str:
+    """The name of a new file in records/."""
+    name = f"{stem}-{uuid.uuid4().hex[:12]}.parquet"
+    with disk.replacing(snapshot.root / "records" / name) as scratch:
+        pq.write_table(table.replace_schema_metadata(), scratch, compression="zstd", write_page_checksum=True)
+    return name
+
+
+@contextmanager
+def _opened(snapshot: Snapshot, name: str) -> Iterator[pq.ParquetFile]:
+    path = snapshot.root / "records" / name
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            yield file
+    except MemoryError:  # Arrow's is an ArrowException too
+        raise
+    except (OSError, pa.ArrowException) as error:
+        way_out = REPAIR if name in snapshot.manifest.rollups.values() else RESTORE
+        raise HapsError(f"{path} is missing or damaged ({error}). {way_out}") from None
+
+
+def read(snapshot: Snapshot, name: str) -> pa.Table:
+    with _opened(snapshot, name) as file:
+        return file.read()
+
+
+def _table(records: pd.DataFrame) -> pa.Table:
+    counts = records.count().drop(["line", "text"], errors="ignore")
+    filled = [
+        name
+        for name in map(str, counts.index[counts > 0])
+        if not name.startswith(DOUBT) or np.nan_to_num(records[name].to_numpy(float)).any()
+    ]
+    return pa.Table.from_pandas(records[filled], preserve_index=False, nthreads=1)
+
+
+def keep(snapshot: Snapshot, entry: IngestEntry, records: pd.DataFrame) -> None:
+    if records.empty:
+        return
+    entry.parts.append(written(snapshot, f"{entry.number:06}", _table(records)))
+    entry.kept += len(records)
+    entry.sites = sorted({*entry.sites, *records.site.unique()})
+
+
+def _parts(snapshot: Snapshot, sites: set[str] | None = None) -> list[str]:
+    ingests = [entry for entry in snapshot.manifest.ingests if sites is None or not sites.isdisjoint(entry.sites)]
+    return list(dict.fromkeys(part for entry in ingests for part in entry.parts))
+
+
+def _replace(snapshot: Snapshot, parts: set[str], table: pa.Table) -> None:
+    """Put one part in the place of some that follow one another."""
+    numbers = set(pc.unique(table["ingest"]).to_pylist())
+    name = written(snapshot, "packed", table) if numbers else ""
+    for entry in snapshot.manifest.ingests:
+        if not parts.isdisjoint(entry.parts):
+            names = (name if part in parts else part for part in entry.parts)
+            entry.parts = [part for part in dict.fromkeys(names) if part != name or entry.number in numbers]
+
+
+def pack(snapshot: Snapshot) -> None:
+    """A part costs 20 kB and a millisecond however few its records, so the newest small ones are joined."""
+    folder = snapshot.root / "records"
+    small = list(takewhile(lambda part: (folder / part).stat().st_size < _SMALL_BYTES, reversed(_parts(snapshot))))
+    if len(small) > _MOST_SMALL:
+        _replace(snapshot, set(small), _joined([read(snapshot, part) for part in reversed(small)]))
+
+
+def drop(snapshot: Snapshot, column: str, values: set[str] | set[float]) -> tuple[int, set[str]]:
+    """Take out the records with these values. Returns how many there were, and their sites."""
+    entries, count, sites = {entry.number: entry for entry in snapshot.manifest.ingests}, 0, set[str]()
+    for part in _parts(snapshot):
+        table = read(snapshot, part)
+        chosen = pc.is_in(table[column], pa.array(list(values), table[column].type))
+        if len(gone := table.filter(chosen)):
+            count, sites = count + len(gone), sites | set(pc.unique(gone["site"]).to_pylist())
+            for number, records in gone["ingest"].to_pandas().value_counts().items():
+                entries[number].kept, entries[number].fingerprint = entries[number].kept - records, ""
+            _replace(snapshot, {part}, table.filter(pc.invert(chosen)))
+    return count, sites
+
+
+def rewrite(
+    snapshot: Snapshot, change: Callable[[pd.DataFrame], pd.DataFrame], executions: Collection[str] | None = None
+) -> None:
+    """Correct kept records. `change` is given each whole part that has any of the executions."""
+    wanted = None if executions is None else pa.array(list(executions), pa.large_string())
+    for part in _parts(snapshot):
+        with _opened(snapshot, part) as file:
+            if wanted is not None and not pc.any(pc.is_in(file.read(["execution"])["execution"], wanted)).as_py():
+                continue
+        kept = completed(read(snapshot, part).to_pandas(), snapshot.definitions.indicators)
+        if not (changed := change(kept.copy())).equals(kept):
+            _replace(snapshot, {part}, _table(changed))
+
+
+def recount_sites(snapshot: Snapshot) -> None:
+    """After records have been moved to another site."""
+    sites = defaultdict[float, set[str]](set)
+    for part in _parts(snapshot):
+        for pair in read(snapshot, part).group_by(["ingest", "site"]).aggregate([]).to_pylist():
+            sites[pair["ingest"]].add(pair["site"])
+    for entry in snapshot.manifest.ingests:
+        entry.sites = sorted(sites[entry.number])
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables or [_KEYS.empty_table()], promote_options="permissive")
+
+
+def _chosen(
+    snapshot: Snapshot, choose: Callable[[pq.ParquetFile], pa.Array | None], sites: set[str] | None
+) -> pd.DataFrame:
+    tables = []
+    for part in _parts(snapshot, sites):
+        with _opened(snapshot, part) as file:
+            if (wanted := choose(file)) is not None and pc.any(wanted).as_py():
+                tables.append(file.read().filter(wanted))
+    return completed(_joined(tables).to_pandas(), snapshot.definitions.indicators)
+
+
+def having(snapshot: Snapshot, column: str, values: "pd.Series[str]", sites: set[str]) -> pd.DataFrame:
+    """The kept records with any of the values, oldest first. Some may be of other sites."""
+    wanted = pa.array(values.dropna().unique(), pa.large_string())
+
+    def choose(file: pq.ParquetFile) -> pa.Array | None:
+        if column not in (names := file.schema.names):
+            return None
+        # Job ids rise with time, so the range of a part's values rules most parts out.
+        span = file.metadata.row_group(0).column(names.index(column)).statistics if file.num_row_groups == 1 else None
+        if span and span.has_min_max:
+            within = pc.and_(pc.greater_equal(wanted, span.min), pc.less_equal(wanted, span.max))
+            if not pc.any(within).as_py():
+                return None
+        return pc.is_in(file.read([column])[column], wanted)
+
+    return _chosen(snapshot, choose, sites if len(wanted) else set())
+
+
+def without_job_id(snapshot: Snapshot, sites: set[str], before_ingest: int) -> pd.DataFrame:
+    def choose(file: pq.ParquetFile) -> pa.Array | None:
+        if "job_id" in (names := file.schema.names):
+            groups = (file.metadata.row_group(group) for group in range(file.num_row_groups))
+            if not any(group.column(names.index("job_id")).statistics.null_count for group in groups):
+                return None
+        keys = file.read(["ingest", "job_id"])
+        earlier = pc.less(keys["ingest"], before_ingest)
+        return pc.and_(earlier, pc.is_null(keys["job_id"])) if "job_id" in names else earlier
+
+    return _chosen(snapshot, choose, sites)
+
+
+def in_groups(snapshot: Snapshot, site: str | None = None) -> Iterator[pd.DataFrame]:
+    """All records, in groups of bounded size that each hold whole executions. Some may be of other sites."""
+    count = sum(entry.kept for entry in snapshot.manifest.ingests) // _GROUP_RECORDS + 1
+    for group in range(count):
+
+        def choose(file: pq.ParquetFile, group: int = group) -> pa.Array:
+            families = file.read(["family"])["family"].to_numpy(zero_copy_only=False)
+            return pa.array(pd.util.hash_array(families, categorize=False) % count == group)
+
+        yield _chosen(snapshot, choose, None if site is None else {site})

@@ -1,0 +1,60 @@
+"""Keeping the graph in step with its definitions, by rebuilding it from the records when need be."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from haps_kg import memory_cap
+from haps_kg.progress import Progress
+from haps_kg.store.store import Store
+from haps_kg.store.transaction import Transaction
+
+_BATCH = memory_cap.scaled(20_000)
+
+
+def rebuild(transaction: Transaction, progress: Progress) -> None:
+    from haps_kg.records.executions import Executions, parameters_in
+    from haps_kg.records.summaries.upkeep import Summaries
+
+    transaction.clear()
+    executions, rollups, done, used = Executions(transaction), Summaries(transaction), 0, set[str]()
+    total = sum(entry.kept for entry in transaction.manifest.ingests)
+    for jobs in executions.all():
+        for first in range(0, len(jobs), _BATCH):
+            progress.advance("Rebuilding the graph", done + first, total)
+            transaction.add(executions.ntriples(batch := jobs.iloc[first : first + _BATCH]))
+            rollups.note(batch)
+        done += len(jobs)
+        found = {parameter.iri: parameter for parameter in sorted(parameters_in(jobs), key=str)}
+        used |= set(found)
+        transaction.manifest.parameters = list(
+            (found | {known.iri: known for known in transaction.manifest.parameters}).values()
+        )
+    rollups.write()
+    transaction.manifest.parameters = [
+        parameter for parameter in transaction.manifest.parameters if parameter.iri in used
+    ]
+
+
+def bring_up_to_date(transaction: Transaction, progress: Progress, afresh: bool = False) -> None:
+    """After an upgrade, an edit in `extensions` or a site's import. Only facts behind stored jobs need a rebuild."""
+    held, wanted = transaction.manifest.digests, transaction.reread_definitions().digests
+    if held == wanted and not afresh:
+        return
+    if transaction.definitions.extended:
+        from haps_kg.rdf import shacl_report
+
+        shacl_report.require_valid(
+            transaction.definitions.graph.store, transaction.definitions, f"A file in {transaction.root}/extensions"
+        )
+    sites = transaction.manifest.sites_with_jobs
+    if afresh or (sites and any(held.get(name) != wanted.get(name) for name in ("", *sites))):
+        rebuild(transaction, progress)
+    else:
+        transaction.redefine()
+
+
+@contextmanager
+def transaction_on(store: Store) -> Iterator[Transaction]:
+    with store.write() as transaction:
+        bring_up_to_date(transaction, store.progress)
+        yield transaction

@@ -1,0 +1,56 @@
+"""Putting a site's description into the store, and deriving its jobs' figures again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from haps_kg.errors import HapsError
+from haps_kg.records.rebuild import bring_up_to_date
+from haps_kg.sites import catalogue, cluster_info, importing
+from haps_kg.sources import scontrol
+from haps_kg.sources.detect import TURTLE
+from haps_kg.sources.opening import open_source
+from haps_kg.store.store import Store
+
+
+def import_sites(store: Store, files: Sequence[str | Path], site: str | None) -> tuple[list[str], list[str]]:
+    """From Turtle, from saved SLURM output or, with no files, from this machine's SLURM. Returns names and notes."""
+    cluster, notes = (scontrol.Cluster(), []) if files else cluster_info.ask()
+    texts, from_slurm = [], not files
+    for file in files:
+        with open_source(file) as source:
+            text = source.whole(scontrol.MOST_CHARACTERS)
+        if TURTLE.search(text):
+            texts.append((source.name, text))
+        else:
+            cluster.read(text, source.name)
+            from_slurm = True
+    if from_slurm:
+        _, text, lacking = importing.describe_cluster(cluster, site)
+        texts.append(("SLURM's description", text))
+        notes += lacking
+    with store.write() as transaction:
+        names: list[str] = []
+        for place, text in texts:
+            sites = catalogue.described_in(text, place, transaction.definitions)
+            if site and site not in sites:
+                raise HapsError(
+                    f"{place} describes {', '.join(sites)}, not {site}. Rename it in the file, or drop --site."
+                )
+            notes += [
+                f"This replaces the earlier description of {name}."
+                for name in sites
+                if name in transaction.definitions.sites
+            ]
+            transaction.manifest.sites |= sites
+            names += sites
+        bring_up_to_date(transaction, store.progress)
+    return names, notes
+
+
+def remove_site(store: Store, site: str) -> None:
+    with store.read() as snapshot:
+        if site not in snapshot.manifest.sites:
+            raise HapsError(f'No description of "{site}" was imported into this store. See `haps-kg sites list`.')
+    with store.write() as transaction:
+        transaction.manifest.sites.pop(site, None)
+        bring_up_to_date(transaction, store.progress)

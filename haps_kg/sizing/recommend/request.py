@@ -1,0 +1,78 @@
+"""What the user wants of a recommendation."""
+
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from haps_kg import quantities
+from haps_kg.errors import HapsError, unknown
+from haps_kg.sources.parameter_file import Settings, Value
+
+AIMS = ("time", "energy", "cost", "edp")
+MOST_CANDIDATES = 200_000
+
+
+@dataclass(frozen=True)
+class RecommendRequest:
+    application: str
+    version: str | None
+    runtime_environment: str | None
+    params: Mapping[str, Value]
+    params_from: Settings | None
+    tune: Mapping[str, Sequence[Value]]  # with no values, those that have run
+    sites: Sequence[str]
+    partition: str | None
+    nodes: Sequence[int]
+    memory: int | None
+    tasks_per_node: int
+    deadline_s: float | None
+    accounts: Mapping[str, str]
+    grants: Mapping[str, float]  # core-hours
+    minimise: str
+    risk: float
+    campaign: str | None
+    runs: int
+    user: str | None
+    most_nodes: float = math.inf
+    checks_disk: bool = True
+    private: bool = False  # the asker may see no other user's jobs
+
+    def check(self) -> None:
+        if self.minimise not in AIMS:
+            raise unknown("aim", self.minimise, AIMS)
+        check_accounts(self.accounts)
+        for site, grant in self.grants.items():
+            if not 0 <= grant < 1e15:
+                raise HapsError(f"The grant at {site} is {grant:g}; expected the core-hours that remain.")
+        if min(self.runs, self.tasks_per_node, 1 if self.memory is None else self.memory) < 1:
+            raise HapsError("--runs, --tasks-per-node and --memory must be above 0.")
+
+
+def check_accounts(accounts: Mapping[str, str]) -> None:
+    for site, account in accounts.items():
+        if not re.fullmatch(r"[\w.@+-]{1,100}", account):
+            raise HapsError(f'The account for {site} is "{account}"; expected letters, digits and . @ + - _.')
+
+
+def node_counts(text: str | int | None) -> list[int]:
+    """From counts and ranges, such as 1-8,12,16."""
+    if text is None:
+        return []
+    parts = [re.fullmatch(r"([1-9]\d{0,4})(?:-([1-9]\d{0,4}))?", part.strip()) for part in str(text).split(",")[:1000]]
+    spans = [range(int(part[1]), int(part[2] or part[1]) + 1) if part else range(0) for part in parts]
+    if not all(spans) or sum(map(len, spans)) > MOST_CANDIDATES:
+        raise HapsError(f'--nodes is "{text}"; expected counts and ranges below 100,000, such as 1-8,12,16.')
+    return sorted({count for span in spans for count in span})
+
+
+def seconds_until(deadline: str | int | None) -> float | None:
+    """A date or an instant, or a time from now."""
+    if isinstance(deadline, str) and re.match(r"\d{4}-\d\d-\d\d", deadline.strip()):
+        left = quantities.parse_instant(deadline, "--deadline") - time.time()
+    else:
+        left = quantities.parse_duration(deadline, "--deadline") if isinstance(deadline, str) else deadline  # type: ignore[assignment]
+    if left is not None and left <= 0:
+        raise HapsError(f"--deadline {deadline} has passed. Give a later date, or a time from now such as 36h.")
+    return left

@@ -1,0 +1,1 @@
+"""Snapshots, transactions, locks and the cache. It knows no model or planner."""

@@ -1,0 +1,80 @@
+"""What it takes to submit a job again. It is kept in its user's own folder, apart from any store and its backups."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
+from pathlib import Path
+
+from haps_kg import resources
+from haps_kg.errors import HapsError
+from haps_kg.store import disk
+
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|PASS$|WEBHOOK|CREDENTIAL|PRIVATE|APIKEY|ACCESSKEY|COOKIE"
+    r"|(^|_)(KEY|PASS|PW|PAT|AUTH|AUTHORIZATION|JWT|DSN)($|_)|_PWD$",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]+@|PRIVATE KEY|(token|password|secret)=|^Bearer ", re.IGNORECASE)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
+
+
+@dataclass(frozen=True)
+class Resubmission:
+    words: list[str]  # sbatch's options
+    script: str | None
+    arguments: list[str]
+    folder: str
+    environment: dict[str, str]
+    throttle: str = ""  # of an array, such as %8
+    secrets: list[str] = field(default_factory=list)  # the variables whose values were not kept
+
+    def save(self) -> str:
+        """Returns its file."""
+        secrets = [name for name, value in self.environment.items() if _is_secret(name, value)]
+        plain = {name: value for name, value in self.environment.items() if name not in secrets}
+
+        def named_only(setting: re.Match[str]) -> str:
+            """With no value, --export takes it from the environment."""
+            secrets.extend([setting[1]] * _is_secret(*setting.groups()))
+            return setting[1] if _is_secret(*setting.groups()) else setting[0]
+
+        words = [
+            re.sub(r"(?<![^,=])(\w+)=([^,]*)", named_only, word)
+            if "--export" in (before, word.partition("=")[0])
+            else word
+            for before, word in pairwise(["", *self.words])
+        ]
+        (folder := resources.data_folder().absolute() / "retries").mkdir(mode=0o700, parents=True, exist_ok=True)
+        with disk.replacing(path := folder / f"{uuid.uuid4().hex}.json", shared=False) as scratch:
+            scratch.touch(0o600)
+            scratch.write_text(json.dumps(asdict(replace(self, words=words, environment=plain, secrets=secrets))))
+        return str(path)
+
+    def environment_with(self, present: Mapping[str, str]) -> dict[str, str]:
+        return self.environment | {name: present[name] for name in self.secrets if name in present}
+
+
+def _is_own(path: Path) -> bool:
+    """In a shared store, another user may have written the record that names it."""
+    return path.parent.name == "retries" and os.access(path, os.R_OK) and path.stat().st_uid == os.getuid()
+
+
+def load(file: str) -> Resubmission:
+    try:
+        if _is_own(Path(file)):
+            return Resubmission(**json.loads(Path(file).read_text()))
+    except (ValueError, TypeError):
+        pass
+    raise HapsError(f"{file} is missing, damaged or another user's.")
+
+
+def discard(file: str) -> None:
+    if _is_own(Path(file)):
+        Path(file).unlink()

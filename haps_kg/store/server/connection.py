@@ -1,0 +1,114 @@
+"""HTTP to a SPARQL server: where its endpoints are, and signing in."""
+
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property, partial
+from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
+
+import httpx
+
+from haps_kg import http_client
+from haps_kg.errors import HapsError, Unreachable
+from haps_kg.rdf.terms import BASE
+
+USER, PASSWORD = "HAPS_KG_STORE_USER", "HAPS_KG_STORE_PASSWORD"
+TIMEOUT_S = 3600
+# By the Server header: the endpoints for queries, updates and the Graph Store Protocol, beside the one given.
+_KNOWN = {
+    "Oxigraph": ("query", "update", "store"),
+    "Virtuoso": ("sparql", "sparql-auth", "sparql-graph-crud-auth"),
+}
+_SETTINGS = ("update", "data", "graph")
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    query: str
+    update: str
+    data: str | None  # without it, triples go in by INSERT DATA
+    engine: str
+
+
+class Connection:
+    """`url` is the query endpoint's. Its own query string may name the `update` and `data` paths, and the `graph`."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            self._settings = dict(parse_qsl(parts.query, keep_blank_values=True, strict_parsing=True))
+            is_address = parts.hostname and parts.port != 0 and re.fullmatch(r"[!-~]+", url)
+            if not is_address or self._settings.keys() - set(_SETTINGS):
+                raise ValueError
+        except ValueError:
+            raise HapsError(
+                "--store is not a URL such as http://localhost:7878, with at most ?update=PATH&data=PATH&graph=IRI."
+            ) from None
+        if parts.username is not None:
+            raise HapsError(f"--store holds a name and password, which anyone could see. Set {USER} and {PASSWORD}.")
+        self.url, self._path = url, parts.path or "/"
+        self.graph = self._settings.get("graph", BASE + "graph")
+        if not re.fullmatch(r"[A-Za-z][\w+.-]*:[\w:/.#~%+@=-]+", self.graph, re.ASCII):
+            raise HapsError(f'The graph in --store is "{self.graph}"; expected an IRI such as urn:lab:jobs.')
+        if not all(
+            re.fullmatch(r"/?[\w~%+-][\w/.~%+-]*", self._settings.get(name) or "/x", re.ASCII) for name in _SETTINGS[:2]
+        ):
+            raise HapsError("`update` and `data` in --store are paths on the same server, such as /jobs/update.")
+
+    @cached_property
+    def endpoints(self) -> Endpoints:
+        engine = http_client.send(self.url, self._path).headers.get("Server", "").partition("/")[0]
+        query, update, data = self._path, self._path, None
+        if known := _KNOWN.get(engine):
+            query, update, data = (urljoin(self._path, name) for name in known)
+            query = self._path if self._path.endswith(known[1]) and engine == "Virtuoso" else query
+        if given := self._settings.get("update"):
+            update = urljoin(self._path, given)
+        if (given := self._settings.get("data")) is not None:
+            data = given and urljoin(self._path, given)
+        return Endpoints(query, update, data, engine)
+
+    def _signing(self, path: str, challenged: httpx.Response) -> httpx.Auth | None:
+        if challenged.status_code != 401 or not (user := os.environ.get(USER)):
+            return None
+        account = os.fsencode(user), os.fsencode(os.environ.get(PASSWORD, ""))
+        if not challenged.headers.get("WWW-Authenticate", "").lower().startswith("digest"):
+            http_client.require_encrypted(self.url, "password")
+            return httpx.BasicAuth(*account)
+        http_client.send(self.url, path, b"", auth=(digest := httpx.DigestAuth(*account)))  # for the nonce
+        return digest
+
+    def _post(self, path: str, body: bytes, media_type: str, accept: str = "*/*") -> httpx.Response:
+        send = partial(http_client.send, self.url, path, headers={"Content-Type": media_type, "Accept": accept})
+        # A server that wants a password hangs up on a long request without one, so a short one asks first.
+        asks_first = len(body) > 10_000
+        reply = send(b"" if asks_first else body, timeout_s=TIMEOUT_S)
+        if (auth := self._signing(path, reply)) or (asks_first and reply.status_code != 401):
+            reply = send(body, auth=auth, timeout_s=TIMEOUT_S)
+        if reply.status_code in (401, 403):
+            given = f" to {user}, with that password" if (user := os.environ.get(USER)) else ""
+            raise HapsError(
+                f"{self.url} refused {path.partition('?')[0]}{given}. Set {USER} and {PASSWORD} to an account there."
+            )
+        # Virtuoso marks so an answer that it cut short for time, and still says 200.
+        if reply.status_code >= 300 or reply.headers.get("X-SQL-State"):
+            said = reply.headers.get("X-SQL-Message") or reply.text.strip().partition("\n")[0]
+            kind = Unreachable if reply.status_code >= 500 else HapsError
+            raise kind(
+                f"{self.url} answered {reply.status_code} at {path.partition('?')[0]}: {said[:300]}\n"
+                "Check that it is a SPARQL 1.1 endpoint that allows this, and see its log."
+            )
+        return reply
+
+    def query(self, text: str, accept: str) -> httpx.Response:
+        fields = urlencode({"query": text, "default-graph-uri": self.graph}, errors="replace")
+        return self._post(self.endpoints.query, fields.encode(), "application/x-www-form-urlencoded", accept)
+
+    def update(self, text: str) -> None:
+        self._post(self.endpoints.update, urlencode({"update": text}).encode(), "application/x-www-form-urlencoded")
+
+    def add(self, ntriples: bytes) -> None:
+        if path := self.endpoints.data:
+            self._post(f"{path}?{urlencode({'graph': self.graph})}", ntriples, "text/turtle")
+        else:
+            self.update(f"INSERT DATA {{ GRAPH <{self.graph}> {{\n{ntriples.decode()}}} }}")

@@ -1,0 +1,149 @@
+"""Records that wait to be collected. Each is a file of its own, put in place by a rename, so writers need no lock."""
+
+import json
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from haps_kg.store import disk, locks, resubmission
+
+FORMAT = 2
+_ABANDONED_S = 86400
+
+
+@dataclass(frozen=True)
+class Record:
+    job: str  # a job, a task, or a whole array
+    at: float
+    values: dict[str, Any]  # by column
+    alive: bool = False  # the job is known to have been queued or running at that instant
+    cluster: str | None = None
+    site: str | None = None
+    tighten: bool = False
+    retry: str | None = None  # the file of its Resubmission
+
+
+@dataclass
+class Progress:
+    """What has been done for a record that is not finished with."""
+
+    stored: list[str] = field(default_factory=list)
+    died: list[str] = field(default_factory=list)  # jobs or tasks, at a limit that was set for them
+    resubmitting: bool = False
+    refusals: int = 0
+
+
+class Spool:
+    def __init__(self, store: Path) -> None:
+        self.folder = store / "spool"
+
+    def prepare(self) -> None:
+        """Raises OSError if it cannot be written to."""
+        self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        disk.make_folder(self.folder)
+        self._write(probe := self.folder / f".{uuid.uuid4().hex}", {})
+        probe.unlink()
+
+    def _write(self, path: Path, content: object, shared: bool = False) -> None:
+        """In a shared store, each user collects their own records."""
+        with disk.replacing(path, shared) as scratch:
+            scratch.touch(0o600)
+            scratch.write_text(json.dumps(content))
+
+    def add(self, record: Record, name: str | None = None) -> None:
+        if not self.folder.is_dir():
+            self.prepare()
+        name = name or f"{time.time_ns()}-{uuid.uuid4().hex[:12]}"
+        self._write(self.folder / f"{name}.json", {"format": FORMAT, **asdict(record)})
+
+    def records(self, notes: list[str] | None = None) -> dict[str, Record]:
+        """By name, oldest first. With `notes`, those that cannot be read are set aside."""
+        found = {}
+        for path in self.folder.glob("[!.]*.json"):
+            try:
+                saved = json.loads(path.read_text())
+                if saved.pop("format") > FORMAT:
+                    continue
+                record = Record(**saved)
+                if isinstance(record.retry, dict):  # format 1 kept it in the store
+                    self.add(
+                        record := replace(record, retry=resubmission.Resubmission(**record.retry).save()), path.stem
+                    )
+                if not (isinstance(record.job, str) and isinstance(record.values, dict) and record.at >= 0):
+                    raise TypeError
+                found[path.stem] = record
+            except (FileNotFoundError, PermissionError):
+                continue
+            except (ValueError, KeyError, TypeError, AttributeError):
+                if notes is not None:
+                    notes.append(f"A record cannot be read, and is set aside as {self.set_aside(path.stem)}.")
+        return dict(sorted(found.items(), key=lambda item: (item[1].at, item[0])))
+
+    def progress(self, name: str) -> Progress:
+        try:
+            return Progress(**json.loads((self.folder / f"{name}.progress").read_text()))
+        except FileNotFoundError:
+            return Progress()
+        except (ValueError, TypeError):  # storing again is harmless, but submitting again is not
+            return Progress(resubmitting=True)
+
+    def note(self, name: str, progress: Progress) -> None:
+        self._write(self.folder / f"{name}.progress", asdict(progress))
+
+    def site_of(self, cluster: str, named: str | None) -> str:
+        """A cluster keeps the name that it was last given, so that no job of it is stored under two."""
+        path = self.folder / "sites"
+        try:
+            names = dict(json.loads(path.read_text()))
+        except (OSError, ValueError, TypeError):
+            names = {}
+        if named and names.get(cluster) != named:
+            self._write(path, names | {cluster: named}, shared=True)
+        return str(named or names.get(cluster) or cluster)
+
+    def remove(self, name: str) -> None:
+        self._discard_retry(self.folder / f"{name}.json")
+        for suffix in ("json", "progress"):
+            (self.folder / f"{name}.{suffix}").unlink(missing_ok=True)
+
+    def set_aside(self, name: str) -> Path:
+        disk.make_folder(self.folder / "set-aside")
+        self._discard_retry(self.folder / f"{name}.json")
+        path = (self.folder / f"{name}.json").replace(self.folder / "set-aside" / f"{name}.json")
+        self.remove(name)
+        return path
+
+    def _discard_retry(self, path: Path) -> None:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            resubmission.discard(json.loads(path.read_text())["retry"])
+
+    def files(self) -> list[Path]:
+        """With those that were set aside, and without the lock's."""
+        return sorted(path for path in self.folder.rglob("*") if path.is_file() and path.parent.suffix != locks.SUFFIX)
+
+    def forget(self, is_theirs: Callable[[Path], bool]) -> int:
+        gone = [path for path in self.files() if (path.suffix == ".json" or path.name[0] == ".") and is_theirs(path)]
+        for path in gone:
+            self._discard_retry(path)
+            for file in (path, path.with_suffix(".progress")):
+                file.unlink(missing_ok=True)
+        return len(gone)
+
+    def sweep(self) -> None:
+        """Delete what writers that were killed left half written."""
+        for path in self.folder.glob(".*"):
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_S:
+                    path.unlink()
+
+
+def for_backup(content: bytes) -> bytes:
+    """A record without its retry: a copy of a store must not submit a job a second time."""
+    try:
+        return json.dumps(json.loads(content) | {"retry": None}).encode()
+    except (ValueError, TypeError):
+        return content.partition(b'"retry"')[0]

@@ -1,0 +1,86 @@
+"""The next state of a store, as its one writer makes it."""
+
+import shutil
+import uuid
+from collections.abc import Iterable
+from pathlib import Path
+
+import pyoxigraph as ox
+
+from haps_kg.errors import REPAIR, HapsError
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.store import disk, locks
+from haps_kg.store.embedded import Database
+from haps_kg.store.manifest import Manifest
+from haps_kg.store.snapshot import Snapshot
+
+
+class Transaction(Snapshot):
+    """No reader sees it until the store publishes it. Its graph can be changed, but not queried."""
+
+    folder: Path
+
+    def __init__(self, base: Snapshot, folder: Path, afresh: bool = False) -> None:
+        """`afresh` promises a `clear`, so nothing but the manifest is needed of the last snapshot."""
+        super().__init__(base.root, base.folder)
+        self.folder, self.abandoned, self._mirrored = folder, False, base.manifest
+        self.settle = False  # whether to wait, at the end, until the database has merged its files
+        self.manifest.identity = self.manifest.identity or uuid.uuid4().hex
+        disk.make_folder(folder)
+        self._changes = (
+            base.mirror.journal(folder)
+            if base.mirror
+            else Database(base.folder and base.folder / "graph", folder / "graph")
+        )
+        if base.folder and not afresh:
+            if not (kept := base.folder / "definitions.nt").exists():
+                raise HapsError(f"{kept} is missing. {REPAIR}")
+            shutil.copyfile(kept, folder / "definitions.nt")
+        else:
+            self.manifest.epoch = uuid.uuid4().hex[:12]
+            (folder / "definitions.nt").touch()
+
+    def close(self) -> None:
+        self._changes.close()
+        super().close()
+
+    def clear(self) -> None:
+        """Start the graph afresh."""
+        self._changes.clear()
+        (self.folder / "definitions.nt").write_bytes(b"")
+        self._mirrored, self.manifest.epoch, self.manifest.rollups = Manifest(), uuid.uuid4().hex[:12], {}
+        self.redefine()
+
+    def reread_definitions(self) -> Definitions:
+        self.__dict__.pop("definitions", None)
+        return self.definitions
+
+    def redefine(self) -> None:
+        """Replace the ontology and sites in the graph by those in force now."""
+        kept = self.folder / "definitions.nt"
+        self._changes.replace(ox.parse(path=kept, format=ox.RdfFormat.N_TRIPLES), self.definitions.graph.store)
+        with kept.open("wb") as out:
+            self.definitions.graph.write(out, turtle=False)
+        self.manifest.digests = self.definitions.digests
+
+    def add(self, ntriples: bytes) -> None:
+        if ntriples:
+            self._changes.add(ntriples)
+
+    def remove(self, subjects: Iterable[str]) -> None:
+        if listed := list(subjects):
+            self._changes.remove(listed)
+
+    def remove_unused(self, subjects: Iterable[str]) -> None:
+        """Remove those things that nothing links to any more, unless the definitions describe them."""
+        if listed := [subject for subject in subjects if not any(self.definitions.graph.about(subject))]:
+            self._changes.remove_unlinked(listed)
+
+    def finish(self) -> None:
+        """Mirror the manifest in the graph, and get everything onto the disk."""
+        self._changes.replace(*self.manifest.differences(self._mirrored))
+        self._changes.finish(self.settle)
+        (self.folder / "manifest.json").write_text(self.manifest.dumps())
+        (self.folder / "lock").touch()
+        locks.open_to_readers(self.folder / "lock", self.root)
+        disk.sync_tree(self.folder)
