@@ -8,8 +8,10 @@ import random
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from made_up_workflows import workflow
@@ -21,10 +23,16 @@ from haps_kg.models.campaign import serving
 from haps_kg.planning import monte_carlo, policy, search
 from haps_kg.planning.options import as_option
 from haps_kg.planning.problem import Option, Problem, Schedule
+from haps_kg.sizing.answer import Answer
 from haps_kg.store.store import Store
 
 NAMES = ("spark-kmeans-sparse", "spark-sgd-sparse", "spark-sort-sparse", "spechpc-sparse")
 WORKFLOWS, RISK = 30, 0.05
+
+
+def _answer(run: Mapping[Any, Any]) -> Answer:
+    """With its measured time as a metric."""
+    return replace(Answer.of(run), nodes=int(run["nodes"]), metrics={"runtime_s": run["runtime_s"]})
 
 
 def supply(folder: Path, scratch: Path) -> tuple[list[list[Option]], int]:
@@ -46,15 +54,16 @@ def supply(folder: Path, scratch: Path) -> tuple[list[list[Option]], int]:
             ).sort_values("predicted_runtime_s")
             for _, step in runs.groupby(["application", *(column for column in runs.columns if "param." in column)]):
                 rows = step.drop_duplicates(["place", "nodes"]).to_dict("records")
-                facts = [{str(key): value for key, value in row.items()} for row in rows]
-                steps.append([as_option(row, sites.setdefault(row["place"], len(sites)), 0, RISK) for row in facts])
+                steps.append(
+                    [as_option(_answer(row), sites.setdefault(row["place"], len(sites)), 0, RISK) for row in rows]
+                )
     return [options for options in steps if min(option.nodes for option in options) <= 12], len(sites)
 
 
 def measured(plan: Schedule) -> float:
     """Its makespan if run as its scripts would, with the real run times."""
     traced = plan.problem.schedule(plan.choices, traced=True)
-    times = np.array([[option.facts["runtime_s"]] for option in traced.placed])
+    times = np.array([[option.answer.metrics["runtime_s"] or 0] for option in traced.placed])
     return float(monte_carlo.replayed(traced, 0 * times, times).max())
 
 
@@ -74,7 +83,9 @@ def random_search(problem: Problem, seconds: float, chance: random.Random) -> Sc
 
 def small(problem: Problem, seed: int) -> dict[str, float]:
     found = measured(search.tree_search(policy.Policy(problem, policy.bundled()), 0.5, seed))
-    known = [[replace(one, seconds=one.facts["runtime_s"]) for one in options] for options in problem.options]
+    known = [
+        [replace(one, seconds=one.answer.metrics["runtime_s"] or 0) for one in options] for options in problem.options
+    ]
     return {
         "small: tree search / enumeration": found / measured(search.enumerated(problem)),
         "small: tree search / enumeration that knows the real times": found

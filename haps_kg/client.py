@@ -1,4 +1,4 @@
-"""A central service, asked over HTTP. Its methods take what those of `KnowledgeGraph` take."""
+"""A central service, asked over HTTP."""
 
 import json
 import os
@@ -18,11 +18,6 @@ from haps_kg.slurm.script import Script
 from haps_kg.sources import parameter_file
 
 TIMEOUT_S = 600
-
-
-def _sent(script: Script | None) -> dict[str, str]:
-    """Only its request: the commands are none of the server's business."""
-    return {"script": script.without_commands(reading.READ), "script_name": script.name} if script else {}
 
 
 class Client:
@@ -65,24 +60,15 @@ class Client:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Unreachable(f"{self.url} does not answer as haps-kg does. Check the address.") from None
 
-    def _with_settings(self, options: dict[str, Any]) -> dict[str, Any]:
-        """Files are read here, since the server cannot see them."""
-        source = options.pop("params_from", None)
-        settings = source if source is None or isinstance(source, Mapping) else parameter_file.read(os.fspath(source))
-        return options | {"settings": settings}
+    def ask(self, route: str, arguments: Mapping[str, Any], script: Script | None = None) -> Table:
+        """`arguments` are those of the method of that name. Of a script, only its request is sent."""
+        body = {name: value for name, value in arguments.items() if name != "params_from" and value != {}}
+        if (source := arguments.get("params_from")) is not None:
+            body["settings"] = source if isinstance(source, Mapping) else parameter_file.read(os.fspath(source))
+        if script:
+            body |= {"script": script.without_commands(reading.READ), "script_name": script.name}
+        return self.call(route, body=body)
 
-    def predict(self, script: Script | None = None, **options: Any) -> Table:
-        options["features"] = options.get("features") or None
-        return self.call("predict", body=self._with_settings(options | _sent(script)))
-
-    def predict_batch(self, file: Any, **options: Any) -> Table:
-        with nullcontext(sys.stdin.buffer) if os.fspath(file) == "-" else Path(file).open("rb") as body:
-            return self.call("predict/batch", options | {"name": Path(file).name}, body)
-
-    def fit(self, script: Script | None = None, **options: Any) -> Table:
-        return self.call("fit", body=options | _sent(script))
-
-    def recommend(self, application: str, **options: Any) -> Table:
-        sites = options.get("sites") or []
-        listed = {"application": application, "sites": sites.split(",") if isinstance(sites, str) else list(sites)}
-        return self.call("recommend", body=self._with_settings(options | listed))
+    def send_file(self, route: str, path: str, arguments: Mapping[str, Any]) -> Table:
+        with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as body:
+            return self.call(route, {**arguments, "name": Path(path).name}, body)

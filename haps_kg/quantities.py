@@ -9,7 +9,7 @@ from haps_kg.errors import HapsError
 MIB, GIB = 2**20, 2**30
 # No advice goes below this: SLURM only samples memory, and a shell or a module command needs some of its own.
 LEAST_MEMORY = 128 * MIB
-DEFAULT_RISK = 0.05
+LEAST_RISK, DEFAULT_RISK, MOST_RISK = 0.001, 0.05, 0.5
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"\d{1,18}(?:\.\d{1,18})?"
 _TIME_UNIT = r"(?:w(?:eeks?)?|d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"
@@ -102,3 +102,8 @@ def round_time(seconds: float) -> int:
 def round_memory(size: float) -> int:
     step = 16 * MIB if size <= GIB else 128 * MIB if size <= 8 * GIB else GIB
     return math.ceil(size / step) * step
+
+
+def evenly_spaced(count: int, most: int) -> set[int]:
+    """Up to `most` positions among `count`, with the first and the last."""
+    return {round(at * (count - 1) / (most - 1)) for at in range(most)} if count else set()

@@ -42,9 +42,7 @@ def page():
         lines += ["", f"### {name}", "", command.help]
         options = [option for option in command.params if option.opts[0] not in SAID_ONCE]
         lines += ["", "| Option | Meaning |", "|---|---|"] if options else []
-        lines += [
-            f"| `{cell(usage.spelling(command, option))}` | {cell(usage.meaning(option))} |" for option in options
-        ]
+        lines += [f"| `{cell(usage.spelling(option))}` | {cell(usage.meaning(option))} |" for option in options]
     lines += [
         "",
         "## Python",

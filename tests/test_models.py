@@ -152,7 +152,7 @@ def test_a_backtest_reports_beside_the_usual_methods_and_writes_a_page(kg, inges
         "haps-kg",
         "request",
         "last 2",
-        "like jobs",
+        "similar jobs",
         "95th percentile",
     ]
     page = (tmp_path / "page.html").read_text()

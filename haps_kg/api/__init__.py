@@ -3,8 +3,7 @@
 Each method imports what it needs, so that a question about sites does not wait for pandas or CatBoost.
 """
 
-from haps_kg.api.arguments import DEFAULT_RISK
-from haps_kg.api.graph import EXPORT_FORMATS, GraphUse
+from haps_kg.api.graph import GraphUse
 from haps_kg.api.loop import Loop
 from haps_kg.api.models import Models
 from haps_kg.api.performance import Performance
@@ -13,8 +12,6 @@ from haps_kg.api.records import Records
 from haps_kg.api.sites import Sites
 from haps_kg.api.sizing import Sizing
 from haps_kg.api.upkeep import Upkeep
-
-__all__ = ["DEFAULT_RISK", "EXPORT_FORMATS", "KnowledgeGraph"]
 
 
 class KnowledgeGraph(Records, GraphUse, Sites, Models, Sizing, Planning, Performance, Loop, Upkeep):

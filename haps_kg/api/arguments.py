@@ -1,68 +1,53 @@
-"""From what a caller may give to what the product works with."""
+"""The arguments that several methods share."""
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import Annotated
 
-from haps_kg import quantities
-from haps_kg.errors import HapsError
-from haps_kg.slurm import script as scripts
-from haps_kg.slurm.resources import Need
-from haps_kg.sources.opening import open_source
-from haps_kg.sources.parameter_file import Settings, Value
+from haps_kg.api.declaration import Arg
+from haps_kg.quantities import LEAST_RISK, MOST_RISK
+from haps_kg.sources.parameter_file import Value
 
 File = str | os.PathLike[str]
 Files = File | Sequence[File]
-DEFAULT_RISK = quantities.DEFAULT_RISK
+Amount = str | int | None  # as for sbatch ("400G", "2-12:00:00", "69h"), or bytes or seconds
+Names = str | Sequence[str]
 
+Script = Annotated[File | None, Arg("A job script, read as sbatch would. Options override it.", "SCRIPT")]
+OnlySite = Annotated[str | None, Arg("Only this site.")]
+OneSite = Annotated[str | None, Arg("The site. Default: the only one with jobs.")]
+ThisSite = Annotated[str | None, Arg("This cluster's name in the store. Default: HAPS_KG_SITE, else its ClusterName.")]
+Sites = Annotated[Names, Arg("Search this site. Default: those where it has run.", option="--site", commas=True)]
+Partition = Annotated[str | None, Arg("The partition.")]
+Qos = Annotated[str | None, Arg("The QoS.")]
+Accounts = Annotated[Mapping[str, str] | None, Arg("Your account at a site.", "SITE=NAME", "--account")]
 
-def size(value: str | int | None, option: str) -> int | None:
-    return quantities.parse_size(value, option) if isinstance(value, str) else value
+Nodes = Annotated[int | None, Arg("Nodes.", least=1, most=10**6)]
+NodeCounts = Annotated[Amount, Arg("Node counts, such as 1-8,12. Default: up to twice the most that ran.", "LIST")]
+Cpus = Annotated[int | None, Arg("CPUs over all nodes, as SLURM counts them.", least=1, most=10**9)]
+Gpus = Annotated[Amount, Arg("GPUs over all nodes: 2, or with their type, a100:2.", "[TYPE:]N", least=0, most=10**6)]
+Time = Annotated[Amount, Arg("The time limit, such as 69h or 2-12:00:00.", "TIME")]
+Memory = Annotated[Amount, Arg("Memory on each node, such as 400G.", "SIZE", "--memory --mem")]
+OwnMemory = Annotated[Amount, Arg("Memory on each node, in place of the prediction.", "SIZE", "--memory --mem")]
 
+Application = Annotated[str | None, Arg("The application that the job runs.")]
+OnlyApplication = Annotated[str | None, Arg("Only this application.")]
+Version = Annotated[str | None, Arg("The application's version.")]
+ModelVersion = Annotated[str | None, Arg("The application's version. Default: that of the run submitted last.")]
+Environment = Annotated[str | None, Arg("The container or set of modules that the application runs in.")]
+Campaign = Annotated[str | None, Arg("The campaign that the job is part of.")]
+Params = Annotated[Mapping[str, Value] | None, Arg("A parameter of the application.", option="--param")]
+_PARAMS_FROM = Arg("Read parameters from an INI, TOML, YAML or JSON file. --param wins.")
+ParamsFile = Annotated[File | None, _PARAMS_FROM]
+ParamsFrom = Annotated[File | Mapping[str, Value] | None, _PARAMS_FROM]
+Input = Annotated[Files | None, Arg("An input file or folder, to be measured.", "PATH")]
+InputSize = Annotated[Amount, Arg("The size of all the inputs, such as 25G.", "SIZE")]
+Features = Annotated[
+    Mapping[str, Value] | None, Arg("A feature that the store's ontology declares.", option="--feature")
+]
+Continues = Annotated[str | None, Arg("The job that this one restarts from.", "JOB")]
+Tighten = Annotated[bool, Arg("Let `tighten --all` lower this job's limit while it is pending.")]
 
-def duration(value: str | int | None) -> int | None:
-    return quantities.parse_duration(value) if isinstance(value, str) else value
-
-
-def gpus(value: str | int | None) -> tuple[int | None, str | None]:
-    return (None, None) if value is None else quantities.parse_gpus(str(value))
-
-
-def need(
-    memory: str | int | None, time: str | int | None, nodes: int | None, cpus: int | None, gpu_count: str | int | None
-) -> Need:
-    return Need(size(memory, "--memory"), duration(time), nodes, cpus, *gpus(gpu_count))
-
-
-def script(file: File | scripts.Script | None) -> scripts.Script | None:
-    """With this process's SBATCH_* variables. A service passes one that it has read without its own."""
-    if file is None or isinstance(file, scripts.Script):
-        return file
-    with open_source(os.fspath(file)) as source:
-        read = scripts.read(source.whole(scripts.MOST_CHARACTERS), source.name, os.environ)
-        with source.binary() as stream:
-            from_windows = stream.readline(1000).endswith(b"\r\n")
-    remark = f"{source.name} has Windows line ends, so sbatch would refuse it; run dos2unix on it"
-    return replace(read, remarks=(*read.remarks, *[remark] * from_windows))
-
-
-def instant(value: str | None, option: str) -> float | None:
-    return None if value is None else quantities.parse_instant(str(value), option)
-
-
-def path(file: File | None) -> str | None:
-    return os.fspath(file) if file else None
-
-
-def paths(files: Files | None) -> list[str]:
-    return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files or ())]
-
-
-def settings(source: File | Mapping[str, Value] | None) -> Settings | None:
-    return source if isinstance(source, Mapping) else path(source)
-
-
-def site(name: str | None) -> str | None:
-    if name is not None and not (name.strip() and name.isprintable() and len(name) <= 100):
-        raise HapsError(f"--site is {name!r}; expected a name of 1 to 100 printable characters.")
-    return name and name.strip()
+Risk = Annotated[float, Arg("The share of jobs that the advised limit may kill.", least=LEAST_RISK, most=MOST_RISK)]
+Waiter = Annotated[str | None, Arg("Whose queue waits to expect. Default: yours.")]
+Seed = Annotated[int, Arg("The seed of random choices.")]

@@ -1,38 +1,25 @@
 """What every method works with: a store, and perhaps a service that answers in its place."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec
+from typing import TYPE_CHECKING, Any
 
 from haps_kg import memory_cap
+from haps_kg.api import parsing
 from haps_kg.api.arguments import File
 from haps_kg.client import Client
 from haps_kg.progress import Progress
 from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Table
+from haps_kg.sources import input_size
 from haps_kg.store.location import Location
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
 
 if TYPE_CHECKING:
     from haps_kg.loop.backend import Backend
-
-Arguments = ParamSpec("Arguments")
-
-
-def served(method: Callable[Arguments, Table]) -> Callable[Arguments, Table]:
-    """Sends the call to the server, if there is one."""
-
-    @wraps(method)
-    def call(*words: Any, **options: Any) -> Table:
-        server = words[0]._server
-        result: Table = getattr(server, method.__name__)(*words[1:], **options) if server else method(*words, **options)
-        return result
-
-    return call
 
 
 class Base:
@@ -50,7 +37,7 @@ class Base:
         memory_cap.reserve_little()
         where = Location.of(store)
         self._store = _store or Store(where.root, _progress, where.url)
-        self._server, self._only_user = Client(server, token) if server else None, _only_user
+        self._client, self._only_user = Client(server, token) if server else None, _only_user
         self._named = bool(store) and not _store
         self._for_caller = _for_caller  # a service's caller may add jobs, and change nothing else
 
@@ -58,7 +45,16 @@ class Base:
     def _backend(self) -> "Backend":
         from haps_kg.loop.backend import LocalBackend, ServiceBackend
 
-        return ServiceBackend(self._server, self._store) if self._server else LocalBackend(self._store)
+        return ServiceBackend(self._client, self._store) if self._client else LocalBackend(self._store)
+
+    def _ask(self, route: str, given: dict[str, Any]) -> Table:
+        """Send a method's arguments to the service. Files are read here, since it cannot see them."""
+        assert self._client
+        sent = {name: value for name, value in given.items() if name not in ("self", "script", "input", "plot")}
+        if "input" in given:
+            measured = input_size.added_to(sent["features"] or {}, parsing.paths(given["input"]), sent["input_size"])
+            sent |= {"features": measured, "input_size": None}
+        return self._client.ask(route, sent, parsing.script(given.get("script")))
 
     @property
     def path(self) -> Path:

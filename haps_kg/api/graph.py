@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Annotated, BinaryIO
 
-from haps_kg.api import arguments
+from haps_kg.api import parsing
 from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
+from haps_kg.api.declaration import Arg
 from haps_kg.errors import unknown
 from haps_kg.rdf.sparql import vet
 from haps_kg.reports import questions
@@ -16,12 +17,15 @@ from haps_kg.store import disk
 if TYPE_CHECKING:
     from haps_kg.reports.validation import Validation
 
-EXPORT_FORMATS = ("turtle", "ntriples", "jopins", "jopins-lines", "parquet", "influx")
+_FORMATS = ("turtle", "ntriples", "jopins", "jopins-lines", "parquet", "influx")
 
 
 class GraphUse(Base):
-    def query(self, query: File) -> Table:
-        """Run SPARQL: its text, its file, or the name of a research question."""
+    def query(
+        self,
+        query: Annotated[File, Arg("SPARQL, a file of it, or a research question.", "TEXT|FILE|NAME")],
+    ) -> Table:
+        """Run a SPARQL query or a research question. The prefix haps: is already declared."""
         with self._read() as snapshot:
             vet(text := questions.text_of(query if isinstance(query, str) else Path(query), snapshot))
             table = snapshot.graph.table(text)
@@ -33,14 +37,21 @@ class GraphUse(Base):
         """The research questions that `query` runs by name."""
         return questions.listing(self.path / "extensions")
 
-    def export(self, out: File | BinaryIO, *, format: str = "turtle", since: str | None = None) -> None:
-        """Write the whole graph (turtle, ntriples) or every execution (jopins, jopins-lines, parquet, influx).
-
-        With `since`, only the executions that were ingested or changed from then on.
-        """
-        start = arguments.instant(since, "--since")
-        if format not in EXPORT_FORMATS:
-            raise unknown("export format", format, EXPORT_FORMATS)
+    def export(
+        self,
+        out: Annotated[File | BinaryIO, Arg("Where to write.")],
+        *,
+        format: Annotated[
+            str, Arg("The first two write the whole graph; the others, executions.", choices=_FORMATS)
+        ] = "turtle",
+        since: Annotated[
+            str | None, Arg("Only executions ingested or changed from this date, or within this age.", "WHEN")
+        ] = None,
+    ) -> None:
+        """Write out the graph, or every execution."""
+        start = parsing.instant(since, "--since")
+        if format not in _FORMATS:
+            raise unknown("export format", format, _FORMATS)
         if isinstance(out, str | os.PathLike):
             with disk.writing(Path(out)) as file:
                 return self.export(file, format=format, since=since)
@@ -57,9 +68,18 @@ class GraphUse(Base):
                 return export.write_parquet(snapshot, out, start)
             return export.write_jopins(snapshot, out, format == "jopins-lines", start)
 
-    def validate(self, file: File | None = None, *, reason: bool = False, sample: int | None = None) -> "Validation":
-        """Check the store, or a Turtle file, with pySHACL; with `reason`, with HermiT too. No rows means no faults."""
+    def validate(
+        self,
+        file: Annotated[File | None, Arg("A Turtle file to check instead of the store, such as a site.")] = None,
+        *,
+        reason: Annotated[bool, Arg("Also check consistency and classes with HermiT. Needs Java.")] = False,
+        sample: Annotated[int | None, Arg("Check only this many executions, evenly spread.", least=1)] = None,
+    ) -> "Validation":
+        """Check the graph against the shapes, with pySHACL.
+
+        No rows means no faults.
+        """
         from haps_kg.reports.validation import validate
 
         with self._read() as snapshot:
-            return validate(snapshot, arguments.path(file), reason, sample, self._store.progress)
+            return validate(snapshot, parsing.path(file), reason, sample, self._store.progress)

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from typing import Annotated
 
-from haps_kg.api import arguments
-from haps_kg.api.arguments import DEFAULT_RISK, File, Files
+from haps_kg.api import arguments, parsing
+from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
+from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
 from haps_kg.loop import tracking
+from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Table
 from haps_kg.sources.parameter_file import Value
 
@@ -15,84 +18,107 @@ from haps_kg.sources.parameter_file import Value
 class Loop(Base):
     def track(
         self,
-        job: str | int | None = None,
+        job: Annotated[
+            str | int | None, Arg("The job, task or array. Default: the one that this runs in.", "ID", "--job")
+        ] = None,
         *,
-        application: str | None = None,
-        version: str | None = None,
-        runtime_environment: str | None = None,
-        campaign: str | None = None,
-        params: Mapping[str, Value] | None = None,
-        params_from: File | None = None,
-        metrics: Mapping[str, Value] | None = None,
-        metrics_from: File | None = None,
-        input: Files | None = None,
-        input_size: str | int | None = None,
-        features: Mapping[str, Value] | None = None,
-        continues: str | None = None,
-        tighten: bool = False,
-        site: str | None = None,
+        application: arguments.Application = None,
+        version: arguments.Version = None,
+        runtime_environment: arguments.Environment = None,
+        campaign: arguments.Campaign = None,
+        params: arguments.Params = None,
+        params_from: arguments.ParamsFile = None,
+        metrics: Annotated[
+            Mapping[str, Value] | None, Arg("A figure that the run reports.", "NAME=NUMBER", "--metric")
+        ] = None,
+        metrics_from: Annotated[File | None, Arg("Read metrics from such a file.")] = None,
+        input: arguments.Input = None,
+        input_size: arguments.InputSize = None,
+        features: arguments.Features = None,
+        continues: arguments.Continues = None,
+        tighten: arguments.Tighten = False,
+        site: arguments.ThisSite = None,
     ) -> list[str]:
-        """Record what a job runs, by default the one that this runs in. There it raises nothing, and returns faults."""
+        """Record what a job runs, for `collect` to store.
+
+        Inside a job it raises nothing, and returns its faults.
+        """
         labels = tracking.Labels(
-            application, version, runtime_environment, campaign, params or {}, arguments.path(params_from),
-            metrics or {}, arguments.path(metrics_from), continues, arguments.paths(input), input_size, features or {},
+            application, version, runtime_environment, campaign, params or {}, parsing.path(params_from),
+            metrics or {}, parsing.path(metrics_from), continues, parsing.paths(input), input_size, features or {},
         )  # fmt: skip
         return tracking.track(self.path, None if job is None else str(job), labels, site, tighten)
 
-    def collect(self, *, site: str | None = None, train: bool = True, haps_command: str | None = None) -> Table:
-        """Store the tracked jobs that have ended. If SLURM fails, HapsError is raised and the records keep waiting."""
+    def collect(
+        self,
+        *,
+        site: arguments.ThisSite = None,
+        train: Annotated[bool, Arg("Refit models when there is enough new evidence.")] = True,
+        haps_command: Annotated[
+            str | None, Arg("Prints HAPS job records as JSON. Default: HAPS_KG_HAPS_COMMAND.", "COMMAND")
+        ] = None,
+    ) -> Table:
+        """Store the tracked jobs that have ended, with what sacct measured, and retrain when needed.
+
+        If SLURM fails, HapsError is raised and the records keep waiting.
+        """
         from haps_kg.loop.collecting import collect
 
         command = haps_command or os.environ.get("HAPS_KG_HAPS_COMMAND")
-        return collect(self._store, self._backend, arguments.site(tracking.chosen_site(site)), command, train)
+        return collect(self._store, self._backend, parsing.site(tracking.chosen_site(site)), command, train)
 
     def submit(
         self,
-        *words: File,
-        dry_run: bool = False,
-        risk: float = DEFAULT_RISK,
-        allow_raise: bool = False,
-        retry: bool = False,
-        tighten: bool = False,
-        application: str | None = None,
-        version: str | None = None,
-        runtime_environment: str | None = None,
-        campaign: str | None = None,
-        params: Mapping[str, Value] | None = None,
-        params_from: File | None = None,
-        input: Files | None = None,
-        input_size: str | int | None = None,
-        features: Mapping[str, Value] | None = None,
-        continues: str | None = None,
-        site: str | None = None,
+        *words: Annotated[File, Arg("As for sbatch.", "[SBATCH OPTIONS] SCRIPT [ARGUMENTS]")],
+        dry_run: Annotated[bool, Arg("Print the sbatch command, and submit nothing.")] = False,
+        risk: arguments.Risk = DEFAULT_RISK,
+        allow_raise: Annotated[bool, Arg("Also raise a limit, or set one that you left out.")] = False,
+        retry: Annotated[
+            bool, Arg("If it dies at a lowered limit, have `collect` resubmit it once, as you wrote it.")
+        ] = False,
+        tighten: arguments.Tighten = False,
+        application: arguments.Application = None,
+        version: arguments.Version = None,
+        runtime_environment: arguments.Environment = None,
+        campaign: arguments.Campaign = None,
+        params: arguments.Params = None,
+        params_from: arguments.ParamsFile = None,
+        input: arguments.Input = None,
+        input_size: arguments.InputSize = None,
+        features: arguments.Features = None,
+        continues: arguments.Continues = None,
+        site: arguments.ThisSite = None,
     ) -> Table:
-        """Run sbatch with these words and advised limits, and track the job. The row has its id and exit code."""
+        """Run sbatch with advised limits, and track the job. If haps-kg fails, the job is submitted unchanged.
+
+        The row has its id and exit code.
+        """
         from haps_kg.loop import submit_plan, submitting
 
         build = application, version, runtime_environment
         labels = tracking.Labels(
-            *build, campaign, params or {}, arguments.path(params_from), continues=continues,
-            inputs=arguments.paths(input), input_size=input_size, features=features or {},
+            *build, campaign, params or {}, parsing.path(params_from), continues=continues,
+            inputs=parsing.paths(input), input_size=input_size, features=features or {},
         )  # fmt: skip
         choices = submit_plan.Choices(
-            self._backend, labels, arguments.site(site), risk, allow_raise, retry, tighten, dry_run
+            self._backend, labels, parsing.site(site), risk, allow_raise, retry, tighten, dry_run
         )
         return submitting.submit(self._store, [os.fspath(word) for word in words], choices)
 
     def tighten(
         self,
-        array: str | int | None = None,
+        array: Annotated[str | int | None, Arg("The array, or a single pending job.", "ARRAY_ID")] = None,
         *,
-        all: bool = False,
-        apply: bool = False,
-        risk: float = DEFAULT_RISK,
-        site: str | None = None,
+        all: Annotated[bool, Arg("Every pending job of yours that opted in.")] = False,
+        apply: Annotated[bool, Arg("Make the changes, which are final. Otherwise only show them.")] = False,
+        risk: arguments.Risk = DEFAULT_RISK,
+        site: arguments.ThisSite = None,
     ) -> Table:
-        """Lower the time limits of an array's pending tasks, or with `all`, of every pending job that opted in."""
+        """Lower the time limit of an array's pending tasks, from those that have run."""
         from haps_kg.loop.tightening import Tightener
 
         if (array is None) != all:
             raise HapsError("Give an array's id, or --all, but not both.")
-        return Tightener(self._store, arguments.site(tracking.chosen_site(site)), risk).run(
+        return Tightener(self._store, parsing.site(tracking.chosen_site(site)), risk).run(
             None if all else str(array), apply
         )

@@ -1,10 +1,13 @@
 """Making, testing and moving models."""
 
 from pathlib import Path
+from typing import Annotated
 
-from haps_kg.api import arguments
-from haps_kg.api.arguments import DEFAULT_RISK, File
+from haps_kg.api import arguments, parsing
+from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
+from haps_kg.api.declaration import Arg
+from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Table
 from haps_kg.store import disk
 
@@ -13,18 +16,23 @@ class Models(Base):
     def train(
         self,
         *,
-        site: str | None = None,
-        application: str | None = None,
-        campaign: str | None = None,
-        if_needed: bool = False,
+        site: arguments.OnlySite = None,
+        application: Annotated[str | None, Arg("Only this application's campaign models.")] = None,
+        campaign: Annotated[str | None, Arg("Only campaign models, from this campaign's runs alone.")] = None,
+        if_needed: Annotated[bool, Arg("Only where there is enough new evidence, or drift. For cron.")] = False,
     ) -> Table:
         """Fit models, test them on jobs that they have not seen, and publish those that pass."""
         from haps_kg.models import publishing
 
         return publishing.train(self._store, self._read, site, application, campaign, if_needed)
 
-    def models(self, *, site: str | None = None, all: bool = False) -> Table:
-        """The published models with their measured figures; with `all`, retired and rejected ones too."""
+    def models(
+        self,
+        *,
+        site: arguments.OnlySite = None,
+        all: Annotated[bool, Arg("Retired and rejected models too.")] = False,
+    ) -> Table:
+        """List the models, with how they did on jobs that they had not seen."""
         from haps_kg.models import registry
 
         with self._read() as snapshot:
@@ -36,14 +44,22 @@ class Models(Base):
 
         return registry.roll_back(self._store, model)
 
-    def export_models(self, out: File, *, site: str | None = None) -> Table:
-        """Write the published models to one file; with `site`, no other site's history models."""
+    def export_models(
+        self,
+        out: Annotated[File, Arg("Where to write.")],
+        *,
+        site: Annotated[str | None, Arg("Leave out other sites' history models.")] = None,
+    ) -> Table:
+        """Write the published models to one file, for a store with no network to this one."""
         from haps_kg.models import exchange
 
         with self._read() as snapshot, disk.writing(Path(out)) as file:
             return exchange.export(snapshot, file, site)
 
-    def import_models(self, file: File) -> Table:
+    def import_models(
+        self,
+        file: Annotated[File, Arg("A file of `models export`, from someone you trust.")],
+    ) -> Table:
         """Publish the models of such a file here. They stand until a plain `train` replaces them."""
         from haps_kg.models import exchange
 
@@ -53,20 +69,19 @@ class Models(Base):
     def backtest(
         self,
         *,
-        site: str | None = None,
-        start: str | None = None,
-        risk: float = DEFAULT_RISK,
-        out: File | None = None,
-        report: File | None = None,
+        site: arguments.OneSite = None,
+        start: Annotated[
+            str | None, Arg("Replay jobs submitted from then on. Default: the last 30%.", "WHEN", "--from")
+        ] = None,
+        risk: arguments.Risk = DEFAULT_RISK,
+        out: Annotated[File | None, Arg("Write each job's answer as CSV.")] = None,
+        report: Annotated[File | None, Arg("Write an HTML report with plots.")] = None,
     ) -> Table:
-        """Replay the jobs submitted from `start` on, each with only what was known then, beside simpler methods.
-
-        `out` gets each job's answer as CSV, and `report` a page with plots.
-        """
+        """Replay past jobs with only what was known then, to see how far the advice can be trusted."""
         from haps_kg.reports import backtest
 
         with self._read() as snapshot:
             files = [Path(file) if file else None for file in (out, report)]
             return backtest.run(
-                snapshot, site, arguments.instant(start, "--from"), risk, files[0], files[1], self._store.progress
+                snapshot, site, parsing.instant(start, "--from"), risk, files[0], files[1], self._store.progress
             )

@@ -1,16 +1,21 @@
 """How applications perform: their workloads, benchmarks and regressions."""
 
 from pathlib import Path
+from typing import Annotated
 
-from haps_kg.api import arguments
+from haps_kg.api import arguments, parsing
 from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
+from haps_kg.api.declaration import Arg
+from haps_kg.errors import HapsError
 from haps_kg.loop import tracking
 from haps_kg.results import Table
 
+Rules = Annotated[File | None, Arg("More rules that guess applications, as in labels.toml.")]
+
 
 class Performance(Base):
-    def train_workloads(self, *, rules: File | None = None) -> Table:
+    def train_workloads(self, *, rules: Rules = None) -> Table:
         """Fit the classifier that names an application from telemetry, test it, and publish it if it passes."""
         from haps_kg.workloads import naming
 
@@ -18,9 +23,14 @@ class Performance(Base):
             return naming.train(self._store, snapshot, Path(rules) if rules else None)
 
     def workloads(
-        self, *, site: str | None = None, job: str | None = None, rules: File | None = None, plot: File | None = None
+        self,
+        *,
+        site: arguments.OnlySite = None,
+        job: Annotated[str | None, Arg("Only this job.", "ID")] = None,
+        rules: Rules = None,
+        plot: Annotated[File | None, Arg("Draw the Roofline as PNG, SVG or PDF.")] = None,
     ) -> Table:
-        """The jobs that have telemetry, with their place on the Roofline and their predicted application."""
+        """List the jobs that have telemetry: their place on the Roofline, and the application that they seem to run."""
         from haps_kg.workloads import naming, picture
 
         with self._read() as snapshot:
@@ -29,31 +39,51 @@ class Performance(Base):
             picture.write(table, Path(plot))
         return table
 
-    def regimes(self, *, application: str | None = None, rules: File | None = None) -> Table:
-        """Each application's dominant and minority regimes, and what sets a minority apart."""
+    def regimes(
+        self,
+        *,
+        application: arguments.OnlyApplication = None,
+        rules: Rules = None,
+    ) -> Table:
+        """Show the ways in which each application runs, and what sets the less usual ones apart."""
         from haps_kg.workloads import regimes
 
         with self._read() as snapshot:
             return regimes.table(snapshot, application, Path(rules) if rules else None)
 
-    def run_benchmarks(self, *files: File, slurm: bool = False, site: str | None = None) -> Table:
-        """Build and run benchmarks, here or through SLURM, and store every run, failed ones too."""
+    def run_benchmarks(
+        self,
+        *files: Annotated[File, Arg("Benchmarks, as TOML.")],
+        slurm: Annotated[bool, Arg("Submit each run as a job, and wait for them.")] = False,
+        site: Annotated[str | None, Arg("Where this is. Default: HAPS_KG_SITE, else the cluster, or local.")] = None,
+    ) -> Table:
+        """Build and run benchmarks, and store every run, failed ones too."""
         from haps_kg.benchmarking import running, specification
 
+        if not files:
+            raise HapsError("Give a benchmark's TOML file, or several.")
         benchmarks = [specification.load(Path(file)) for file in files]
-        return running.run(self._store, benchmarks, arguments.site(tracking.chosen_site(site)), slurm)
+        return running.run(self._store, benchmarks, parsing.site(tracking.chosen_site(site)), slurm)
 
-    def maturity(self, *, application: str | None = None) -> Table:
-        """Each application's maturity level, and what it lacks for the next."""
+    def maturity(
+        self,
+        *,
+        application: arguments.OnlyApplication = None,
+    ) -> Table:
+        """Show each application's maturity level, and what it lacks for the next."""
         from haps_kg.benchmarking import maturity
 
         with self._read() as snapshot:
             return maturity.status(snapshot, application)
 
     def regressions(
-        self, *, application: str | None = None, all: bool = False, acknowledge: str | None = None
+        self,
+        *,
+        application: arguments.OnlyApplication = None,
+        all: Annotated[bool, Arg("Those that have recovered or were acknowledged too.")] = False,
+        acknowledge: Annotated[str | None, Arg("Accept this change, so that it stops being listed.", "ID")] = None,
     ) -> Table:
-        """Lasting changes for the worse that still stand; with `all`, recovered and acknowledged ones too."""
+        """Find lasting changes for the worse among similar runs, and say what changed."""
         from haps_kg.benchmarking import regressions
 
         with self._read() as snapshot:

@@ -1,14 +1,15 @@
 """Bringing jobs in, listing them and taking them out."""
 
 import os
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Annotated
 
 from haps_kg import quantities
-from haps_kg.api import arguments
-from haps_kg.api.arguments import File
+from haps_kg.api import arguments, parsing
+from haps_kg.api.arguments import File, Names
 from haps_kg.api.base import Base
+from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
 from haps_kg.results import Table
 
@@ -16,27 +17,31 @@ from haps_kg.results import Table
 class Records(Base):
     def ingest(
         self,
-        *files: File,
-        site: str | None = None,
-        timezone: str | None = None,
-        fields: Sequence[str] = (),
-        metrics: Sequence[str] = (),
-        tunable: Sequence[str] = (),
-        higher: Sequence[str] = (),
-        lower: Sequence[str] = (),
-        application: str | None = None,
-        strict: bool = False,
-        rules: File | None = None,
-        pseudonymise: bool = False,
-        simulated: bool = False,
-        time_format: str | None = None,
-        delimiter: str | None = None,
-        decimal: str | None = None,
-        from_sacct: bool = False,
-        since: str | None = None,
-        all_users: bool = False,
+        *files: Annotated[File, Arg("sacct output, run tables, JoPInS, Turtle or telemetry; - is standard input.")],
+        site: Annotated[str | None, Arg("The site that the jobs ran at. Default: the dump's Cluster.")] = None,
+        timezone: Annotated[str | None, Arg("The zone that times are written in. Default: this machine's.")] = None,
+        fields: Annotated[Names, Arg("sacct's fields, in order, for a dump with no header.", "A,B", commas=True)] = (),
+        metrics: Annotated[
+            Names, Arg("A run table's column that is measured, not a parameter.", option="--metric", commas=True)
+        ] = (),
+        tunable: Annotated[
+            Names, Arg("A parameter that `recommend` may choose, such as a frequency.", commas=True)
+        ] = (),
+        higher: Annotated[Names, Arg("A metric that is better when higher.")] = (),
+        lower: Annotated[Names, Arg("A metric that is better when lower.")] = (),
+        application: Annotated[str | None, Arg("The application of the records that name none.")] = None,
+        strict: Annotated[bool, Arg("Store nothing if any record is invalid.")] = False,
+        rules: Annotated[File | None, Arg("Rules that derive application and parameters from names.")] = None,
+        pseudonymise: Annotated[bool, Arg("Replace users, accounts, names and paths by keyed pseudonyms.")] = False,
+        simulated: Annotated[bool, Arg("Mark the runs as made up, not measured.")] = False,
+        time_format: Annotated[str | None, Arg("A strftime pattern, for dates that are ambiguous.", "TEXT")] = None,
+        delimiter: Annotated[str | None, Arg("With --fields: the delimiter, if it cannot be found.", "TEXT")] = None,
+        decimal: Annotated[str | None, Arg("A run table's decimal mark, if it is ambiguous.", "point|comma")] = None,
+        from_sacct: Annotated[bool, Arg("Run sacct here, resuming where the last run stopped.")] = False,
+        since: Annotated[str | None, Arg("With --from-sacct: a date, or an age. Default: 90d.", "WHEN")] = None,
+        all_users: Annotated[bool, Arg("With --from-sacct: everyone's jobs that you may see.")] = False,
     ) -> Table:
-        """Read files in any supported format, all or none; or with `from_sacct`, this machine's accounting."""
+        """Read jobs into the store, from all the files or none. The format is found from the content."""
         from haps_kg.ingest import live, pipeline
         from haps_kg.ingest.reading import Dialect
         from haps_kg.records import pseudonyms
@@ -47,21 +52,17 @@ class Records(Base):
             raise HapsError("Give files to read (- for standard input), or --from-sacct, but not both.")
         if (since or all_users) and not from_sacct:
             raise HapsError("--since and --all-users go with --from-sacct. Add it, or drop them.")
-        names = [
-            tuple(given.split(",") if isinstance(given, str) else given)
-            for given in (fields, metrics, tunable, higher, lower)
-        ]
-        directions = dict.fromkeys(names[3], "higher") | dict.fromkeys(names[4], "lower")
-        dialect = Dialect(timezone, time_format, names[0], delimiter, decimal, names[1])
+        directions = dict.fromkeys(parsing.listed(higher), "higher") | dict.fromkeys(parsing.listed(lower), "lower")
+        dialect = Dialect(timezone, time_format, parsing.listed(fields), delimiter, decimal, parsing.listed(metrics))
         key = pseudonyms.held_key(create=True) if pseudonymise else None
         options = pipeline.Options(
-            arguments.site(site),
+            parsing.site(site),
             dialect,
             Path(rules) if rules else None,
             strict,
             key,
             simulated,
-            names[2],
+            parsing.listed(tunable),
             application,
             directions,
             may_describe_sites=not self._for_caller,
@@ -80,32 +81,40 @@ class Records(Base):
     def jobs(
         self,
         *,
-        site: str | None = None,
-        user: str | None = None,
-        account: str | None = None,
-        partition: str | None = None,
-        application: str | None = None,
-        campaign: str | None = None,
-        name: str | None = None,
-        state: str | None = None,
-        job: str | None = None,
-        since: str | None = None,
-        until: str | None = None,
-        arrays: bool = False,
-        last: int | None = None,
+        site: arguments.OnlySite = None,
+        user: Annotated[str | None, Arg("Only this user's jobs.")] = None,
+        account: Annotated[str | None, Arg("Only this account's.")] = None,
+        partition: Annotated[str | None, Arg("Only this partition's.")] = None,
+        application: Annotated[str | None, Arg("Only this application's.")] = None,
+        campaign: Annotated[str | None, Arg("Only this campaign's.")] = None,
+        name: Annotated[str | None, Arg("Only names that match a pattern, such as 'align-*'.")] = None,
+        state: Annotated[str | None, Arg("Only these states, with commas.", "LIST")] = None,
+        job: Annotated[str | None, Arg("Only these ids, with commas. An array's id gives its tasks.", "ID")] = None,
+        since: Annotated[
+            str | None, Arg("Only those submitted from this date, or within this age (7d).", "WHEN")
+        ] = None,
+        until: Annotated[str | None, Arg("Only those submitted before this date.", "WHEN")] = None,
+        arrays: Annotated[bool, Arg("Sum up an array's tasks in one row.")] = False,
+        last: Annotated[int | None, Arg("Only the newest rows.", least=1)] = None,
     ) -> Table:
-        """Executions with their efficiency and advice. With `arrays`, an array's tasks are summed up in one row."""
+        """List jobs: what they used against what they asked for, and what to ask for next time."""
         from haps_kg.reports import efficiency
 
-        window = arguments.instant(since, "--since"), arguments.instant(until, "--until")
+        window = parsing.instant(since, "--since"), parsing.instant(until, "--until")
         filters = efficiency.Filters(
             site, self._only_user or user, account, partition, application, campaign, name, state, job, *window
         )
         with self._read() as snapshot:
             return efficiency.jobs_table(snapshot, filters, arrays, last)
 
-    def forget(self, *, user: str | None = None, ingest: int | None = None, site: str | None = None) -> Table:
-        """Remove a user's jobs or an ingest from every file of the store."""
+    def forget(
+        self,
+        *,
+        user: Annotated[str | None, Arg("Remove this user's jobs.")] = None,
+        ingest: Annotated[int | None, Arg("Undo the ingest with this number.")] = None,
+        site: Annotated[str | None, Arg("With --user: at this site only.")] = None,
+    ) -> Table:
+        """Remove a user or an ingest for good, from caches, models and old snapshots too."""
         from haps_kg.records.forget import forget
 
         return forget(self._store, user, ingest, site)

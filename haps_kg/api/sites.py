@@ -1,43 +1,50 @@
 """Sites, and where a job fits."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import Annotated
 
-from haps_kg.api import arguments
-from haps_kg.api.arguments import File
+from haps_kg.api import arguments, parsing
+from haps_kg.api.arguments import Amount, File, Names
 from haps_kg.api.base import Base
+from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError, unknown
 from haps_kg.results import Table
 from haps_kg.sites import catalogue, fitting
 from haps_kg.sites.rulebook import Rulebook
 
+Name = Annotated[str, Arg("The site's name.", "SITE")]
+
 
 class Sites(Base):
     def sites(self) -> Table:
-        """The sites that are described, or have jobs."""
+        """List the sites that are described, or have jobs."""
         with self._read() as snapshot:
             return catalogue.listing(snapshot)
 
-    def site(self, name: str) -> Table:
-        """Every fact about a site, with its source and whether it is confirmed."""
+    def site(self, name: Name) -> Table:
+        """Show every fact about a site, with its source and whether it is confirmed."""
         with self._read() as snapshot:
             return catalogue.facts(snapshot, name)
 
-    def site_turtle(self, name: str) -> str:
+    def site_turtle(self, name: Name) -> str:
         """A site's description, to edit and give to `import_site`."""
         with self._read() as snapshot:
             return catalogue.as_turtle(snapshot, name)
 
-    def import_site(self, *files: File, site: str | None = None) -> Table:
-        """Describe a site from Turtle, from saved scontrol and sacctmgr output, or with no files, from SLURM itself."""
+    def import_site(
+        self,
+        *files: Annotated[File, Arg("Turtle, or saved scontrol and sacctmgr output. With none, SLURM is asked.")],
+        site: Annotated[str | None, Arg("The site's name. Default: SLURM's ClusterName.")] = None,
+    ) -> Table:
+        """Describe a site, in place of any earlier or bundled description of it."""
         from haps_kg.records.site_import import import_sites
 
-        names, notes = import_sites(self._store, [os.fspath(file) for file in files], arguments.site(site))
+        names, notes = import_sites(self._store, [os.fspath(file) for file in files], parsing.site(site))
         listed = self.sites()
         return Table(listed.columns, [row for row in listed if row["site"] in names], notes)
 
-    def remove_site(self, name: str) -> None:
+    def remove_site(self, name: Name) -> None:
         """Drop an imported description. The site's jobs stay, and a bundled description applies again."""
         from haps_kg.records.site_import import remove_site
 
@@ -45,31 +52,29 @@ class Sites(Base):
 
     def fit(
         self,
-        script: File | None = None,
+        script: arguments.Script = None,
         *,
-        memory: str | int | None = None,
-        time: str | int | None = None,
-        nodes: int | None = None,
-        cpus: int | None = None,
-        gpus: str | int | None = None,
-        disk: str | int | None = None,
-        site: str | Sequence[str] | None = None,
-        partition: str | None = None,
-        qos: str | None = None,
+        memory: arguments.Memory = None,
+        time: arguments.Time = None,
+        nodes: arguments.Nodes = None,
+        cpus: arguments.Cpus = None,
+        gpus: arguments.Gpus = None,
+        disk: Annotated[Amount, Arg("Scratch space, such as 600G.", "SIZE")] = None,
+        site: Annotated[Names | None, Arg("Only this site.")] = None,
+        partition: arguments.Partition = None,
+        qos: arguments.Qos = None,
     ) -> Table:
-        """Where a job fits. `memory` is for each node; `cpus` and `gpus` are for the whole job.
+        """Say where a job fits, why not elsewhere, and the nearest change that would.
 
-        A script is judged where sbatch would send it, and arguments override it. `site` is one, or several.
+        A script is judged where sbatch would send it.
         """
-        names, read = list(dict.fromkeys([site] if isinstance(site, str) else site or ())), arguments.script(script)
-        if not read and None in (memory, time):
+        if not script and None in (memory, time):
             raise HapsError("Give a job script, or both --memory and --time.")
-        if self._server:
-            return self._server.fit(
-                read, memory=memory, time=time, nodes=nodes, cpus=cpus, gpus=gpus, disk=disk, site=names,
-                partition=partition, qos=qos,
-            )  # fmt: skip
-        need = replace(arguments.need(memory, time, nodes, cpus, gpus), disk=arguments.size(disk, "--disk"))
+        site = list(dict.fromkeys([site] if isinstance(site, str) else site or ()))
+        if self._client:
+            return self._ask("fit", locals())
+        names, read = site, parsing.script(script)
+        need = replace(parsing.need(memory, time, nodes, cpus, gpus), disk=parsing.size(disk, "--disk"))
         question = fitting.Question.of(read, need, partition=partition, qos=qos)
         with self._read() as snapshot:
             rulebook, known = Rulebook.of(snapshot.definitions), {name.lower(): name for name in snapshot.known_sites}

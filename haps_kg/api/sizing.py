@@ -3,12 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Annotated
 
-from haps_kg.api import arguments
-from haps_kg.api.arguments import DEFAULT_RISK, File, Files
-from haps_kg.api.base import Base, served
+from haps_kg.api import arguments, parsing
+from haps_kg.api.arguments import Amount, File
+from haps_kg.api.base import Base
+from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
+from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Table
+from haps_kg.sizing.recommend.request import AIMS, RecommendRequest, node_counts, seconds_until
 from haps_kg.sources import input_size as sizes
 from haps_kg.sources.parameter_file import Value
 
@@ -16,59 +20,63 @@ from haps_kg.sources.parameter_file import Value
 class Sizing(Base):
     def predict(
         self,
-        script: File | None = None,
+        script: arguments.Script = None,
         *,
-        site: str | None = None,
-        partition: str | None = None,
-        qos: str | None = None,
-        user: str | None = None,
-        name: str | None = None,
-        application: str | None = None,
-        version: str | None = None,
-        runtime_environment: str | None = None,
-        params: Mapping[str, Value] | None = None,
-        params_from: File | Mapping[str, Value] | None = None,
-        array: str | None = None,
-        nodes: int | None = None,
-        cpus: int | None = None,
-        gpus: str | int | None = None,
-        time: str | int | None = None,
-        memory: str | int | None = None,
-        input: Files | None = None,
-        input_size: str | int | None = None,
-        features: Mapping[str, Value] | None = None,
-        comment: str | None = None,
-        risk: float = DEFAULT_RISK,
-        explain: bool = False,
+        site: arguments.OneSite = None,
+        partition: arguments.Partition = None,
+        qos: arguments.Qos = None,
+        user: Annotated[str | None, Arg("Whose job it is. Default: yours.")] = None,
+        name: Annotated[str | None, Arg("The job's name: the best clue to which past jobs are similar.")] = None,
+        application: arguments.Application = None,
+        version: arguments.ModelVersion = None,
+        runtime_environment: arguments.Environment = None,
+        params: arguments.Params = None,
+        params_from: arguments.ParamsFrom = None,
+        array: Annotated[
+            str | None, Arg("The array's indices, such as 0-99. The answer is for each task.", "LIST")
+        ] = None,
+        nodes: arguments.Nodes = None,
+        cpus: arguments.Cpus = None,
+        gpus: arguments.Gpus = None,
+        time: arguments.Time = None,
+        memory: arguments.Memory = None,
+        input: arguments.Input = None,
+        input_size: arguments.InputSize = None,
+        features: arguments.Features = None,
+        comment: Annotated[str | None, Arg("The job's comment, which rules may read.", "TEXT")] = None,
+        risk: arguments.Risk = DEFAULT_RISK,
+        explain: Annotated[bool, Arg("Show the similar jobs, and the features that mattered.")] = False,
     ) -> Table:
-        """What one job will use and what to ask for. A script is read as sbatch would; arguments override it.
+        """Say what a job will use and what to ask for.
 
-        `input` is measured here, even with a server. Raises NoAnswer where there is no evidence.
+        Raises NoAnswer where there is no evidence.
         """
-        features = sizes.added_to(features or {}, arguments.paths(input), input_size)
-        if self._server:
-            return self._server.predict(
-                arguments.script(script), site=site, partition=partition, qos=qos, user=user, name=name,
-                application=application, version=version, runtime_environment=runtime_environment, params=params,
-                params_from=params_from, array=array, nodes=nodes, cpus=cpus, gpus=gpus, time=time, memory=memory,
-                features=features, comment=comment, risk=risk, explain=explain,
-            )  # fmt: skip
+        if self._client:
+            return self._ask("predict", locals())
         from haps_kg.sites.fitting import Question
         from haps_kg.sizing import predict
         from haps_kg.sizing.request import Request
 
-        read, need = arguments.script(script), arguments.need(memory, time, nodes, cpus, gpus)
+        features = sizes.added_to(features or {}, parsing.paths(input), input_size)
+        read, need = parsing.script(script), parsing.need(memory, time, nodes, cpus, gpus)
         request = Request(
             Question.of(read, need, partition=partition, qos=qos, array=array), site, self._only_user or user, name,
-            application, version, runtime_environment, params or {}, arguments.settings(params_from), comment, features,
+            application, version, runtime_environment, params or {}, parsing.settings(params_from), comment, features,
             private=bool(self._only_user),
         )  # fmt: skip
         with self._read() as snapshot:
-            return predict.one(snapshot, request.named_by(read), risk, explain)
+            return predict.table(snapshot, request.named_by(read), risk, explain)
 
-    @served
-    def predict_batch(self, file: File, *, site: str | None = None, risk: float = DEFAULT_RISK) -> Table:
+    def predict_batch(
+        self,
+        file: Annotated[File, Arg("A run table of jobs to answer for, row by row.")],
+        *,
+        site: arguments.OneSite = None,
+        risk: arguments.Risk = DEFAULT_RISK,
+    ) -> Table:
         """The rows of a run table, in order, each with its answer where there is one."""
+        if self._client:
+            return self._client.send_file("predict/batch", os.fspath(file), {"site": site, "risk": risk})
         from haps_kg.sizing import batch
 
         with self._read() as snapshot:
@@ -76,51 +84,55 @@ class Sizing(Base):
 
     def recommend(
         self,
-        application: str,
+        application: Annotated[str, Arg("The application.", option="--application")],
         *,
-        params: Mapping[str, Value] | None = None,
-        params_from: File | Mapping[str, Value] | None = None,
-        version: str | None = None,
-        runtime_environment: str | None = None,
-        minimise: str = "cost",
-        sites: Sequence[str] = (),
-        partition: str | None = None,
-        nodes: str | int | None = None,
-        tune: Mapping[str, Sequence[Value]] | None = None,
-        memory: str | int | None = None,
-        tasks_per_node: int = 1,
-        deadline: str | int | None = None,
-        accounts: Mapping[str, str] | None = None,
-        grants: Mapping[str, float] | None = None,
-        campaign: str | None = None,
-        runs: int = 1,
-        user: str | None = None,
-        risk: float = DEFAULT_RISK,
-        plot: File | None = None,
+        params: arguments.Params = None,
+        params_from: arguments.ParamsFrom = None,
+        version: arguments.ModelVersion = None,
+        runtime_environment: arguments.Environment = None,
+        minimise: Annotated[
+            str, Arg("What comes first. Cost is billed core-hours; edp is energy times time.", choices=AIMS)
+        ] = "cost",
+        sites: arguments.Sites = (),
+        partition: arguments.Partition = None,
+        nodes: arguments.NodeCounts = None,
+        tune: Annotated[
+            Mapping[str, Sequence[Value]] | None,
+            Arg("Choose this parameter too, among these or its past values.", "NAME[=A,B]"),
+        ] = None,
+        memory: arguments.OwnMemory = None,
+        tasks_per_node: Annotated[
+            int, Arg("How many tasks share a node's cores in the lines.", least=1, most=10**6)
+        ] = 1,
+        deadline: Annotated[
+            Amount, Arg("When a run must have ended: a date, or a time from now (36h).", "WHEN")
+        ] = None,
+        accounts: arguments.Accounts = None,
+        grants: Annotated[
+            Mapping[str, float] | None, Arg("The core-hours left at a site.", "SITE=HOURS", "--grant")
+        ] = None,
+        campaign: Annotated[str | None, Arg("Show the core-hours that this campaign has spent.")] = None,
+        runs: Annotated[
+            int, Arg("How many such runs remain, to forecast and to hold against a grant.", least=1, most=10**9)
+        ] = 1,
+        user: arguments.Waiter = None,
+        risk: arguments.Risk = DEFAULT_RISK,
+        plot: Annotated[File | None, Arg("Draw the Pareto front as PNG, SVG or PDF.")] = None,
     ) -> Table:
-        """The allocations that fit and that no other beats on time, cost and energy at once, the best first.
+        """Choose a site and an allocation for a run, trading time against cost and energy.
 
-        Where nothing fits, the rows are those that come nearest, each with the verdict "no".
+        The rows are the Pareto front, the best first. Where nothing fits, they are the nearest, with the verdict "no".
         """
-        from haps_kg.reports import pareto_plot
-        from haps_kg.sizing.recommend import request
-
         if self._only_user and campaign:
             raise HapsError("What a campaign has spent counts others' jobs, so it takes a token with the scope query.")
-        if self._server:
-            table = self._server.recommend(
-                application, params=params, params_from=params_from, version=version,
-                runtime_environment=runtime_environment, minimise=minimise, sites=sites, partition=partition,
-                nodes=nodes, tune=tune, memory=memory, tasks_per_node=tasks_per_node, deadline=deadline,
-                accounts=accounts, grants=grants, campaign=campaign, runs=runs, user=user, risk=risk,
-            )  # fmt: skip
+        if self._client:
+            table = self._ask("recommend", locals() | {"sites": parsing.listed(sites)})
         else:
-            wanted = request.RecommendRequest(
-                application, version, runtime_environment, params or {}, arguments.settings(params_from), tune or {},
-                sites.split(",") if isinstance(sites, str) else sites, partition, request.node_counts(nodes),
-                arguments.size(memory, "--memory"), tasks_per_node, request.seconds_until(deadline),
-                accounts or {}, grants or {}, minimise, risk, campaign, runs, self._only_user or user,
-                private=bool(self._only_user),
+            wanted = RecommendRequest(
+                application, version, runtime_environment, params or {}, parsing.settings(params_from), tune or {},
+                parsing.listed(sites), partition, node_counts(nodes), parsing.size(memory, "--memory"), tasks_per_node,
+                seconds_until(deadline), accounts or {}, grants or {}, minimise, risk, campaign, runs,
+                self._only_user or user, private=bool(self._only_user),
             )  # fmt: skip
             with self._read() as snapshot:
                 from haps_kg.sizing.recommend.answer import Recommender
@@ -129,5 +141,7 @@ class Sizing(Base):
                 table = Recommender(snapshot, wanted).table()
                 regimes.expected(snapshot, application, table.rows)
         if plot:
+            from haps_kg.reports import pareto_plot
+
             pareto_plot.write(table, Path(plot))
         return table

@@ -1,23 +1,31 @@
 """Keeping a store safe, and saying who may use it."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
-from haps_kg.api.arguments import File
+from haps_kg.api import parsing
+from haps_kg.api.arguments import File, Names
 from haps_kg.api.base import Base
+from haps_kg.api.declaration import Arg
 from haps_kg.results import Table
 from haps_kg.service import tokens
 
 
 class Upkeep(Base):
-    def backup(self, out: File) -> Table:
-        """Write the store to one file: its records, models, extensions and spool."""
+    def backup(
+        self,
+        out: Annotated[File, Arg("Where to write it.")],
+    ) -> Table:
+        """Write the store's records, models, extensions and spool to one file, even while it is in use."""
         from haps_kg.records import backup
 
         return backup.backup(self._store, Path(out))
 
-    def restore(self, file: File) -> Table:
-        """Fill this store, which must be new, from a backup."""
+    def restore(
+        self,
+        file: Annotated[File, Arg("A file that `backup` wrote.")],
+    ) -> Table:
+        """Fill a new store from a backup. It takes about as long as the ingests did."""
         from haps_kg.records import backup
 
         return backup.restore(self._store, Path(file))
@@ -28,14 +36,23 @@ class Upkeep(Base):
 
         return backup.repair(self._store)
 
-    def create_token(self, scopes: Sequence[str], *, user: str | None = None, label: str | None = None) -> Table:
-        """Make a token for the service. Its secret is in this result, and nowhere else."""
-        return tokens.create(self._store, scopes.split(",") if isinstance(scopes, str) else scopes, user, label)
+    def create_token(
+        self,
+        scopes: Annotated[Names, Arg("predict, query (which includes it) or ingest.", option="--scope", commas=True)],
+        *,
+        user: Annotated[str | None, Arg("Its holder's login name. Without query, it sees only their jobs.")] = None,
+        label: Annotated[str | None, Arg("What it is for.", "TEXT")] = None,
+    ) -> Table:
+        """Make a token for the service. Its secret is shown this once."""
+        return tokens.create(self._store, parsing.listed(scopes), user, label)
 
     def tokens(self) -> Table:
-        """The service's tokens, without their secrets."""
+        """List the service's tokens, without their secrets."""
         return tokens.listing(self._store)
 
-    def revoke_token(self, id: str) -> Table:
+    def revoke_token(
+        self,
+        id: Annotated[str, Arg("Its id, as `tokens list` shows.", "ID")],
+    ) -> Table:
         """Revoke a token. A running service refuses it at once."""
         return tokens.revoke(self._store, id)

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import os
 import shlex
 import subprocess
@@ -36,15 +35,23 @@ _LONGEST_PAUSE_S, _PATIENCE_S = 60, 900
 
 
 def _labels(benchmark: Benchmark, case: Row) -> Row:
-    named = {"application": benchmark.application, "version": benchmark.version, "benchmark_name": benchmark.name}
+    named = {
+        "application": benchmark.spec.application,
+        "version": benchmark.spec.version,
+        "benchmark_name": benchmark.name,
+    }
     return named | {f"param.{name}": value for name, value in case.items()}
 
 
 def _command(benchmark: Benchmark, command: str, case: Row, stem: Path) -> list[str]:
-    task = {"folder": str(benchmark.folder), "command": command, "parameters": case, "timeout_s": benchmark.timeout_s}
-    stem.with_suffix(".task").write_text(
-        json.dumps(task | {"metrics": benchmark.metrics, "passport": benchmark.passport})
-    )
+    task = {
+        "folder": str(benchmark.folder),
+        "command": command,
+        "parameters": case,
+        "timeout_s": benchmark.spec.timeout,
+    }
+    read = benchmark.spec.model_dump(mode="json", include={"metrics", "passport"}, exclude_unset=True)
+    stem.with_suffix(".task").write_text(json.dumps(task | {"metrics": {}, "passport": {}} | read))
     return [sys.executable, "-P", "-m", measuring.__name__, str(stem.with_suffix(".task")), str(stem)]
 
 
@@ -97,17 +104,17 @@ def _ended(ids: list[str], since: float) -> Iterator[queue.Attempt]:
 
 
 def _through_slurm(store: Store, site: str, benchmark: Benchmark, scratch: Path, rows: list[Row]) -> None:
-    options = [f"--{_OPTIONS.get(name, name)}={value}" for name, value in benchmark.resources.items()]
+    options = [f"--{_OPTIONS.get(name, name)}={value}" for name, value in benchmark.spec.resources if value]
     options += [
         f"--job-name={benchmark.name}",
-        f"--time={sbatch_time(benchmark.timeout_s + 120)}",
+        f"--time={sbatch_time(benchmark.spec.timeout + 120)}",
         "--no-requeue",
         "--output=/dev/null",
     ]
     jobs, began, labels = dict[str, int](), time.time(), {}
     try:
         for index, case in enumerate(benchmark.cases):
-            wrapped = "--wrap=" + shlex.join(_command(benchmark, benchmark.run, case, scratch / str(index)))
+            wrapped = "--wrap=" + shlex.join(_command(benchmark, benchmark.spec.run, case, scratch / str(index)))
             if not (job := sbatch.run_again([*options, wrapped], str(benchmark.folder), os.environ)):
                 raise Unreachable("sbatch gave no job id. Check with squeue, and try again.")
             jobs[job] = index
@@ -132,17 +139,17 @@ def _one(store: Store, site: str, benchmark: Benchmark, slurm: bool) -> list[Row
     # Beside the benchmark, where compute nodes can see it.
     with tempfile.TemporaryDirectory(prefix=".haps-kg-", dir=benchmark.folder if slurm else None) as folder:
         try:
-            built = _here(benchmark, benchmark.build, {}, Path(folder, "build")) if benchmark.build else None
+            built = _here(benchmark, benchmark.spec.build, {}, Path(folder, "build")) if benchmark.spec.build else None
             if built and built["state"] != "COMPLETED":
                 unstored.append(built | {"name": "build"})
             elif slurm:
                 _through_slurm(store, site, benchmark, Path(folder), rows)
             else:
-                resources = benchmark.resources
-                cpus = {"nodes": 1, "cpus": math.prod(resources.get(name, 1) for name in ("tasks", "cpus_per_task"))}
+                resources = benchmark.spec.resources
+                cpus = {"nodes": 1, "cpus": (resources.tasks or 1) * (resources.cpus_per_task or 1)}
                 for index, case in enumerate(benchmark.cases):
                     store.progress.advance(f"Running {benchmark.name}", index, len(benchmark.cases))
-                    unstored.append(_here(benchmark, benchmark.run, case, Path(folder, str(index))) | cpus)
+                    unstored.append(_here(benchmark, benchmark.spec.run, case, Path(folder, str(index))) | cpus)
         finally:  # what has run is kept, even after Ctrl-C
             if unstored:
                 _store_here(store, site, unstored)
@@ -163,13 +170,15 @@ def run(store: Store, benchmarks: list[Benchmark], site: str | None, slurm: bool
             if row["state"] != "COMPLETED":
                 said = row.get("output", "").strip()[-300:] or "no output"
                 notes.append(f"{benchmark.name} {row.get('name', 'run')}, {row['state']}: {said}")
-            elif unread := [name for name in benchmark.metrics if row.get(f"metric.{name}", row.get(name)) is None]:
+            elif unread := [
+                name for name in benchmark.spec.metrics if row.get(f"metric.{name}", row.get(name)) is None
+            ]:
                 notes.append(f"{benchmark.name}: the output has no number for {', '.join(unread)}. Check the pattern.")
         rows += own
     if directions := {
-        (one.application, f"metric.{name}"): metric["better"]
+        (one.spec.application, f"metric.{name}"): metric.better
         for one in benchmarks
-        for name, metric in one.metrics.items()
+        for name, metric in one.spec.metrics.items()
     }:
         with transaction_on(store) as transaction:
             transaction.abandoned = not parameter_roles.directions(transaction, directions)

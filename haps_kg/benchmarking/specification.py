@@ -5,86 +5,99 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal, Self
 
-from haps_kg.errors import HapsError
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
 from haps_kg.quantities import parse_duration
 from haps_kg.sources import toml_tables
 from haps_kg.sources.parameter_file import Value
+from haps_kg.sources.toml_tables import Count, Needed, Setting, Text, TomlTable, listed, parsed_by
 
 MOST_RUNS = 1000
 SECRET = re.compile(
     r"(?i)token|secret|passw|passphrase|credential|auth|cookie|private|(^|_)(key|pass|pwd)s?($|_)|apikey"
 )
-_TOP = {
-    "application": str, "name": str, "version": str, "build": str, "run": str, "repeats": int, "timeout": str,
-    "parameters": dict, "resources": dict, "metrics": dict, "passport": dict,
-}  # fmt: skip
-_RESOURCES = {
-    "nodes": int,
-    "tasks": int,
-    "cpus_per_task": int,
-    "gpus": int,
-    "memory": str,
-    "partition": str,
-    "qos": str,
-    "account": str,
-}
-_PASSPORT = {"compiler": str, "flags": str, "executable": str, "environment": list}
-_METRIC = {"pattern": str, "better": str}
+
+
+class Resources(TomlTable):
+    nodes: Count | None = None
+    tasks: Count | None = None
+    cpus_per_task: Count | None = None
+    gpus: Count | None = None
+    memory: Text | None = None
+    partition: Text | None = None
+    qos: Text | None = None
+    account: Text | None = None
+
+
+class Metric(TomlTable):
+    pattern: Annotated[re.Pattern[str], toml_tables.pattern()]
+    better: Literal["higher", "lower"]
+
+    @model_validator(mode="after")
+    def _one_group(self) -> Self:
+        if self.pattern.groups != 1:
+            raise ValueError("it needs a pattern with one (group), which catches the figure.")
+        return self
+
+
+class Passport(TomlTable):
+    compiler: Text | None = None
+    flags: Text | None = None
+    executable: Text | None = None
+    environment: list[Text] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _no_secret(self) -> Self:
+        for name in filter(SECRET.search, [*self.environment, *re.findall(r"\$\{?(\w+)", self.flags or "")]):
+            raise ValueError(f"{name} looks like a secret, and a passport is stored. Take it out.")
+        return self
+
+
+class Specification(TomlTable):
+    application: Needed
+    run: Needed
+    name: Text | None = None
+    version: Text | None = None
+    build: Text | None = None
+    repeats: Count = 3
+    timeout: Annotated[int, parsed_by(lambda text, key: max(parse_duration(text, key), 1))] = 3600
+    parameters: dict[str, Annotated[list[Setting], BeforeValidator(listed), Field(min_length=1)]] = {}
+    resources: Resources = Resources()
+    metrics: dict[str, Metric] = {}
+    passport: Passport = Passport()
+
+    @field_validator("parameters")
+    @classmethod
+    def _shell_variables(cls, parameters: dict[str, list[Value]]) -> dict[str, list[Value]]:
+        for name in parameters:
+            if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or SECRET.search(name):
+                raise ValueError(f'"{name}" cannot be a parameter, which is a shell variable and is stored. Rename it.')
+        return parameters
+
+    @model_validator(mode="after")
+    def _few_enough_runs(self) -> Self:
+        if (count := math.prod(map(len, self.parameters.values())) * self.repeats) > MOST_RUNS:
+            raise ValueError(f"it makes {count:,} runs, and the most is {MOST_RUNS:,}. Split it.")
+        return self
 
 
 @dataclass(frozen=True)
 class Benchmark:
     folder: Path
-    application: str
     name: str
-    version: str | None
-    build: str | None
-    run: str
-    timeout_s: int
-    cases: list[dict[str, Value]]  # the grid, once for each repeat
-    resources: dict[str, Any]
-    metrics: dict[str, dict[str, str]]
-    passport: dict[str, Any]
+    spec: Specification
 
-
-def _grid(parameters: dict[str, Any], repeats: int, place: str) -> list[dict[str, Value]]:
-    lists = {name: values if isinstance(values, list) else [values] for name, values in parameters.items()}
-    for name, values in lists.items():
-        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or SECRET.search(name):
-            raise HapsError(
-                f'{place}: "{name}" cannot be a parameter, which is a shell variable and is stored. Rename it.'
-            )
-        if not values or not all(
-            isinstance(value, Value) and str(value).isprintable() and value == value for value in values
-        ):
-            raise HapsError(f"{place}: the parameter {name} needs one or more numbers or words.")
-    if (count := math.prod(map(len, lists.values())) * repeats) > MOST_RUNS:
-        raise HapsError(f"{place} makes {count:,} runs, and the most is {MOST_RUNS:,}. Split it.")
-    return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())] * repeats
+    @property
+    def cases(self) -> list[dict[str, Value]]:
+        """The grid, once for each repeat."""
+        grid = self.spec.parameters
+        return [
+            dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())
+        ] * self.spec.repeats
 
 
 def load(path: Path) -> Benchmark:
-    top, place = toml_tables.read(path, _TOP, ("application", "run"))
-    for name, metric in top.get("metrics", {}).items():
-        toml_tables.checked(metric, _METRIC, f"{place}, [metrics.{name}]", ("pattern", "better"))
-        try:
-            groups = re.compile(metric["pattern"]).groups
-        except re.error:
-            groups = 0
-        if groups != 1 or metric["better"] not in ("higher", "lower"):
-            raise HapsError(
-                f'{place}, [metrics.{name}] needs a pattern with one (group), and better = "higher" or "lower".'
-            )
-    passport = toml_tables.checked(top.get("passport", {}), _PASSPORT, f"{place}, [passport]")
-    for name in map(str, [*passport.get("environment", ()), *re.findall(r"\$\{?(\w+)", passport.get("flags", ""))]):
-        if SECRET.search(name):
-            raise HapsError(f"{place}: {name} looks like a secret, and a passport is stored. Take it out.")
-    resources = toml_tables.checked(top.get("resources", {}), _RESOURCES, f"{place}, [resources]")
-    return Benchmark(
-        path.resolve().parent, top["application"], top.get("name", path.stem), top.get("version"), top.get("build"),
-        top["run"], max(parse_duration(top.get("timeout", "1h"), f"{place}: timeout"), 1),
-        _grid(top.get("parameters", {}), top.get("repeats", 3), place),
-        resources, top.get("metrics", {}), passport,
-    )  # fmt: skip
+    spec = toml_tables.validated(Specification, *toml_tables.read(path))
+    return Benchmark(path.resolve().parent, spec.name or path.stem, spec)

@@ -4,96 +4,48 @@ import errno
 import gc
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import typer
 
 from haps_kg import threads
-from haps_kg.cli import (
-    benchmarking,
-    capped,
-    demo,
-    graph,
-    loop,
-    options,
-    planning,
-    recommending,
-    records,
-    service,
-    sites,
-    sizing,
-    upkeep,
-    usage,
-    workloads,
-)
+from haps_kg.cli import capped, loop, options, usage
+from haps_kg.cli.commands import BY_TASK, Group
 from haps_kg.cli.console import BAR, tell
+from haps_kg.cli.tables import WIDTH
 from haps_kg.errors import HapsError, NoAnswer
 
-Function = Callable[..., None]
 _KINDS = {"submit": loop.WrapsSbatch, "track": loop.NeverFailsAJob}
 
 
-def _group(**settings: Any) -> typer.Typer:
+def _typer(**settings: Any) -> typer.Typer:
     return typer.Typer(
         cls=usage.Group,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
-        context_settings={"max_content_width": 120},
+        context_settings={"max_content_width": WIDTH},
         **settings,
     )
 
 
-def _nested(purpose: str | Function, commands: dict[str, Function]) -> typer.Typer:
-    """`purpose` is its help, or what it does when no command follows."""
-    if isinstance(purpose, str):
-        group = _group(no_args_is_help=True, help=purpose)
+def _nested(group: Group) -> typer.Typer:
+    if isinstance(group.purpose, str):
+        nested = _typer(no_args_is_help=True, help=group.purpose)
     else:
-        group = _group(invoke_without_command=True, callback=purpose)
-    for name, command in commands.items():
-        group.command(name, cls=usage.Command)(command)
-    return group
+        nested = _typer(invoke_without_command=True, callback=group.purpose)
+    for name, command in group.commands.items():
+        nested.command(name, cls=usage.Command)(command)
+    return nested
 
 
-_PANELS: dict[str, tuple[Function, ...]] = {
-    "Size a job": (demo.demo, sizing.predict, recommending.recommend, sites.fit),
-    "Plan many jobs": (planning.plan, planning.explore),
-    "Bring in jobs": (records.ingest, records.jobs, records.forget),
-    "Work with a live SLURM": (loop.submit, loop.track, loop.collect, loop.tighten),
-    "Learn from them": (sizing.train, sizing.backtest),
-    "Watch for changes": (benchmarking.regressions,),
-    "Use the graph": (graph.query, graph.export, graph.validate),
-    "Share it": (service.serve,),
-    "Keep it safe": (upkeep.backup, upkeep.restore, upkeep.repair),
-}
-_NESTED = {
-    ("Size a job", "sites"): _nested(
-        "List, show and import site descriptions.",
-        {"list": sites.listing, "show": sites.facts, "import": sites.importing, "remove": sites.remove},
-    ),
-    ("Learn from them", "models"): _nested(
-        sizing.models, {"export": sizing.export_models, "import": sizing.import_models}
-    ),
-    ("Learn from them", "workloads"): _nested(
-        "Characterise jobs from their Roofline telemetry.",
-        {"train": workloads.train, "list": workloads.listing, "regimes": workloads.regimes},
-    ),
-    ("Watch for changes", "bench"): _nested(
-        "Run benchmarks, and see how mature each is.", {"run": benchmarking.run, "status": benchmarking.status}
-    ),
-    ("Share it", "tokens"): _nested(
-        "Create, list and revoke tokens for the service.",
-        {"create": service.create_token, "list": service.list_tokens, "revoke": service.revoke_token},
-    ),
-}
-
-app = _group(no_args_is_help=True)
-for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command(rich_help_panel=panel, cls=_KINDS.get(command.__name__, usage.Command))(command)
-for (panel, name), group in _NESTED.items():
-    app.add_typer(group, name=name, rich_help_panel=panel)
+app = _typer(no_args_is_help=True)
+for task, commands in BY_TASK.items():
+    for name, one in commands.items():
+        if isinstance(one, Group):
+            app.add_typer(_nested(one), name=name, rich_help_panel=task)
+        else:
+            app.command(name, rich_help_panel=task, cls=_KINDS.get(name, usage.Command))(one)
 
 
 def _version(wanted: bool) -> None:
@@ -107,7 +59,7 @@ def _version(wanted: bool) -> None:
 @app.callback()
 def _start(
     context: typer.Context,
-    store: options.StoreOption = None,
+    store: options.Store = None,
     _threads: options.Threads = None,
     _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
@@ -125,12 +77,10 @@ def _start(
         threads.limit_pools()
 
 
-def main() -> None:
-    gc.set_threshold(200_000)  # imports make many objects and no garbage
-    for stream in (sys.stdout, sys.stderr):  # a login node's locale is often plain C
-        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+def run(words: Sequence[str] | None = None) -> None:
+    """Ends with SystemExit."""
     try:
-        app(prog_name="haps-kg")
+        app(words, prog_name="haps-kg")
     except HapsError as error:
         tell(str(error))
         sys.exit(1 if isinstance(error, NoAnswer) else 2)
@@ -144,4 +94,13 @@ def main() -> None:
         sys.exit(2)
     finally:
         BAR.stop()
+
+
+def main() -> None:
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
+    for stream in (sys.stdout, sys.stderr):  # a login node's locale is often plain C
+        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    try:
+        run()
+    finally:
         gc.freeze()  # or Python would look through them all once more on its way out

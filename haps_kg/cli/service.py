@@ -1,19 +1,21 @@
-"""Commands that run the service and say who may use it."""
+"""The command that runs the service."""
 
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from haps_kg.cli.console import Format, show, tell
-from haps_kg.cli.options import FormatOption, StoreOption, Threads, listed, opened
+from haps_kg.cli.console import tell
+from haps_kg.cli.options import Store, Threads, opened
 from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, parse_size
 
 
 def serve(
-    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs TLS.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
+    host: Annotated[
+        str, Option(metavar="NAME", help="The address to listen on. Any but loopback needs TLS.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
     anyone: Annotated[
         bool, Option("--open", help="Let anyone who can reach it read. Writing always takes a token.")
     ] = False,
@@ -25,12 +27,14 @@ def serve(
     cors: Annotated[
         list[str] | None, Option(metavar="ORIGIN", help="Let pages from this origin call it. Repeatable.")
     ] = None,
-    query_time: Annotated[str, Option(help="The longest that a SPARQL query may run.")] = "60s",
-    query_memory: Annotated[str, Option(help="The most memory that one may take; at least 256M.")] = "2G",
-    max_result: Annotated[str, Option(help="The largest result of one.")] = "256M",
-    max_upload: Annotated[str, Option(help="The largest file to ingest.")] = "1G",
+    query_time: Annotated[str, Option(metavar="TIME", help="The longest that a SPARQL query may run.")] = "60s",
+    query_memory: Annotated[
+        str, Option(metavar="SIZE", help="The most memory that one may take; at least 256M.")
+    ] = "2G",
+    max_result: Annotated[str, Option(metavar="SIZE", help="The largest result of one.")] = "256M",
+    max_upload: Annotated[str, Option(metavar="SIZE", help="The largest file to ingest.")] = "1G",
     _threads: Threads = None,
-    store: StoreOption = None,
+    store: Store = None,
 ) -> None:
     """Serve the pages, /sparql, /api/v1 and /health."""
     from haps_kg.service import server
@@ -42,29 +46,3 @@ def serve(
     sizes = parse_size(max_result, "--max-result"), parse_size(max_upload, "--max-upload")
     settings = Settings(host, port, anyone, cors or [], tls_cert, tls_key, behind_proxy, seconds, memory, *sizes)
     server.serve(opened(store), settings, tell)
-
-
-def create_token(
-    scope: Annotated[list[str], Option(help="predict, query (which includes it) or ingest. Repeatable.")],
-    user: Annotated[str | None, Option(help="Its holder's login name. Without query, it sees only their jobs.")] = None,
-    label: Annotated[str | None, Option(help="What it is for.")] = None,
-    store: StoreOption = None,
-    form: FormatOption = Format.table,
-) -> None:
-    """Make a token, and print it this once."""
-    result = opened(store).create_token(listed(scope), user=user, label=label)
-    show(result, form, lambda table: print(table[0]["token"]))
-
-
-def list_tokens(store: StoreOption = None, form: FormatOption = Format.table) -> None:
-    """List the tokens, without their secrets."""
-    show(opened(store).tokens(), form)
-
-
-def revoke_token(
-    name: Annotated[str, Argument(metavar="ID", help="Its id, as `tokens list` shows.")],
-    store: StoreOption = None,
-    form: FormatOption = Format.table,
-) -> None:
-    """Revoke a token. A running service refuses it at once."""
-    show(opened(store).revoke_token(name), form)

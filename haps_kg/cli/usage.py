@@ -1,50 +1,22 @@
-"""`--help`: commands by task, and an option's value under the same word in every command."""
+"""`--help`: commands by task, and each option with a word for its value."""
 
 import signal
 import sys
 from collections import defaultdict
 from enum import Enum
-from pathlib import Path
-from typing import Any, get_args, get_type_hints
+from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
 
-_BY_TYPE: dict[Any, str] = {int: "N", float: "NUMBER", Path: "FILE"}
-_BY_OPTION = {
-    option: word
-    for word, options in {
-        "TIME": ("--time", "--every", "--query-time"),
-        "SIZE": ("--memory", "--disk", "--query-memory", "--max-result", "--max-upload"),
-        "WHEN": ("--since", "--until", "--deadline", "--from"),
-        "LIST": ("--nodes", "--array", "--state"),
-        "[TYPE:]N": ("--gpus",),
-        "ID": ("--job",),
-        "TEXT": ("--delimiter", "--time-format", "--label"),
-    }.items()
-    for option in options
-}
 _COMMON = ("--store", "--server", "--threads", "--format", "--help")
 
 
-def _kinds(hint: Any) -> list[Any]:
-    return [hint, *(kind for part in get_args(hint) for kind in _kinds(part))]
-
-
-def spelling(command: Any, option: Any) -> str:
+def spelling(option: Any) -> str:
     """As in `--memory, --mem SIZE`."""
     if not option.opts[0].startswith("-"):
-        return str(option.metavar or option.name.upper())
+        return str(option.metavar)
     names = ", ".join([*option.opts, *option.secondary_opts])
-    if option.is_flag:
-        return names
-    kinds = _kinds(get_type_hints(command.callback)[option.name])
-    words = [
-        option.metavar,
-        *("|".join(one.value for one in kind) for kind in kinds if isinstance(kind, type) and issubclass(kind, Enum)),
-        *(_BY_TYPE.get(kind) for kind in kinds),
-        _BY_OPTION.get(option.opts[0], "NAME"),
-    ]
-    return f"{names} {next(filter(None, words))}"
+    return names if option.is_flag else f"{names} {option.metavar or '|'.join(option.type.choices)}"
 
 
 def meaning(option: Any) -> str:
@@ -63,7 +35,7 @@ def _write(command: Any, context: Any, formatter: Any) -> None:
         title = (
             "Common options" if option.opts[0] in _COMMON else "Options" if option.opts[0][0] == "-" else "Arguments"
         )
-        sections[title].append((spelling(command, option), meaning(option)))
+        sections[title].append((spelling(option), meaning(option)))
     for title, rows in sections.items():
         with formatter.section(title):
             formatter.write_dl(rows, col_max=24)
@@ -71,7 +43,7 @@ def _write(command: Any, context: Any, formatter: Any) -> None:
 
 class Command(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        arguments = [(one, spelling(self, one)) for one in self.params if not one.opts[0].startswith("-")]
+        arguments = [(one, spelling(one)) for one in self.params if not one.opts[0].startswith("-")]
         return ["[OPTIONS]", *(word if one.required or word[0] == "[" else f"[{word}]" for one, word in arguments)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:

@@ -1,13 +1,12 @@
 """The files in mappings/, and running sacct's over rows of text."""
 
-import tomllib
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import BeforeValidator
 
 from haps_kg import resources
 from haps_kg.errors import HapsError
@@ -17,35 +16,32 @@ from haps_kg.ingest.converters import CONVERTERS, Reading, tres
 from haps_kg.ingest.instants import Clock
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.records.batch import DOUBT, nothing
+from haps_kg.sources import toml_tables
 from haps_kg.sources.sacct_layouts import Catalogue
 from haps_kg.sources.sacct_looks import CUT, LOOKS
 
+_FILE = "mappings/sacct.toml"
 _NO_FAULTS = pd.Series([], pd.Index([], int), "str")
 
 
 def load(name: str, extensions: Path | None) -> dict[str, Any]:
     """A bundled mapping, with the entries of a store's own file of that name added to its tables."""
-    merged: dict[str, Any] = {}
-    for path in resources.files(f"mappings/{name}.toml", extensions):
-        try:
-            tables = tomllib.loads(path.read_text("utf-8-sig", "replace"))
-            merged |= {
-                key: merged[key] | value if isinstance(merged.get(key), dict) else value
-                for key, value in tables.items()
-            }
-        except (tomllib.TOMLDecodeError, TypeError) as error:
-            raise HapsError(f"{path} is not a valid mapping: {error}. Correct it and try again.") from None
+    bundled, *own = resources.files(f"mappings/{name}.toml", extensions)
+    merged, _ = toml_tables.read(bundled)
+    for path in own:
+        kinds = toml_tables.table_of({key: type(value) for key, value in merged.items()})
+        for key, value in toml_tables.validated(kinds, *toml_tables.read(path)).given.items():
+            merged[key] = merged[key] | value if isinstance(value, dict) else value
     return merged
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(toml_tables.TomlTable):
     """One place in sacct's output that a column can be read from."""
 
     field: str
-    read: str
+    read: Literal[("instant", *CONVERTERS)]  # type: ignore[valid-type]
     key: str | None = None
-    steps: str | None = None
+    steps: Literal["sum", "max"] | None = None
     doubt: float = 0
     lenient: bool = False
 
@@ -66,8 +62,9 @@ class Origin:
 class SacctMapping:
     def __init__(self, definitions: Definitions) -> None:
         tables = load("sacct", definitions.extensions)
-        self.columns = {name: _origins(name, entry, definitions) for name, entry in tables["columns"].items()}
-        self.gaps: dict[str, str] = tables["gaps"]
+        columns = toml_tables.validated(_Columns, {"columns": tables["columns"]}, _FILE).columns
+        self.columns = {name: _checked(name, origins, definitions) for name, origins in columns.items()}
+        self.gaps: dict[str, tuple[str, str]] = tables["gaps"]
         looks = {origin.field: LOOKS[origin.look] for origins in self.columns.values() for origin in origins}
         others = {name: LOOKS[look] for look, names in tables["looks"].items() for name in names}
         widths = {name: int(width) for name, width in (entry.split("%") for entry in tables["widths"])}
@@ -133,17 +130,14 @@ def read_column(cells: "pd.Series[str]", origin: Origin, clock: Clock) -> Column
     return Column(values, pd.Series(doubts, cells.index), rest.faults)
 
 
-def _origins(column: str, entry: Any, definitions: Definitions) -> list[Origin]:
-    place = f"mappings/sacct.toml, column {column}"
-    try:
-        origins = [Origin(**source) for source in (entry if isinstance(entry, list) else [entry])]
-        kinds = {origin.is_text for origin in origins if origin.steps in (None, "sum", "max")}
-    except (TypeError, KeyError):
-        raise HapsError(
-            f"{place}: each source needs a `field` and a `read`, which is instant or one of: {', '.join(CONVERTERS)}."
-        ) from None
+class _Columns(toml_tables.TomlTable):
+    columns: dict[str, Annotated[list[Origin], BeforeValidator(toml_tables.listed)]]
+
+
+def _checked(column: str, origins: list[Origin], definitions: Definitions) -> list[Origin]:
+    place, kinds = f"{_FILE}, column {column}", {origin.is_text for origin in origins}
     if not column.startswith("_") and column not in definitions.indicators:
         raise HapsError(f'{place}: no indicator has haps:column "{column}". Declare it in an ontology file.')
     if len(kinds) != 1 or (column in definitions.indicators and kinds != {definitions.indicators[column].is_text}):
-        raise HapsError(f"{place}: `read` must give the indicator's datatype, and `steps` must be sum or max.")
+        raise HapsError(f"{place}: `read` must give the indicator's datatype.")
     return origins

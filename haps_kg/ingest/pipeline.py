@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.ingest import live_command, rules
+from haps_kg.ingest import rules
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
@@ -194,15 +194,12 @@ class Ingest:
         return row, notes + (self._gaps() if self._reading.is_sacct else self._unattached())
 
     def _gaps(self) -> list[str]:
-        gaps = [advice for column, advice in self._reading.sacct.gaps.items() if not self._filled[column]]
+        """One line, with the cost of the worst."""
+        gaps = [gap for column, gap in self._reading.sacct.gaps.items() if not self._filled[column]]
         if not gaps or self._options.simulated:
             return []
-        notes = [f"{self._source.name}: {gap}" for gap in gaps]
-        command = live_command.for_people(self._reading.sacct)
-        return [
-            *notes,
-            f"For all that sacct can give, use `haps-kg ingest --from-sacct --since 90d`, or run:\n{command}",
-        ]
+        fields, more = ", ".join(field for field, _ in gaps), "; `ingest --from-sacct` reads them all" * (len(gaps) > 1)
+        return [f"{self._source.name} has no {fields}. {gaps[0][1]}{more}."]
 
     def _unattached(self) -> list[str]:
         if self._filled["runtime_s"] or not self._filled["job_id"] or not self._tally["new"]:

@@ -1,14 +1,14 @@
 """Rules that derive a job's application, version, features and parameters from what SLURM recorded."""
 
 import re
-import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
+from pydantic import BeforeValidator
 
 from haps_kg import resources
 from haps_kg.errors import HapsError
@@ -21,6 +21,8 @@ from haps_kg.rdf.triples import by_value
 from haps_kg.rdf.vocabulary import Indicator
 from haps_kg.records.batch import DOUBT, fault, nothing
 from haps_kg.records.pseudonyms import Key
+from haps_kg.sources import toml_tables
+from haps_kg.sources.toml_tables import Setting
 
 MATCHED = {
     "name": "name",
@@ -31,6 +33,7 @@ MATCHED = {
     "account": "account",
 }
 ENGINE = "haps.workflow_engine"
+_Pattern = Annotated[re.Pattern[str], toml_tables.pattern()]
 _LABELS = ("application", "version", "campaign", "runtime_environment")
 
 
@@ -59,33 +62,25 @@ def _bundled() -> list[Rule]:
 
 
 def _load(path: Path, indicators: Mapping[str, Indicator]) -> list[Rule]:
-    try:
-        entries = tomllib.loads(path.read_text("utf-8-sig", "replace")).get("rule")
-    except OSError as error:
-        raise HapsError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise HapsError(f"{path} is not valid TOML: {error}. Put patterns in 'single quotes'.") from None
-    if not entries or not isinstance(entries, list):
-        raise HapsError(f"{path} has no rules. Start each with a line [[rule]].")
-    return [_rule(entry, f"{path}, rule {number}", indicators) for number, entry in enumerate(entries, 1)]
-
-
-def _rule(entry: Any, place: str, indicators: Mapping[str, Indicator]) -> Rule:
-    if not isinstance(entry, dict) or not isinstance(entry.get("param", {}), dict):
-        raise HapsError(f"{place}: a rule is a table, and its `param` is one too.")
     # The name of a group can hold no dot, so a feature goes by its column without the prefix.
     features = [column for column, one in indicators.items() if one.is_feature and column.startswith("haps.")]
     settable = {column.removeprefix("haps."): column for column in (*_LABELS, *features, ENGINE)}
-    entry = {key.removeprefix("haps."): value for key, value in entry.items()}
-    if odd := sorted(set(entry) - {*MATCHED, *settable, "param"}):
-        raise HapsError(
-            f'{place}: "{odd[0]}" is not known. Match on {", ".join(MATCHED)}; set {", ".join(settable)} or param.'
-        )
-    try:
-        patterns = {column: re.compile(str(entry[key])) for key, column in MATCHED.items() if key in entry}
-    except re.error as error:
-        raise HapsError(f"{place}: {error.pattern!r} is not a regular expression ({error}). Correct it.") from None
-    if not patterns:
+    keys = dict.fromkeys(settable, Setting) | dict.fromkeys(MATCHED, _Pattern) | {"param": dict[str, Setting]}
+    entries_of = list[Annotated[toml_tables.table_of(keys), BeforeValidator(_without_prefixes)]]  # type: ignore[misc, valid-type]
+    table, file = toml_tables.read(path)
+    if not (
+        entries := toml_tables.validated(toml_tables.table_of({"rule": entries_of}), table, file).given.get("rule")
+    ):
+        raise HapsError(f"{file} has no rules. Start each with a line [[rule]].")
+    return [_rule(one.given, f"{file}, rule {number}", settable, indicators) for number, one in enumerate(entries, 1)]
+
+
+def _without_prefixes(entry: object) -> object:
+    return {key.removeprefix("haps."): value for key, value in entry.items()} if isinstance(entry, dict) else entry
+
+
+def _rule(entry: Mapping[str, Any], place: str, settable: dict[str, str], indicators: Mapping[str, Indicator]) -> Rule:
+    if not (patterns := {column: entry[key] for key, column in MATCHED.items() if key in entry}):
         raise HapsError(f"{place} matches nothing. Give a pattern for one of: {', '.join(MATCHED)}.")
     values = {f"param.{name}": str(value) for name, value in entry.get("param", {}).items()}
     values |= {column: str(entry[key]) for key, column in settable.items() if key in entry}

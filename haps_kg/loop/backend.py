@@ -17,6 +17,7 @@ from haps_kg.records.pseudonyms import Key
 from haps_kg.results import Row
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.request import Request
 from haps_kg.slurm.resources import Need
 from haps_kg.slurm.script import Script
@@ -34,7 +35,7 @@ class LocalBackend:
         with self.store.read() as snapshot:
             return Rulebook.of(snapshot.definitions).site(site).dialect
 
-    def predict(self, request: Request, script: Script, risk: float) -> Row:
+    def predict(self, request: Request, script: Script, risk: float) -> Answer:
         from haps_kg.sizing import predict
 
         with self.store.read() as snapshot:
@@ -42,7 +43,7 @@ class LocalBackend:
             if request.site not in known and not request.application:
                 other = f" If this is {' or '.join(sorted(known))}, give --site." if known else ""
                 raise HapsError(f"The store holds no jobs of {request.site} yet.{other}")
-            return predict.one(snapshot, replace(request, question=Question.of(script, Need())), risk, False)[0]
+            return predict.one(snapshot, replace(request, question=Question.of(script, Need())), risk)
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         from haps_kg.loop.storing import store_jobs
@@ -79,13 +80,15 @@ class ServiceBackend:
         held = pseudonyms.held_key()
         return held if held and held.fingerprint == theirs else None, True
 
-    def predict(self, request: Request, script: Script, risk: float) -> Row:
+    def predict(self, request: Request, script: Script, risk: float) -> Answer:
         same = ("site", "user", "name", "application", "version", "runtime_environment", "params", "params_from")
         options = {name: getattr(request, name) for name in same}
         if key := self._own_key(request.site or ""):
             options["user"] = key.disguise("user", request.user or login.name() or "")
             options["name"] = (name := request.named_by(script).name) and key.disguise("name", name)
-        return self.server.predict(script, **options, features=dict(request.features), risk=risk)[0]
+        return Answer.of(
+            self.server.ask("predict", options | {"features": dict(request.features), "risk": risk}, script)[0]
+        )
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         """Joined in a store that lasts only for this, and sent as JoPInS. Returns once the server has confirmed."""

@@ -18,7 +18,9 @@ from haps_kg.sites import cluster_info, dialects, importing, nearest, places
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sites.verdict import NO
 from haps_kg.sizing import advice
+from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.placing import MOVED
 from haps_kg.sizing.request import Request
 from haps_kg.slurm import client, queue, reading, script
@@ -77,16 +79,16 @@ class _Planner:
         time = own_time if job.time_s or plan.own_command else _default_time(rulebook, usual)
         answer = self._answer(written, usual, time)
         if plan.own_command:
-            plan.lines = answer["sbatch"]
+            plan.lines = answer.sbatch
             return
         Spool(self.store.root).prepare()  # a changed request must not go unrecorded
         wanted = self._allowed(job, time, answer)
         # With no node count, a node's memory is that of the nodes which the answer assumed.
-        nodes = job.node_count or round((job.node_memory() or 0) / (answer["memory_limit_bytes"] or 1)) or None
-        expected = Need(answer["predicted_memory_bytes"], answer["predicted_runtime_s"], nodes)
+        nodes = job.node_count or round((job.node_memory() or 0) / (answer.memory_limit_bytes or 1)) or None
+        expected = answer.expected(nodes)
         best = advice.best_of(advice.at(rulebook, usual, question, wanted, expected))
         plan.said += [f"Warning: {line}" for line in best.warnings if f"Warning: {line}" not in plan.said]
-        if best.judged.verdict == "no":
+        if best.judged.verdict is NO:
             plan.said.append(
                 f"Warning: the request is unchanged, and it may not fit: {best.judged.place}: {best.judged.reasons}"
             )
@@ -129,7 +131,7 @@ class _Planner:
                 definitions = Definitions(own_sites={name: text})
         return Rulebook.of(definitions)
 
-    def _answer(self, written: Script, usual: list[Place], time: int | None) -> Row:
+    def _answer(self, written: Script, usual: list[Place], time: int | None) -> Answer:
         """For the job as SLURM will take it: in its partition, and with its default time."""
         labels, plan, partitions = self.choices.labels, self.plan, {place.partition.name for place in usual}
         defaults = {"partition": partitions.pop() if len(partitions) == 1 else None, "time": time and sbatch_time(time)}
@@ -140,10 +142,9 @@ class _Planner:
             params_from=labels.params_from, comment=written.text("comment"), features=plan.work,
         )  # fmt: skip
         answer = self.choices.backend.predict(request, replace(written, options=options), self.choices.risk)
-        if answer["simulated"]:
+        if answer.simulated:
             raise HapsError("Its model is of simulated jobs, which must not size a real one.")
-        warnings = (answer["warnings"] or "").split("\n")
-        plan.said += [f"Warning: {line}" for line in warnings if line and not line.startswith(MOVED)]
+        plan.said += [f"Warning: {line}" for line in answer.warnings if not line.startswith(MOVED)]
         return answer
 
     def _may(self, what: str, asked: float | None, advised: float | None, show: Callable[[float], str]) -> bool:
@@ -155,12 +156,12 @@ class _Planner:
         self.plan.said.append(f"The {what} {state}. {show(advised)} is advised; --allow-raise would set it.")
         return False
 
-    def _allowed(self, job: Resources, time: int | None, answer: Row) -> Resources:
+    def _allowed(self, job: Resources, time: int | None, answer: Answer) -> Resources:
         """The job with those of the advised lines that it may be given. It is never moved to another place."""
-        lines = reading.resources(script.read(answer["sbatch"] or "", "the advice", {}))
+        lines = reading.resources(script.read(answer.sbatch or "", "the advice", {}))
         if lines.time_s != UNLIMITED and self._may("time limit", time, lines.time_s, show_duration):
             job = replace(job, time_s=lines.time_s)
-        asked, advised = answer["memory_limit_bytes"], answer["advised_memory_limit_bytes"]
+        asked, advised = answer.memory_limit_bytes, answer.advised_memory_limit_bytes
         if job.memory == ALL and lines.memory:
             self.plan.said.append("The memory request is kept, since it is for all of a node's.")
         elif lines.memory and lines.memory != job.memory and self._may("memory limit", asked, advised, show_size):
@@ -170,7 +171,7 @@ class _Planner:
                 job = replace(job, **{name: getattr(lines, name)})
         return job
 
-    def _change(self, best: advice.Advice, time: int | None, nodes: int | None, answer: Row) -> None:
+    def _change(self, best: advice.Advice, time: int | None, nodes: int | None, answer: Answer) -> None:
         plan, job, asked = self.plan, best.job, best.asked
         plan.settings = dialects.differences(asked, job, best.judged.place.partition)
         for name, column, before, after, show in (
@@ -188,7 +189,7 @@ class _Planner:
             for name in ("cpus-per-task", "mincpus")
             if name in plan.settings
         ]
-        evidence = answer["evidence"].split("\n") if plan.settings else []
+        evidence = answer.evidence.split("\n") if plan.settings else []
         plan.said += [f"Why: {line}" for line in evidence if line.startswith(("time", "memory"))]
 
 

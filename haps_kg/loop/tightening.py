@@ -13,6 +13,7 @@ from haps_kg.quantities import counted, round_time, show_duration
 from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row, Table
 from haps_kg.sites.fitting import Question
+from haps_kg.sites.verdict import NO
 from haps_kg.sizing import advice, predict
 from haps_kg.sizing.answering import check_risk
 from haps_kg.sizing.request import Request
@@ -146,15 +147,15 @@ class Tightener:
                 comment=job.comment, features={name: v for name, v in tracked.items() if name.startswith("haps.")},
             )  # fmt: skip
             with self.store.read() as snapshot:
-                [answer] = predict.one(snapshot, request, self.risk, False)
+                answer = predict.one(snapshot, request, self.risk)
         except HapsError as error:
             self.notes.append(f"{job.job_id}: left as it is. {error}")
             return []
-        limit = round_time(answer["advised_time_limit_s"] or UNLIMITED)
-        if answer["simulated"] or answer["verdict"] == "no" or limit >= (job.limit_s or 0) or not queue.can_guard(job):
+        limit = round_time(answer.advised_time_limit_s or UNLIMITED)
+        if answer.simulated or answer.verdict is NO or limit >= (job.limit_s or 0) or not queue.can_guard(job):
             self.notes.append(f"{job.job_id}: left as it is, since its history supports no lower limit.")
             return []
-        return [_Change([job], limit, answer["evidence"].split("\n")[0])]
+        return [_Change([job], limit, answer.evidence.split("\n")[0])]
 
     def _apply(self, changes: list[_Change]) -> list[Row]:
         # Looked at once more, so that a limit which was lowered meanwhile is not raised.

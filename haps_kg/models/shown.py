@@ -11,3 +11,7 @@ def shower(target: str) -> Callable[[float], str]:
     """For an application's own metrics too."""
     is_size = target in ("memory", "disk") or target.endswith("_bytes")
     return _SHOW.get(target, show_size if is_size else "{:.4g}".format)
+
+
+# As they are stored, and as people read them.
+METHODS = {"catboost": "CatBoost", "like-jobs": "baseline", "scaling-laws": "scaling laws", "like-runs": "baseline"}

@@ -51,7 +51,7 @@ class Planned:
     def _row(self, at: int) -> Row:
         task, option, problem = self.tasks[at], self.schedule.placed[at], self.schedule.problem
         transfers = (problem.transfer(self.schedule.placed[parent], option.site) for parent in problem.parents[at])
-        return option.facts | task.settings | {
+        return option.answer.row() | task.settings | {
             "workflow_name": self.builder.workflow.name,
             "workflow_step": task.step.name,
             "workflow_task": task.name,
@@ -60,9 +60,8 @@ class Planned:
             "planned_end_s": round(np.median(self.draws.ends[at])),
             "planned_end_high_s": round(np.quantile(self.draws.ends[at], _RANGE[-1])),
             "planned_transfer_s": math.ceil(max(transfers, default=0)),
-            "predicted_core_hours": tidy(option.facts["predicted_core_hours"]),
-            "predicted_gpu_hours": option.facts["predicted_gpu_hours"] and tidy(option.facts["predicted_gpu_hours"]),
-            "simulated": bool(option.facts.get("simulated")),
+            "predicted_core_hours": tidy(option.answer.predicted_core_hours or 0),
+            "predicted_gpu_hours": option.answer.predicted_gpu_hours and tidy(option.answer.predicted_gpu_hours),
             "plan_tentative": task.tentative,
         }  # fmt: skip
 
@@ -101,10 +100,10 @@ class Planned:
 
     def _kept(self) -> list[str]:
         goal = self.builder.goal
-        wishes = [f"the deadline of {show_duration(goal.deadline_s)}"] if goal.deadline_s else []
-        wishes += [f"the budget of {goal.budget:,.0f} core-hours"] if goal.budget else []
+        bounds = [f"the deadline of {show_duration(goal.deadline_s)}"] if goal.deadline_s else []
+        bounds += [f"the budget of {goal.budget:,.0f} core-hours"] if goal.budget else []
         advice = " Relax that, or allow more sites or nodes." * (self.chance < 0.5)
-        return [f"The chance of keeping {' and '.join(wishes)} is {_percent(self.chance)}.{advice}"] * bool(wishes)
+        return [f"The chance of keeping {' and '.join(bounds)} is {_percent(self.chance)}.{advice}"] * bool(bounds)
 
     def _doubts(self, rows: list[Row]) -> list[str]:
         def where(flag: str, column: str) -> str:

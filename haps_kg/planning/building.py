@@ -4,16 +4,19 @@ import json
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models.campaign import serving
-from haps_kg.planning.options import Placer, as_option, evenly_spaced, recommended
+from haps_kg.planning.options import Placer, as_option, recommended
 from haps_kg.planning.problem import AIMS, Option, Problem, urgent_first
 from haps_kg.planning.tasks import Task
 from haps_kg.planning.workflow import Allowance, Workflow
 from haps_kg.progress import Progress
-from haps_kg.quantities import counted
-from haps_kg.results import Row
+from haps_kg.quantities import counted, evenly_spaced
+from haps_kg.sites.verdict import NO
+from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.answering import check_risk
 from haps_kg.sizing.predict import no_campaign_model
 from haps_kg.sizing.recommend.request import RecommendRequest
@@ -39,20 +42,20 @@ class Goal:
             raise HapsError(f"--budget is {self.budget:g}; expected core-hours above 0.")
 
 
-def _thinned(rows: list[Row]) -> list[Row]:
-    rows = sorted(rows, key=lambda row: row["predicted_runtime_s"])
-    kept = evenly_spaced(len(rows), _MOST_AT_A_SITE)
-    kept |= {
-        min(range(len(rows)), key=lambda at: rows[at][column] or math.inf)
-        for column in ("predicted_core_hours", "predicted_energy_j", "nodes")
-    }
-    return [rows[at] for at in sorted(kept)]
+def _thinned(answers: list[Answer]) -> list[Answer]:
+    answers = sorted(answers, key=lambda one: one.predicted_runtime_s or 0)
+    kept = evenly_spaced(len(answers), _MOST_AT_A_SITE)
+    for amounts in zip(
+        *((one.predicted_core_hours, one.predicted_energy_j, one.nodes) for one in answers), strict=True
+    ):
+        kept.add(int(np.argmin([amount or math.inf for amount in amounts])))
+    return [answers[at] for at in sorted(kept)]
 
 
 class Builder:
     def __init__(self, snapshot: Snapshot, workflow: Workflow, tasks: list[Task], goal: Goal, bar: Progress) -> None:
         self.snapshot, self.workflow, self.tasks, self.goal = snapshot, workflow, tasks, goal
-        self._placer, self._found = Placer(snapshot, Waits(snapshot, goal.user)), dict[str, list[Row]]()
+        self._placer, self._found = Placer(snapshot, Waits(snapshot, goal.user)), dict[str, list[Answer]]()
         self._open = self._open_sites()
         pins = [site for task in tasks for site in (*task.step.sites, task.done_at) if site]
         self.sites = list(dict.fromkeys([*self._open, *pins]))
@@ -67,10 +70,10 @@ class Builder:
             ]
             for name in ("nodes", "disk")
         )
-        self.rows = {}
+        self.answers = {}
         for at, task in enumerate(tasks):
             bar.advance("Sizing the tasks", at, len(tasks))
-            self.rows[task.name] = [] if task.done_at else self._fitting(task)
+            self.answers[task.name] = [] if task.done_at else self._fitting(task)
 
     def _allowance(self, site: str) -> Allowance:
         return self.workflow.sites.get(site, Allowance())
@@ -88,7 +91,7 @@ class Builder:
             raise HapsError(f"{self.workflow.place} names no site. Add a table such as [sites.adastra].")
         return sites
 
-    def _at(self, task: Task, site: str) -> list[Row]:
+    def _at(self, task: Task, site: str) -> list[Answer]:
         step, cap, account = task.step, self.caps[self.sites.index(site)], self._allowance(site).account
         checks_disk = not self._allowance(site).disk  # with a figure of the user's, the plan as a whole is held to it
         if step.application:
@@ -99,39 +102,39 @@ class Builder:
                 math.inf if step.need.nodes else cap, checks_disk,
             )  # fmt: skip
             try:
-                rows = recommended(self.snapshot, request)
+                found = recommended(self.snapshot, request)
             except HapsError as error:
                 raise HapsError(f"{self.workflow.place_of(step.name)}: {error}") from None
         else:
             need = replace(step.need, disk=step.output if checks_disk and step.output else None)
-            rows = [self._placer.place(need, site, step.partition, account, step.tasks_per_node)]
-        refusal = {"verdict": "no", "reasons": f"it may hold {counted(cap, 'node')} at once"}
-        return [row | refusal if row.get("nodes", 0) > cap else row for row in rows]
+            found = [self._placer.place(need, site, step.partition, account, step.tasks_per_node)]
+        refusal = f"it may hold {counted(cap, 'node')} at once"
+        return [one.refused(refusal) if (one.nodes or 0) > cap else one for one in found]
 
-    def _fitting(self, task: Task) -> list[Row]:
+    def _fitting(self, task: Task) -> list[Answer]:
         step = replace(task.step, name="", after=[], after_each=[], for_each=[], fan_out=None, run=None)
         key = repr(step) + (json.dumps(task.params, sort_keys=True) if step.application else "")
         if key not in self._found:
             by_site = {site: self._at(task, site) for site in step.sites or self._open}
-            fitting = [[row for row in rows if row["verdict"] != "no"] for rows in by_site.values()]
-            if not (rows := [row for some in fitting if some for row in _thinned(some)]):
-                whys = "".join(f"\n  {site}: {rows[0]['reasons']}" for site, rows in by_site.items())
+            fitting = [[one for one in found if one.verdict is not NO] for found in by_site.values()]
+            if not (found := [one for some in fitting if some for one in _thinned(some)]):
+                whys = "".join(f"\n  {site}: {found[0].reasons}" for site, found in by_site.items())
                 raise NoAnswer(f"{task.name} fits nowhere. Change its needs, or allow another site.{whys}")
             if self.goal.aim == "energy" and step.application:  # what is not known must not look free
-                rows = [row for row in rows if row["predicted_energy_j"]] or rows
-            self._found[key] = rows
+                found = [one for one in found if one.predicted_energy_j] or found
+            self._found[key] = found
         return self._found[key]
 
     def _options(self, task: Task, cautious: bool) -> list[Option]:
         if task.done_at:
             try:
-                output = task.step.output or self._fitting(task)[0].get("advised_disk_bytes") or 0
+                output = task.step.output or self._fitting(task)[0].advised_disk_bytes or 0
             except NoAnswer:
                 output = 0
             return [Option(self.sites.index(task.done_at), 0, 0, 0, output=output)]
         options = [
-            as_option(row, self.sites.index(row["site"]), task.step.output, self.goal.risk, cautious)
-            for row in self.rows[task.name]
+            as_option(one, self.sites.index(one.site), task.step.output, self.goal.risk, cautious)
+            for one in self.answers[task.name]
         ]
         most = max(option.energy for option in options)
         return [replace(option, energy=option.energy or most) for option in options]

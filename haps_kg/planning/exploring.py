@@ -19,7 +19,9 @@ from haps_kg.progress import Progress
 from haps_kg.quantities import counted, round_time, show_duration
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
-from haps_kg.sizing.campaign import CampaignSizer, tidy
+from haps_kg.sites.verdict import NO
+from haps_kg.sizing.answer import Answer
+from haps_kg.sizing.campaign import CampaignSizer, as_typed, tidy
 from haps_kg.sizing.recommend.request import check_accounts
 from haps_kg.sizing.waits import Waits
 from haps_kg.slurm.resources import Need
@@ -32,7 +34,6 @@ COLUMNS = [
 ]  # fmt: skip
 MOST_RUNS = 100
 _FIRST_LIMIT_S = 3600
-_COSTS = ("predicted_core_hours", "predicted_gpu_hours")
 
 
 @dataclass(frozen=True)
@@ -55,13 +56,19 @@ class ExploreRequest:
             )
 
 
-def _submit_command(row: Row, script: str) -> str:
-    options = " ".join(line.partition(" ")[2] for line in row["sbatch"].splitlines())
-    words, script = shell.variables(row), shlex.quote(f"./{script}" if script.startswith("-") else script)
-    if shell.is_msub(row):
+@dataclass(frozen=True)
+class _Proposal:
+    run: Answer
+    most_core_hours: float  # if it reaches its limit
+
+
+def _submit_command(run: Answer, script: str) -> str:
+    options = " ".join(line.partition(" ")[2] for line in (run.sbatch or "").splitlines())
+    words, script = shell.variables(run), shlex.quote(f"./{script}" if script.startswith("-") else script)
+    if shell.is_msub(run):
         call = " ".join([*words, "ccc_msub", options, script])
-        return f'haps-kg track {shell.labels(row)} --job "$({call} | {shell.LAST_WORD})"'
-    return " ".join([*words, "haps-kg submit", shell.labels(row), options, script])
+        return f'haps-kg track {shell.labels(run)} --job "$({call} | {shell.LAST_WORD})"'
+    return " ".join([*words, "haps-kg submit", shell.labels(run), options, script])
 
 
 class Explorer:
@@ -84,8 +91,8 @@ class Explorer:
         description.checked_triples(self.snapshot, flow)
         if self.scope.application not in (used := {step.application or "" for step in flow.steps.values()} - {""}):
             raise HapsError(f"{flow.place}: {unknown('step that runs', self.scope.application, used)}")
-        request = replace(goal, budget=None)
-        problem, _ = Builder(self.snapshot, flow, tasks.fanned_out(flow, {}), request, self.bar).problem()
+        unbounded = replace(goal, budget=None)
+        problem, _ = Builder(self.snapshot, flow, tasks.fanned_out(flow, {}), unbounded, self.bar).problem()
         weights = self.snapshot.manifest.policy or policy.bundled()
         found = undecided.undecided(problem, weights, self.scope.application, self.request.seed)
         for row, _ in (found := found[: design.MOST_CANDIDATES // 4]):
@@ -110,25 +117,26 @@ class Explorer:
             self.notes.append(f"There is no model yet.{guess} After these runs, `haps-kg collect` will make one.")
         return pd.DataFrame({"time": time, "time_limit": request.time_s or limit, "memory": request.memory or memory})
 
-    def _placed(self, row: Row, limits: "pd.Series[float]") -> Row:
+    def _placed(self, row: Row, limits: "pd.Series[float]") -> _Proposal:
         memory, seconds = int(limits.memory) if limits.memory > 0 else None, math.ceil(limits.time_limit / 60) * 60
         need = Need(memory, seconds, row["nodes"], row["cpus"], row["gpus"] or None)
         placed = self.placer.place(need, row["site"], row["partition"], self.request.accounts.get(row["site"]))
-        if placed["verdict"] == "no":
-            return placed
-        settings = {name: int(one) if isinstance(one, float) and one.is_integer() else one for name, one in row.items()}
-        placed = settings | placed | {
-            "application": self.scope.application,
-            "predicted_runtime_s": tidy(limits.time),
-            **{name: placed[name] and tidy(placed[name] * limits.time / seconds) for name in _COSTS},
-            "most_core_hours": placed["predicted_core_hours"],
-            "simulated": bool(self.sizer and self.sizer.simulated),
-        }  # fmt: skip
-        return placed | {"submit_command": _submit_command(placed, self.request.script)}
+        most, gpu_hours, share = placed.predicted_core_hours or 0, placed.predicted_gpu_hours, limits.time / seconds
+        run = replace(
+            placed,
+            application=self.scope.application,
+            params={name: as_typed(value) for name, value in row.items() if name.startswith("param.")},
+            predicted_runtime_s=tidy(limits.time),
+            predicted_core_hours=most and tidy(most * share),
+            predicted_gpu_hours=gpu_hours and tidy(gpu_hours * share),
+            simulated=bool(self.sizer and self.sizer.simulated),
+        )
+        return _Proposal(run, most)
 
-    def _chosen(self, rows: list[Row], weights: np.ndarray, offered: int) -> list[Row]:
+    def _chosen(self, rows: list[Row], weights: np.ndarray, offered: int) -> list[tuple[_Proposal, float]]:
+        """Each with the share of the doubt that it removes."""
         frame, limits, budget = pd.DataFrame(rows), self._limits(rows), self.request.goal.budget or 0
-        posterior, judged = design.Posterior.of(frame, self.runs), dict[int, Row]()
+        posterior, judged = design.Posterior.of(frame, self.runs), dict[int, _Proposal]()
         seconds = limits.time.to_numpy() if self.sizer else np.exp(posterior.mean)
         hours = np.ceil(limits.time_limit.to_numpy() / 60) / 60
         charges = frame.cores.to_numpy(float) * hours
@@ -140,9 +148,11 @@ class Explorer:
                 return False
             self.bar.advance("Checking runs against the sites", len(judged), None)
             judged[at] = self._placed(rows[at], limits.iloc[at])
+            if judged[at].run.verdict is NO:
+                return False
             # Only now is the bill known: memory, or a whole node, may cost more than the cores.
-            charges[at] = max(judged[at].get("most_core_hours", charges[at]), 1e-9)
-            return bool(judged[at]["verdict"] != "no")
+            charges[at] = max(judged[at].most_core_hours, 1e-9)
+            return True
 
         while True:
             before = charges.copy()
@@ -151,12 +161,12 @@ class Explorer:
             if sum(charges[at] for at, _ in chosen) <= budget * (1 + 1e-9):
                 break
         if not chosen:
-            if refused := [row for row in judged.values() if row["verdict"] == "no"]:
-                raise NoAnswer(f"No run within the budget fits. At {refused[0]['site']}: {refused[0]['reasons']}.")
+            if refused := [one.run for one in judged.values() if one.run.verdict is NO]:
+                raise NoAnswer(f"No run within the budget fits. At {refused[0].site}: {refused[0].reasons}.")
             raise NoAnswer(
                 f"The cheapest run may take {charges.min():,.1f} core-hours. Raise --budget to that or more."
             )
-        return [judged[at] | {"doubt_removed": round(share, 4)} for at, share in chosen]
+        return [(judged[at], round(share, 4)) for at, share in chosen]
 
     def table(self) -> Table:
         scope, request = self.scope, self.request
@@ -170,15 +180,20 @@ class Explorer:
         narrowed = scope.sites or scope.nodes or scope.params or scope.vary or scope.partition or scope.cpus_per_node
         offered = len(rows) if narrowed else len(weights)
         chosen = self._chosen(rows + [row for row, _ in targets], weights, offered)
-        most, share = (sum(row[name] for row in chosen) for name in ("most_core_hours", "doubt_removed"))
+        most, share = sum(one.most_core_hours for one, _ in chosen), sum(removed for _, removed in chosen)
         about = "the choices that the plan is undecided between" if targets else counted(len(rows), "candidate")
         self.notes.insert(
             0,
             f"{counted(len(chosen), 'run')}, for at most {most:,.0f} of {request.goal.budget:,.0f} core-hours, should "
             f"remove {min(share, 0.99):.0%} of the doubt (variance) about the run times of {about}.",
         )
-        if needing := sorted({row["site"] for row in chosen if ACCOUNT_PLACEHOLDER in row["sbatch"]}):
+        if needing := sorted({one.run.site for one, _ in chosen if ACCOUNT_PLACEHOLDER in (one.run.sbatch or "")}):
             self.notes.append(f"An account is needed at {', '.join(needing)}: --account SITE=NAME.")
-        columns = COLUMNS + sorted({name for row in chosen for name in row if name.startswith("param.")})
-        rows = [row | {"most_core_hours": tidy(row["most_core_hours"])} for row in chosen]
+        columns = COLUMNS + sorted({name for one, _ in chosen for name in one.run.params})
+        rows = [
+            one.run.row()
+            | {"most_core_hours": tidy(one.most_core_hours), "doubt_removed": removed}
+            | {"submit_command": _submit_command(one.run, request.script)}
+            for one, removed in chosen
+        ]
         return table_of(columns, rows, self.notes)

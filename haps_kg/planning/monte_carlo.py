@@ -37,13 +37,13 @@ def draw(plan: Schedule, seed: int) -> Draws:
     chance, shared = np.random.default_rng(seed), dict[Hashable, Floats]()
     waits, runtimes, costs = np.zeros((3, len(plan.placed), DRAWS))
     for task, option in enumerate(plan.placed):
-        facts, (common, own, queue) = option.facts, chance.standard_normal((3, DRAWS))
-        common = shared.setdefault((facts.get("application"), option.site), common)
+        answer, (common, own, queue) = option.answer, chance.standard_normal((3, DRAWS))
+        common = shared.setdefault((answer.application, option.site), common)
         factor = np.exp(option.spread * (_SHARED**0.5 * common + (1 - _SHARED) ** 0.5 * own))
-        runtimes[task] = facts.get("predicted_runtime_s", 0) * factor
-        costs[task] = facts.get("predicted_core_hours", 0) * factor
-        if facts.get("wait_high_s"):  # the range holds four jobs in five
-            low, high = np.log([facts["wait_low_s"], facts["wait_high_s"]])
+        runtimes[task] = (answer.predicted_runtime_s or 0) * factor
+        costs[task] = (answer.predicted_core_hours or 0) * factor
+        if answer.wait_high_s:  # the range holds four jobs in five
+            low, high = np.log([answer.wait_low_s or 1, answer.wait_high_s])
             waits[task] = np.exp((low + high) / 2 + (high - low) / 2 / 1.28 * queue)
     ends = replayed(plan, waits, runtimes)
     return Draws(ends - runtimes, ends, costs)

@@ -7,12 +7,12 @@ from scipy.special import ndtri
 
 from haps_kg.errors import NoAnswer
 from haps_kg.planning.problem import Option
-from haps_kg.results import Row
 from haps_kg.sites import places
 from haps_kg.sites.feasibility import Judgement, judge, preference
 from haps_kg.sites.fitting import on_fewest_nodes
 from haps_kg.sites.rulebook import Partition, Rulebook
-from haps_kg.sizing.offers import Offer, verdict_row
+from haps_kg.sizing.answer import Answer
+from haps_kg.sizing.offers import Offer, placed_at
 from haps_kg.sizing.recommend.answer import Recommender
 from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.waits import Waits
@@ -20,29 +20,24 @@ from haps_kg.slurm.resources import Need, Resources
 from haps_kg.store.snapshot import Snapshot
 
 
-def evenly_spaced(count: int, most: int) -> set[int]:
-    """Up to `most` positions among `count`, with the first and the last."""
-    return {round(at * (count - 1) / (most - 1)) for at in range(most)} if count else set()
-
-
-def as_option(row: Row, site: int, output: float | None, risk: float, cautious: bool = False) -> Option:
+def as_option(answer: Answer, site: int, output: float | None, risk: float, cautious: bool = False) -> Option:
     """Amounts are means, which count doubt against an option; or if `cautious`, what it keeps to at the risk."""
-    estimate, limit = row["predicted_runtime_s"], row["advised_time_limit_s"]
+    estimate, limit = answer.predicted_runtime_s or 1, answer.advised_time_limit_s or 1
     spread = max(math.log(limit / estimate), 0) / max(float(ndtri(1 - risk)), 0.5)
     mean = math.exp(spread**2 / 2)
     factor = max(limit / estimate, mean) if cautious else mean
-    wait = row.get("wait_high_s" if cautious else "predicted_wait_s") or 0
-    size = (row.get("advised_disk_bytes") or 0) if output is None else output
-    cost, energy = row["predicted_core_hours"] * factor, (row.get("predicted_energy_j") or 0) * mean
-    return Option(site, int(row["nodes"]), wait + estimate * factor, cost, energy, size, spread, row)
+    wait = (answer.wait_high_s if cautious else answer.predicted_wait_s) or 0
+    size = (answer.advised_disk_bytes or 0) if output is None else output
+    cost, energy = (answer.predicted_core_hours or 0) * factor, (answer.predicted_energy_j or 0) * mean
+    return Option(site, answer.nodes or 1, wait + estimate * factor, cost, energy, size, spread, answer)
 
 
-def recommended(snapshot: Snapshot, request: RecommendRequest) -> list[Row]:
-    """One site's Pareto front, or with the verdict "no", what comes nearest."""
+def recommended(snapshot: Snapshot, request: RecommendRequest) -> list[Answer]:
+    """One site's Pareto front, or with the verdict NO, what comes nearest."""
     try:
-        return Recommender(snapshot, request).table().rows
+        return Recommender(snapshot, request).answers([])
     except NoAnswer as why:
-        return [{"site": request.sites[0], "verdict": "no", "reasons": str(why)}]
+        return [Answer(request.sites[0]).refused(str(why))]
 
 
 @dataclass(frozen=True)
@@ -56,14 +51,14 @@ class Placer:
     def rulebook(self) -> Rulebook:
         return Rulebook.of(self.snapshot.definitions)
 
-    def place(self, need: Need, site_name: str, partition: str | None, account: str | None, tasks: int = 1) -> Row:
+    def place(self, need: Need, site_name: str, partition: str | None, account: str | None, tasks: int = 1) -> Answer:
         """In the surest, plainest and then cheapest partition. Service and GPU ones must be named, or needed."""
         site, kinds = self.rulebook.site(site_name), ("gpu",) if need.gpus else ("cpu", "large-memory")
         chosen = [site.partition(partition)] if partition or not site.partitions else site.partitions
         if not (
             chosen := [one for one in chosen if not site.partitions or (one.iri if partition else one.kind in kinds)]
         ):
-            return {"site": site_name, "verdict": "no", "reasons": f"it has no {partition or kinds[0]} partition"}
+            return Answer(site_name).refused(f"it has no {partition or kinds[0]} partition")
         offers, seconds = {one: _offer(one, need, account, tasks) for one in chosen}, need.time or 1
         asked = [
             (place, offers[one].lasting(seconds, need.disk)) for one in chosen for place in places.within(one, account)
@@ -76,17 +71,17 @@ class Placer:
         best = min(judge(self.rulebook, asked), key=rank)
         offer = offers[best.place.partition]
         energy = offer.bill.power and offer.bill.power * seconds
-        row = verdict_row(best) | offer.costs(seconds) | {
-            "nodes": offer.job.nodes,
-            "cpus": offer.cores * best.place.partition.threads,
-            "gpus": offer.job.gpu_count or None,
-            "predicted_runtime_s": seconds,
-            "advised_time_limit_s": seconds,
-            "advised_memory_limit_bytes": need.memory,
-            "predicted_energy_j": energy,
-            "energy_scope": energy and "rated",
-        }  # fmt: skip
-        return row | self.waits.of(site_name, [row])[0]
+        answer = Answer(
+            nodes=offer.job.nodes,
+            cpus=offer.cores * best.place.partition.threads,
+            gpus=offer.job.gpu_count or None,
+            predicted_runtime_s=seconds,
+            advised_time_limit_s=seconds,
+            advised_memory_limit_bytes=need.memory,
+            predicted_energy_j=energy,
+            energy_scope="rated" if energy else None,
+        )
+        return self.waits.added_to([placed_at(best, offer.costed(answer, seconds))])[0]
 
 
 def _offer(partition: Partition, need: Need, account: str | None, tasks: int) -> Offer:

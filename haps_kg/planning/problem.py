@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-from haps_kg.results import Row
+from haps_kg.sizing.answer import Answer
 
 AIMS = ("makespan", "energy", "cost")
 NEVER = 1e12  # seconds, to cross where there is no link
@@ -25,7 +25,7 @@ class Option:
     energy: float = 0
     output: float = 0
     spread: float = 0
-    facts: Row = field(default_factory=dict, compare=False)
+    answer: Answer = field(default_factory=Answer, compare=False)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A plan as job scripts, and for each site, a script that submits them with their dependencies."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from haps_kg.errors import HapsError
@@ -10,8 +11,8 @@ from haps_kg.planning.tasks import Task, job_name
 from haps_kg.planning.workflow import Workflow
 from haps_kg.quantities import counted
 from haps_kg.rdf.terms import segment
-from haps_kg.results import Row
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
+from haps_kg.sizing.answer import Answer
 
 _SUBMITTER = """#!/bin/bash
 # Run this on a login node, in the folder where the jobs are to work.
@@ -32,16 +33,16 @@ def require_writable(folder: Path, workflow: Workflow, tasks: list[Task]) -> Non
             raise HapsError(f'{workflow.place_of(task.step.name)} has no command for --scripts. Add run = "...".')
 
 
-def _job(workflow: Workflow, task: Task, facts: Row) -> str:
-    row: Row = task.settings | facts | {"campaign": workflow.name, "runtime_environment": task.step.runtime_environment}
+def _job(workflow: Workflow, task: Task, answer: Answer) -> str:
+    run = replace(answer, params={**task.settings, **answer.params}, runtime_environment=task.step.runtime_environment)
     lines = [
         "#!/bin/bash",
-        ("#MSUB -r " if shell.is_msub(row) else "#SBATCH --job-name=") + job_name(workflow, task),
-        row["sbatch"],
-        *(["# These limits come from SIMULATED runs."] if row.get("simulated") else []),
+        ("#MSUB -r " if shell.is_msub(run) else "#SBATCH --job-name=") + job_name(workflow, task),
+        run.sbatch or "",
+        *(["# These limits come from SIMULATED runs."] if run.simulated else []),
         "",
-        " ".join(["export", f"task_number={task.number}", *shell.variables(row)]),
-        f"haps-kg track {shell.labels(row)} || true",
+        " ".join(["export", f"task_number={task.number}", *shell.variables(run)]),
+        f"haps-kg track {shell.labels(run, workflow.name)} || true",
         "set -e",
         (task.step.run or "").strip(),
     ]
@@ -58,7 +59,7 @@ def _submission(planned: Planned, at: int) -> tuple[str, bool]:
     terms = ",".join(kind + "".join(some) for kind, some in ids.items() if some)
     options = [f"--dependency={terms}", "--kill-on-invalid-dep=yes"] * bool(terms) + ["--hold"] * bool(afar)
     script = f'"$here/jobs/{task.name}.sh"'
-    if shell.is_msub(placed[at].facts):
+    if shell.is_msub(placed[at].answer):
         extra = f'-E "{" ".join(options)}" ' * bool(options)
         call = f"ccc_msub {extra}{script} | {shell.LAST_WORD}"
     else:
@@ -76,9 +77,9 @@ def write(folder: Path, planned: Planned) -> list[str]:
     jobs, submitters, held = dict[str, str](), dict[str, str](), 0
     for at, task in enumerate(planned.tasks):
         if _is_scripted(task):
-            facts, (lines, is_held) = planned.schedule.placed[at].facts, _submission(planned, at)
-            jobs[f"jobs/{task.name}.sh"] = _job(planned.builder.workflow, task, facts)
-            name = f"submit-{segment(facts['site'])}.sh"
+            answer, (lines, is_held) = planned.schedule.placed[at].answer, _submission(planned, at)
+            jobs[f"jobs/{task.name}.sh"] = _job(planned.builder.workflow, task, answer)
+            name = f"submit-{segment(answer.site)}.sh"
             submitters[name], held = submitters.get(name, _SUBMITTER) + lines, held + is_held
     if not jobs:
         return ["No script was written: every remaining task awaits a fan-out."]

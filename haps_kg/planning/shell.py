@@ -3,28 +3,31 @@
 import re
 import shlex
 
-from haps_kg.results import Row
+from haps_kg.sizing.answer import Answer
 
 LAST_WORD = "awk '{print $NF}'"  # ccc_msub has no option to print only the id
 
 
-def _params(row: Row) -> dict[str, str]:
-    given = {name[6:]: value for name, value in row.items() if name.startswith("param.") and value is not None}
+def _params(run: Answer) -> dict[str, str]:
+    given = {name.removeprefix("param."): value for name, value in run.params.items() if value is not None}
     return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in given.items()}
 
 
-def variables(row: Row) -> list[str]:
+def variables(run: Answer) -> list[str]:
     """The prefix keeps a parameter named PATH from being the path."""
-    return [f"param_{re.sub('[^A-Za-z0-9]', '_', name)}={shlex.quote(text)}" for name, text in _params(row).items()]
+    return [f"param_{re.sub('[^A-Za-z0-9]', '_', name)}={shlex.quote(text)}" for name, text in _params(run).items()]
 
 
-def labels(row: Row) -> str:
+def labels(run: Answer, campaign: str | None = None) -> str:
     """For `track` and `submit`."""
-    names = ("site", "application", "version", "runtime_environment", "campaign")
-    words = [f"--{name.replace('_', '-')}={row[name]}" for name in names if row.get(name)]
-    params = [f"--param={name}={text}" for name, text in _params(row).items()] if row.get("application") else []
+    named = {
+        "site": run.site, "application": run.application, "version": run.version,
+        "runtime-environment": run.runtime_environment, "campaign": campaign,
+    }  # fmt: skip
+    words = [f"--{name}={value}" for name, value in named.items() if value]
+    params = [f"--param={name}={text}" for name, text in _params(run).items()] if run.application else []
     return shlex.join(words + params)
 
 
-def is_msub(row: Row) -> bool:
-    return str(row["sbatch"]).startswith("#MSUB")
+def is_msub(run: Answer) -> bool:
+    return (run.sbatch or "").startswith("#MSUB")

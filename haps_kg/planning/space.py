@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.planning.options import Placer, evenly_spaced
+from haps_kg.planning.options import Placer
+from haps_kg.quantities import evenly_spaced
 from haps_kg.results import Row
 from haps_kg.sizing import parameters
 from haps_kg.slurm.resources import Need
@@ -64,7 +65,7 @@ def _shapes(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list
     if new := not kinds:
         gpus = int((ran.gpus / ran.nodes).max()) if len(ran) and (ran.gpus / ran.nodes > 0).all() else 0
         plain = placer.place(Need(2**20, 600, gpus=gpus or None), site, scope.partition, None)
-        kinds = {(plain["partition"] or scope.partition, 0, gpus): None} if "partition" in plain else {}
+        kinds = {(plain.partition or scope.partition, 0, gpus): None} if plain.nodes else {}
     shapes = []
     for name, cores, gpus in kinds:
         partition = placer.rulebook.site(site).partition(name)

@@ -15,12 +15,12 @@ _PASSES = 3000  # over one task, in each draw
 
 def _configuration(option: Option) -> tuple[tuple[str, object], ...]:
     kept = ("application", "site", "partition", "nodes", "cpus", "gpus")
-    return tuple((name, value) for name, value in option.facts.items() if name in kept or name.startswith("param."))
+    return (*((name, getattr(option.answer, name)) for name in kept), *option.answer.params.items())
 
 
 def undecided(problem: Problem, weights: list[float], application: str, seed: int) -> list[tuple[Row, float]]:
     """Plans are made for drawn run times. A configuration weighs by its length and by how much its use varies."""
-    own = {_configuration(o): o for some in problem.options for o in some if o.facts.get("application") == application}
+    own = {_configuration(o): o for some in problem.options for o in some if o.answer.application == application}
     chance, uses = np.random.default_rng(seed), []
     for _ in range(_DRAWS):
         at_site = chance.standard_normal(len(problem.caps))

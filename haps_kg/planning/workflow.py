@@ -2,10 +2,11 @@
 
 import graphlib
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.quantities import parse_duration, parse_gpus, parse_size
@@ -13,16 +14,9 @@ from haps_kg.sizing.recommend.request import check_accounts
 from haps_kg.slurm.resources import Need
 from haps_kg.sources import toml_tables
 from haps_kg.sources.parameter_file import Value
+from haps_kg.sources.toml_tables import Count, Setting, Text, TomlTable, listed, parsed_by
 
 MOST_TASKS = 500
-_TOP = {"name": str, "sites": dict, "links": list, "steps": dict}
-_SITE = {"max_nodes": int, "disk": str, "account": str}
-_LINK = {"between": list, "bandwidth": str}
-_STEP = {
-    "application": str, "version": str, "runtime_environment": str, "params": dict, "time": str, "memory": str,
-    "nodes": int, "cpus": int, "gpus": str, "tasks_per_node": int, "partition": str, "sites": list, "after": list,
-    "after_each": list, "fan_out": int, "expected_fan_out": int, "for_each": list, "output": str, "run": str,
-}  # fmt: skip
 _FAN_OUTS = ("fan_out", "expected_fan_out", "for_each")
 
 
@@ -71,46 +65,74 @@ def _named(name: str, place: str) -> str:
     return name
 
 
-def _parsed(table: dict[str, Any], key: str, parse: Callable[[str, str], int], place: str) -> int | None:
-    return parse(table[key], f"{place}: {key}") if key in table else None
-
-
-def _names(table: dict[str, Any], key: str, place: str) -> list[str]:
-    if not all(isinstance(name, str) for name in table.get(key, ())):
-        raise HapsError(f"{place}: {key} is {table[key]!r}; expected names in quotes.")
-    return list(dict.fromkeys(table.get(key, ())))
-
-
-def _settings(table: Any, place: str) -> dict[str, Value]:
-    if not isinstance(table, dict) or not all(
-        isinstance(value, Value) and f"{name}{value}".isprintable() and value == value for name, value in table.items()
-    ):
-        raise HapsError(f"{place} has the parameters {table!r}; expected numbers or words, as in {{ size = 100 }}.")
-    return table
-
-
-def _step(name: str, table: Any, file: str) -> Step:
-    place = f"{file}, [steps.{_named(name, file)}]"
-    if isinstance(table, dict):  # one name needs no list, and a count of GPUs no quotes
-        table |= {"sites": table.pop("site")} if "site" in table and "sites" not in table else {}
-        table |= {key: [table[key]] for key in ("sites", "after", "after_each") if isinstance(table.get(key), str)}
-        table |= {"gpus": str(table["gpus"])} if type(table.get("gpus")) is int else {}
-    get = toml_tables.checked(table, _STEP, place).get
-    if len(given := [key for key in _FAN_OUTS if key in table]) > 1 or get("for_each") == []:
-        raise HapsError(f"{place} needs at most one of {', '.join(_FAN_OUTS)}, not empty. It has {', '.join(given)}.")
+def _gpus(text: str, _: str) -> tuple[int, str | None]:
     try:
-        gpus, gpu_type = parse_gpus(get("gpus", "0"))
+        return parse_gpus(text)
     except HapsError as error:
-        raise HapsError(f"{place}: {str(error).removeprefix('--')}") from None
-    amounts = _parsed(table, "memory", parse_size, place), _parsed(table, "time", parse_duration, place)
-    for_each = [_settings(one, place) for one in get("for_each", ())]
-    return Step(
-        name, get("application"), get("version"), get("runtime_environment"), _settings(get("params", {}), place),
-        for_each, Need(*amounts, get("nodes"), get("cpus"), gpus or None, gpu_type), get("tasks_per_node", 1),
-        get("partition"), _names(table, "sites", place), _names(table, "after", place),
-        _names(table, "after_each", place), get("fan_out") or get("expected_fan_out") or len(for_each) or None,
-        "expected_fan_out" in table, _parsed(table, "output", parse_size, place), get("run"),
-    )  # fmt: skip
+        raise HapsError(str(error).removeprefix("--")) from None
+
+
+_Size = Annotated[int | None, parsed_by(parse_size)]
+_Names = Annotated[list[Text], BeforeValidator(listed), AfterValidator(lambda names: list(dict.fromkeys(names)))]
+_Settings = dict[Annotated[str, AfterValidator(toml_tables.setting)], Setting]
+
+
+class _StepTable(TomlTable):
+    application: Text | None = None
+    version: Text | None = None
+    runtime_environment: Text | None = None
+    params: _Settings = {}
+    time: Annotated[int | None, parsed_by(parse_duration)] = None
+    memory: _Size = None
+    nodes: Count | None = None
+    cpus: Count | None = None
+    gpus: Annotated[tuple[int, str | None] | None, parsed_by(_gpus), BeforeValidator(lambda n: str(n))] = None
+    tasks_per_node: Count = 1
+    partition: Text | None = None
+    site: _Names = []
+    sites: _Names = []
+    after: _Names = []
+    after_each: _Names = []
+    fan_out: Count | None = None
+    expected_fan_out: Count | None = None
+    for_each: Annotated[list[_Settings], Field(min_length=1)] | None = None
+    output: _Size = None
+    run: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        for keys in (_FAN_OUTS, ("site", "sites")):
+            if len(given := [key for key in keys if key in self.model_fields_set]) > 1:
+                raise ValueError(f"it needs at most one of {', '.join(keys)}. It has {', '.join(given)}.")
+        return self
+
+    def step(self, name: str) -> Step:
+        (gpus, gpu_type), for_each = self.gpus or (0, None), self.for_each or []
+        return Step(
+            name, self.application, self.version, self.runtime_environment, self.params, for_each,
+            Need(self.memory, self.time, self.nodes, self.cpus, gpus or None, gpu_type), self.tasks_per_node,
+            self.partition, self.site or self.sites, self.after, self.after_each,
+            self.fan_out or self.expected_fan_out or len(for_each) or None, bool(self.expected_fan_out), self.output,
+            self.run,
+        )  # fmt: skip
+
+
+class _SiteTable(TomlTable):
+    max_nodes: Count | None = None
+    disk: _Size = None
+    account: Text | None = None
+
+
+class _LinkTable(TomlTable):
+    between: Annotated[list[Text], Field(min_length=1)]
+    bandwidth: Annotated[int, parsed_by(lambda text, key: parse_size(text.removesuffix("/s"), key))]
+
+
+class _WorkflowFile(TomlTable):
+    name: Text | None = None
+    sites: dict[str, _SiteTable] = {}
+    links: list[_LinkTable] = []
+    steps: Annotated[dict[str, _StepTable], Field(min_length=1)]
 
 
 def _ordered(steps: dict[str, Step], place: str) -> dict[str, Step]:
@@ -126,19 +148,17 @@ def _ordered(steps: dict[str, Step], place: str) -> dict[str, Step]:
 
 
 def load(path: Path) -> Workflow:
-    top, place = toml_tables.read(path, _TOP, ("steps",))
-    if len(top["steps"]) > MOST_TASKS:
-        raise HapsError(f"{place} has {len(top['steps']):,} steps, and the most is {MOST_TASKS}. Split it.")
-    sites, links = {}, dict[frozenset[str], int]()
-    for name, table in top.get("sites", {}).items():
-        get = toml_tables.checked(table, _SITE, own := f"{place}, [sites.{name}]").get
-        sites[name] = Allowance(get("max_nodes"), _parsed(table, "disk", parse_size, own), get("account"))
-        check_accounts({f"{name} in {place}": table["account"]} if "account" in table else {})
-    for number, table in enumerate(top.get("links", ()), 1):
-        toml_tables.checked(table, _LINK, own := f"{place}, link {number}", tuple(_LINK))
-        if (ends := frozenset(_names(table, "between", own))) in links:
-            raise HapsError(f"{own} joins the same sites as an earlier one. A link works both ways, so drop one.")
-        links[ends] = parse_size(table["bandwidth"].removesuffix("/s"), f"{own}: bandwidth")
-    steps = _ordered({name: _step(name, table, place) for name, table in top["steps"].items()}, place)
-    name = _named(top.get("name", re.sub(r"[^\w-]", "-", path.name.partition(".")[0])), f"{place}: name")
-    return Workflow(name, place, steps, sites, links)
+    table, place = toml_tables.read(path)
+    file = toml_tables.validated(_WorkflowFile, table, place)
+    if len(file.steps) > MOST_TASKS:
+        raise HapsError(f"{place} has {len(file.steps):,} steps, and the most is {MOST_TASKS}. Split it.")
+    sites = {name: Allowance(site.max_nodes, site.disk, site.account) for name, site in file.sites.items()}
+    check_accounts({f"{name} in {place}": site.account for name, site in sites.items() if site.account is not None})
+    links = dict[frozenset[str], int]()
+    for number, link in enumerate(file.links, 1):
+        if (ends := frozenset(link.between)) in links:
+            raise HapsError(f"{place}, link {number} joins the same sites as an earlier one. A link works both ways.")
+        links[ends] = link.bandwidth
+    steps = _ordered({name: step.step(_named(name, place)) for name, step in file.steps.items()}, place)
+    name = re.sub(r"[^\w-]", "-", path.name.partition(".")[0]) if file.name is None else file.name
+    return Workflow(_named(name, f"{place}: name"), place, steps, sites, links)

@@ -19,7 +19,8 @@ from haps_kg.models.targets import TARGETS, WAIT, Ints
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, show_instant
 from haps_kg.results import Row, Table, write_csv
-from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk, figures
+from haps_kg.sizing.answer import ESTIMATE_COLUMNS
+from haps_kg.sizing.answering import check_risk, figures
 from haps_kg.store import disk
 from haps_kg.store.snapshot import Snapshot
 
@@ -102,7 +103,7 @@ def run(
         table = Table(COLUMNS, results, [f"Replayed {scope}.", *filter(None, (verdict(row, risk) for row in results))])
         if files[0]:
             lines = [dict(zip(answers, values, strict=True)) for values in zip(*answers.values(), strict=True)]
-            write_csv(Table(["job_id", "submitted", *ANSWER_COLUMNS], lines), text := io.StringIO())
+            write_csv(Table(["job_id", "submitted", *ESTIMATE_COLUMNS], lines), text := io.StringIO())
             files[0].write(text.getvalue().encode())
         if files[1]:
             from haps_kg.reports.backtest_page import page

@@ -1,5 +1,8 @@
 """/api/v1. Routes only check the caller, call the Python interface and wrap its table."""
 
+# The schemas are made at run time.
+# mypy: disable-error-code="valid-type, attr-defined"
+
 import json
 import re
 import tempfile
@@ -24,7 +27,7 @@ _PROBLEM = {
     "description": "An RFC 9457 problem.",
     "content": {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}},
 }
-_RESPONSES: dict[int | str, dict[str, Any]] = {200: {"model": schemas.Answer}, "4XX": _PROBLEM, "5XX": _PROBLEM}
+_RESPONSES: dict[int | str, dict[str, Any]] = {200: {"model": schemas.Result}, "4XX": _PROBLEM, "5XX": _PROBLEM}
 _A_FILE = {
     "requestBody": {
         "required": True,
@@ -66,7 +69,7 @@ def routes(service: Service) -> APIRouter:
     def reply(table: Table) -> Response:
         return _reply(table, service.root)
 
-    async def answered(caller: Caller, method: str, asked: schemas.Scripted, **more: Any) -> Response:
+    async def answered(caller: Caller, method: str, asked: Any, **more: Any) -> Response:
         options = asked.model_dump(exclude={"script", "script_name", "settings"}) | more
         if not asked.script:
             return reply(await service.remembered(caller, method, **options))
@@ -75,7 +78,7 @@ def routes(service: Service) -> APIRouter:
         return reply(await service.call(caller, method, read, **options))
 
     @router.post("/predict")
-    async def predict(question: schemas.Question, caller: Annotated[Caller, reader]) -> Response:
+    async def predict(question: schemas.PredictRequest, caller: Annotated[Caller, reader]) -> Response:
         """What one job will use, and what to ask for. With no evidence, a problem of the type `no-answer`."""
         return await answered(caller, "predict", question, params_from=question.settings)
 
@@ -88,12 +91,12 @@ def routes(service: Service) -> APIRouter:
             return reply(await service.call(caller, "predict_batch", path, site=batch.site, risk=batch.risk))
 
     @router.get("/fit")
-    async def fit(need: Annotated[schemas.Need, Query()], caller: Annotated[Caller, reader]) -> Response:
+    async def fit(need: Annotated[schemas.FitAmounts, Query()], caller: Annotated[Caller, reader]) -> Response:
         """Where a job fits, and why not elsewhere."""
         return reply(await service.remembered(caller, "fit", **need.model_dump()))
 
     @router.post("/fit")
-    async def fit_script(job: schemas.Job, caller: Annotated[Caller, reader]) -> Response:
+    async def fit_script(job: schemas.FitRequest, caller: Annotated[Caller, reader]) -> Response:
         """The same, for a job script."""
         return await answered(caller, "fit", job)
 
@@ -107,9 +110,9 @@ def routes(service: Service) -> APIRouter:
         )
 
     @router.get("/models")
-    async def models(caller: Annotated[Caller, reader], site: str | None = None, all: bool = False) -> Response:
+    async def models(filters: Annotated[schemas.ModelFilters, Query()], caller: Annotated[Caller, reader]) -> Response:
         """The published models with their measured figures."""
-        return reply(await service.call(caller, "models", site=site, all=all))
+        return reply(await service.call(caller, "models", **filters.model_dump()))
 
     @router.get("/jobs")
     async def jobs(filters: Annotated[schemas.JobFilters, Query()], caller: Annotated[Caller, reader]) -> Response:

@@ -1,126 +1,91 @@
-"""What the routes of /api/v1 take and give. Names are those of the Python methods."""
+"""What the routes of /api/v1 take and give. What they take is made from the methods of `KnowledgeGraph`."""
 
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
-from haps_kg.api import DEFAULT_RISK
+from haps_kg.api import KnowledgeGraph
+from haps_kg.api.declaration import Arg, Declared, Kind, alternatives, declared
 from haps_kg.service.settings import MOST_JOBS
+from haps_kg.sources.parameter_file import Value
 
 Text = Annotated[str, Field(max_length=1000)]
-Count = Annotated[int, Field(ge=1, le=10**6)]
-Whole = Annotated[int, Field(ge=-(2**62), le=2**62)]
-Value = bool | Whole | Annotated[float, Field(ge=-1e300, le=1e300)] | Text
-Size = Annotated[Text | Whole | None, Field(description="As for sbatch (400G), or a number of bytes.")]
-Duration = Annotated[Text | Whole | None, Field(description="As for sbatch (8:00:00) or 69h, or a number of seconds.")]
-Risk = Annotated[float, Field(ge=0.001, le=0.5, description="The share of jobs that the advised limit may kill.")]
+_MOST_LISTED = 200
 
 
-class Answer(BaseModel):
+class Result(BaseModel):
     columns: list[str]
     rows: list[dict[str, Any]] = Field(description="Flat objects, with null for no value.")
     notes: list[str] = Field(description="Remarks on the whole result, such as that it is not all there is.")
 
 
-class _Strict(BaseModel):
+class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class _OfApplication(_Strict):
-    version: Text | None = None
-    runtime_environment: Text | None = None
-    params: dict[Text, Value] | None = None
-    settings: dict[Text, Value | str] | None = Field(None, description="A whole configuration, by dotted path.")
-    partition: Text | None = None
-    user: Text | None = None
-    memory: Size = None
-    risk: Risk = DEFAULT_RISK
+def _bounded(hint: Any, arg: Arg) -> Any:
+    """The same type, with limits on its size."""
+
+    def within(most: float) -> Any:
+        return Field(ge=-most if arg.least is None else arg.least, le=arg.most or most)
+
+    def member(kind: Any, parts: tuple[Any, ...]) -> Any:
+        inner = [_bounded(part, Arg("")) for part in parts]
+        if kind is Mapping:
+            return dict[inner[0], inner[1]]  # type: ignore[valid-type]
+        if kind is Sequence:
+            return Annotated[list[inner[0]], Field(max_length=_MOST_LISTED)]  # type: ignore[valid-type]
+        return {str: Text, int: Annotated[int, within(2**62)], float: Annotated[float, within(1e300)]}.get(kind, kind)
+
+    return reduce(or_, (member(kind, parts) for kind, parts in alternatives(hint).items()))
 
 
-class Scripted(_Strict):
-    script: str | None = Field(None, description="A job script's text, for its directives.")
-    script_name: Text | None = None
+def _split(words: list[str]) -> list[str]:
+    return [name for word in words for name in word.split(",")]
 
 
-class Question(_OfApplication, Scripted):
-    site: Text | None = None
-    qos: Text | None = None
-    name: Text | None = None
-    application: Text | None = None
-    array: Text | None = None
-    nodes: Count | None = None
-    cpus: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    gpus: Text | Annotated[int, Field(ge=0, le=10**6)] | None = None
-    time: Duration = None
-    input_size: Size = None
-    features: dict[Text, Value] | None = Field(None, description="Those that the store's ontology declares, by column.")
-    comment: Text | None = None
-    explain: bool = False
+def _field(one: Declared) -> tuple[Any, Any]:
+    hint, default = _bounded(one.hint, one.arg), one.parameter.default
+    if one.arg.choices:
+        hint = Literal[tuple(one.arg.choices)]
+    elif one.kind is Kind.LIST:
+        hint, default = _bounded(Sequence[str], one.arg), []
+        hint = Annotated[hint, AfterValidator(_split)] if one.arg.commas else hint
+    return hint, Field(... if default is inspect.Parameter.empty else default, description=one.arg.help)
 
 
-class RecommendRequest(_OfApplication):
-    application: Text
-    minimise: Literal["time", "energy", "cost", "edp"] = "cost"
-    sites: list[Text] = []
-    nodes: Text | Count | None = None
-    tune: dict[Text, list[Value]] | None = None
-    tasks_per_node: Count = 1
-    deadline: Duration = None
-    accounts: dict[Text, Text] | None = None
-    grants: dict[Text, float] | None = None
-    campaign: Text | None = None
-    runs: Annotated[int, Field(ge=1, le=10**9)] = 1
+def _model(name: str, method: Callable[..., Any], only: Collection[str] = (), /, **own: Any) -> Any:
+    """A file of the caller's is no field: the service cannot see it."""
+    chosen = [one for one in declared(method) if not one.is_path and (not only or one.name in only)]
+    fields: dict[str, Any] = {one.name: _field(one) for one in chosen} | own
+    return create_model(name, __base__=Strict, **fields)
 
 
-class Need(_Strict):
-    memory: Text
-    time: Text
-    nodes: Count | None = None
-    cpus: Annotated[int, Field(ge=1, le=10**9)] | None = None
-    gpus: Text | None = None
-    disk: Text | None = None
-    site: Annotated[list[Text], Field(max_length=100)] = []
-    partition: Text | None = None
-    qos: Text | None = None
+_SCRIPT: dict[str, Any] = {
+    "script": (str | None, Field(None, description="A job script's text, for its directives.")),
+    "script_name": (Text | None, None),
+}
+_SETTINGS = (
+    dict[Text, _bounded(Value, Arg("")) | str] | None,  # type: ignore[misc]
+    Field(None, description="A whole configuration, by dotted path."),
+)
+_NAME = (Text, Field("upload", description="What to call the file."))
 
-
-class Job(Need, Scripted):
-    memory: Size = None  # type: ignore[assignment]
-    time: Duration = None  # type: ignore[assignment]
-    gpus: Text | Annotated[int, Field(ge=0, le=10**6)] | None = None  # type: ignore[assignment]
-    disk: Size = None  # type: ignore[assignment]
-
-
-class JobFilters(_Strict):
-    site: Text | None = None
-    user: Text | None = None
-    account: Text | None = None
-    partition: Text | None = None
-    application: Text | None = None
-    campaign: Text | None = None
-    name: Text | None = None
-    state: Text | None = None
-    job: Text | None = None
-    since: Text | None = None
-    until: Text | None = None
-    arrays: bool = False
-    last: Annotated[int, Field(ge=1, le=MOST_JOBS)] = 1000
-
-
-class Upload(_Strict):
-    name: Text = Field("upload", description="What to call the file.")
-    site: Text | None = None
-
-
-class Batch(Upload):
-    risk: Risk = DEFAULT_RISK
-
-
-class Dump(Upload):
-    timezone: Text | None = Field(None, description="The zone that its times are written in. Default: the server's.")
-    fields: Text | None = None
-    metrics: Text | None = None
-    strict: bool = False
-    simulated: bool = False
-    pseudonymise: bool = False
-    train: bool = Field(False, description="Afterwards, refit the models that need it.")
+PredictRequest = _model("PredictRequest", KnowledgeGraph.predict, settings=_SETTINGS, **_SCRIPT)
+RecommendRequest = _model("RecommendRequest", KnowledgeGraph.recommend, settings=_SETTINGS)
+FitAmounts = _model("FitAmounts", KnowledgeGraph.fit, memory=(Text, ...), time=(Text, ...))
+FitRequest = _model("FitRequest", KnowledgeGraph.fit, **_SCRIPT)
+ModelFilters = _model("ModelFilters", KnowledgeGraph.models)
+JobFilters = _model("JobFilters", KnowledgeGraph.jobs, last=(int, Field(1000, ge=1, le=MOST_JOBS)))
+Batch = _model("Batch", KnowledgeGraph.predict_batch, name=_NAME)
+Dump = _model(
+    "Dump",
+    KnowledgeGraph.ingest,
+    ("site", "timezone", "fields", "metrics", "strict", "simulated", "pseudonymise"),
+    name=_NAME,
+    train=(bool, Field(False, description="Afterwards, refit the models that need it.")),
+)

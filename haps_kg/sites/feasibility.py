@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from haps_kg import resources
 from haps_kg.quantities import show_duration
@@ -15,22 +15,12 @@ from haps_kg.sites import constraints, measures, places
 from haps_kg.sites.allocation import Allocation, allocate, meets_constraint, used_threads
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Association, NodeType, Rulebook
+from haps_kg.sites.verdict import FITS, NO, UNSURE, Finding, Verdict, worst
 from haps_kg.slurm.resources import UNLIMITED, Resources
 
-VERDICTS = ("fits", "unsure", "no")
 NOT_DESCRIBED = "its limits are not known; add them with `haps-kg sites import`"
 _RULES = ("access", "memory", "limits", "gpus", "nodes", "remarks")
 _NONE = Iri(RDF + "nil")
-
-
-@dataclass(frozen=True)
-class Finding:
-    verdict: str  # "fits" for a mere remark
-    reason: str
-    measure: str | None = None
-    need: float | None = None
-    limit: float | None = None  # as much as surely fits
-    holder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,19 +29,22 @@ class Case:
 
     allocation: Allocation
     association: Association | None
-    findings: list[Finding] = field(default_factory=list)
+    findings: tuple[Finding, ...] = ()
 
     @cached_property
     def amounts(self) -> dict[str, float]:
         return measures.amounts(self.allocation)
 
     @property
-    def verdict(self) -> str:
-        return max((finding.verdict for finding in self.findings), key=VERDICTS.index, default="fits")
+    def verdict(self) -> Verdict:
+        return worst(finding.verdict for finding in self.findings)
+
+    def finding(self, *more: Finding) -> Self:
+        return replace(self, findings=(*self.findings, *more))
 
     @property
     def broken(self) -> list[Finding]:
-        return [finding for finding in self.findings if finding.verdict == "no"]
+        return [finding for finding in self.findings if finding.verdict is NO]
 
     @property
     def excess(self) -> float:
@@ -73,9 +66,7 @@ class Judgement:
             past = [(case, [one for one in case.broken if one.measure == "nodes"]) for case in cases]
             too_few = [case for case, found in past if any((one.need or 0) < (one.limit or 0) for one in found)]
             cases = too_few or [case for case, found in past if not found] or cases
-        return sorted(
-            cases, key=lambda case: (VERDICTS.index(case.verdict), len(case.broken), case.excess, case.allocation.nodes)
-        )
+        return sorted(cases, key=lambda case: (case.verdict.rank, len(case.broken), case.excess, case.allocation.nodes))
 
     @property
     def case(self) -> Case:
@@ -83,23 +74,23 @@ class Judgement:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        best, worst = self.case, self._possible[-1]
-        past = worst.broken or [one for one in worst.findings if one.verdict == "unsure" and one.limit]
-        if best.verdict in ("no", worst.verdict) or not past:
-            return best.findings
-        other = worst.association.name if worst.association and worst.association is not best.association else None
+        best, last = self.case, self._possible[-1]
+        past = last.broken or [one for one in last.findings if one.verdict is UNSURE and one.limit]
+        if best.verdict in (NO, last.verdict) or not past:
+            return list(best.findings)
+        other = last.association.name if last.association and last.association is not best.association else None
         when = f"if its account is {other}" if other else "on other nodes that SLURM may choose"
-        return [Finding("unsure", f"{when}: {past[0].reason}"), *best.findings]
+        return [Finding(UNSURE, f"{when}: {past[0].reason}"), *best.findings]
 
     @property
-    def verdict(self) -> str:
-        return replace(self.case, findings=self.findings).verdict
+    def verdict(self) -> Verdict:
+        return worst(finding.verdict for finding in self.findings)
 
     @property
     def reasons(self) -> str:
-        worst_first = sorted(self.findings, key=lambda finding: -VERDICTS.index(finding.verdict))
+        worst_first = sorted(self.findings, key=lambda finding: -finding.verdict.rank)
         return "; ".join(
-            dict.fromkeys(["within every limit"] * (self.verdict == "fits") + [f.reason for f in worst_first])
+            dict.fromkeys(["within every limit"] * (self.verdict is FITS) + [f.reason for f in worst_first])
         )
 
 
@@ -124,27 +115,25 @@ def _unchecked(case: Case) -> Iterator[Finding]:
     """What no query can judge."""
     one = case.allocation
     job, partition, site = one.job, one.partition, one.partition.site
-    yield from (Finding("unsure", f"{option} is not checked") for option in job.unchecked)
+    yield from (Finding(UNSURE, f"{option} is not checked") for option in job.unchecked)
     spelt = one.node.spelling(job.gpu_type)
     if site.lists_node_features and spelt != job.gpu_type:
-        yield Finding("no", f"SLURM spells the type of its GPUs {spelt}", "gpu_type")
+        yield Finding(NO, f"SLURM spells the type of its GPUs {spelt}", "gpu_type")
     if one.bought and one.placed:
-        yield Finding("fits", f"its memory brings {one.cpus:,} CPUs")
+        yield Finding(FITS, f"its memory brings {one.cpus:,} CPUs")
     if site.associations and not case.association:
-        yield Finding("unsure", f"no association is known for the account {job.account or 'and partition'}")
+        yield Finding(UNSURE, f"no association is known for the account {job.account or 'and partition'}")
     if not job.constraint or job.constraint.lower() == (partition.constraint or "").lower():
         return
     features = {name for each in site.partitions for node in each.node_types for name in node.node_feature}
     if not (site.lists_node_features or one.node.node_feature):
-        yield Finding(
-            "unsure", f"--constraint={job.constraint} is not checked, since its nodes' features are not known"
-        )
+        yield Finding(UNSURE, f"--constraint={job.constraint} is not checked, since its nodes' features are not known")
     elif absent := constraints.names(job.constraint) - features:
-        yield Finding("no", f"no node has the feature {min(absent)}")
+        yield Finding(NO, f"no node has the feature {min(absent)}")
     elif not meets_constraint(job, partition, one.node):
-        yield Finding("no", f"its nodes do not meet --constraint={job.constraint}")
+        yield Finding(NO, f"its nodes do not meet --constraint={job.constraint}")
     elif constraints.binds_nodes_together(job.constraint) and (one.nodes > 1 or "*" in job.constraint):
-        yield Finding("unsure", f"--constraint={job.constraint} is not checked for the nodes as a set")
+        yield Finding(UNSURE, f"--constraint={job.constraint} is not checked for the nodes as a set")
 
 
 def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
@@ -157,11 +146,11 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
         and one.nodes > (partition.max_nodes or math.inf)
     ):
         reason = f"needs {one.nodes:,} nodes, and the QoS lifts the partition's cap only for a job that gives --nodes"
-        yield Finding("no", reason, "nodes", one.nodes, partition.max_nodes, "partition")
+        yield Finding(NO, reason, "nodes", one.nodes, partition.max_nodes, "partition")
     listed = map(partition.site.partition, (job.partition or "").split(",") if job.partition and not job.nodes else ())
     if any(other.min_nodes < partition.min_nodes > (job.node_count or 1) for other in listed):
         yield Finding(
-            "unsure",
+            UNSURE,
             f"in a list of partitions it may get fewer than the {partition.min_nodes} nodes needed here; give --nodes",
         )
     has_default = partition.default_memory_per_cpu or partition.default_memory_per_node
@@ -171,7 +160,7 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
         and (one.node.usable_memory or 0) > (partition.max_memory_per_node or math.inf)
     ):
         yield Finding(
-            "unsure",
+            UNSURE,
             "with --mem-per-gpu and no default, all of a node's memory is held against MaxMemPerNode; give --mem",
         )
 
@@ -197,7 +186,8 @@ def _values(index: int, place: Place, job: Resources, case: Case) -> Row:
     }
 
 
-def _run_rules(rulebook: Rulebook, cases: list[tuple[Place, Resources, Case]]) -> None:
+def _by_the_rules(rulebook: Rulebook, cases: list[tuple[Place, Resources, Case]]) -> list[list[Finding]]:
+    findings: list[list[Finding]] = [[] for _ in cases]
     values = [_values(index, *one) for index, one in enumerate(cases)]
     amounts = [
         {"case": index, "measure": measure, "ofModel": model, "amount": amount}
@@ -214,20 +204,17 @@ def _run_rules(rulebook: Rulebook, cases: list[tuple[Place, Resources, Case]]) -
             if not (
                 case.allocation.placed and (row.get("holder"), row.get("measure")) == ("partition", "cpus_per_node")
             ):
-                case.findings.append(_finding(row, case.allocation))
-    for _, _, case in cases:
-        case.findings[:] = sorted(_with_default_time(case), key=lambda finding: finding.reason)
+                findings[row["case"]].append(_finding(row, case.allocation))
+    return findings
 
 
-def _with_default_time(case: Case) -> list[Finding]:
+def _with_default_time(findings: list[Finding]) -> list[Finding]:
     """A job with no time limit gets the most that its QoS or account allows, even if its partition allows less."""
-    if case.allocation.job.time_s:
-        return case.findings
-    caps = {one.holder == "partition": one for one in case.findings if one.measure == "time" and one.limit}
-    found = [one for one in case.findings if one.measure != "time"]
+    caps = {one.holder == "partition": one for one in findings if one.measure == "time" and one.limit}
+    found = [one for one in findings if one.measure != "time"]
     if len(caps) == 2 and (given := caps[False].limit or 0) > (most := caps[True].limit or 0):
         reason = f"with no time limit it gets the {caps[False].holder}'s {show_duration(given)}"
-        found.append(Finding("no", f"{reason}, but the partition allows {show_duration(most)}", "time", given, most))
+        found.append(Finding(NO, f"{reason}, but the partition allows {show_duration(most)}", "time", given, most))
     return found
 
 
@@ -244,27 +231,30 @@ def _may_pass(found: Finding, allocation: Allocation) -> bool:
 def _finding(row: Row, allocation: Allocation) -> Finding:
     limit = row.get("safe", row.get("limit")) if row.get("broken", True) else None
     reason, measure = measures.reason(row, allocation), measures.measure_of(row)
-    found = Finding(row["verdict"] or "fits", reason, measure, row.get("need"), limit, row.get("holder"))
-    return replace(found, verdict="unsure") if found.verdict == "no" and _may_pass(found, allocation) else found
+    found = Finding(Verdict(row["verdict"] or FITS), reason, measure, row.get("need"), limit, row.get("holder"))
+    return replace(found, verdict=UNSURE) if found.verdict is NO and _may_pass(found, allocation) else found
+
+
+def _concluded(place: Place, case: Case, by_the_rules: Iterator[list[Finding]]) -> Case:
+    if not place.partition.iri:
+        lacking = "its description lacks this partition" if place.partition.site.partitions else NOT_DESCRIBED
+        return case.finding(Finding(UNSURE, lacking))
+    ruled = next(by_the_rules) if case.allocation.job.time_s else _with_default_time(next(by_the_rules))
+    ruled.sort(key=lambda finding: finding.reason)
+    case = case.finding(*ruled, *_unchecked(case), *_assumed_by_slurm(place, case.allocation))
+    if not case.allocation.placed and case.verdict is FITS:
+        return case.finding(Finding(NO, "its nodes cannot take its tasks, CPUs, memory and GPUs together"))
+    return case
 
 
 def judge(rulebook: Rulebook, questions: Sequence[tuple[Place, Resources]]) -> list[Judgement]:
-    judged = []
+    asked = []
     for place, job in questions:
-        charged_to = list[Association | None](places.associations(place.partition, job.account))
-        cases = [Case(one, association) for one in allocations(place, job) for association in charged_to or [None]]
-        judged.append(Judgement(place, job, cases))
-    described = [(one.place, one.job, case) for one in judged for case in one.cases if one.place.partition.iri]
-    _run_rules(rulebook, described)
-    for place, case in ((one.place, case) for one in judged for case in one.cases):
-        if not place.partition.iri:
-            lacking = "its description lacks this partition" if place.partition.site.partitions else NOT_DESCRIBED
-            case.findings.append(Finding("unsure", lacking))
-            continue
-        case.findings.extend([*_unchecked(case), *_assumed_by_slurm(place, case.allocation)])
-        if not case.allocation.placed and case.verdict == "fits":
-            case.findings.append(Finding("no", "its nodes cannot take its tasks, CPUs, memory and GPUs together"))
-    return judged
+        charged_to = list[Association | None](places.associations(place.partition, job.account)) or [None]
+        asked.append((place, job, [Case(one, account) for one in allocations(place, job) for account in charged_to]))
+    described = [(place, job, case) for place, job, cases in asked for case in cases if place.partition.iri]
+    ruled = iter(_by_the_rules(rulebook, described))
+    return [Judgement(place, job, [_concluded(place, case, ruled) for case in cases]) for place, job, cases in asked]
 
 
 class Preference(NamedTuple):
@@ -285,7 +275,7 @@ def preference(one: Judgement) -> Preference:
     partition, longest = one.place.partition, (one.place.qos and one.place.qos.max_time) or UNLIMITED
     usual = places.usual(partition.site, replace(one.job, partition=partition.name, qos=None))
     return Preference(
-        verdict=VERDICTS.index(one.verdict),
+        verdict=one.verdict.rank,
         broken=len(one.case.broken),
         is_for_other_jobs=partition.kind == "service" or (partition.kind == "gpu" and not one.job.gpus),
         is_special=partition.kind != ("gpu" if one.job.gpus else "cpu"),

@@ -7,10 +7,11 @@ from typing import Self
 from haps_kg.quantities import sbatch_size, sbatch_time
 from haps_kg.results import Row, Table
 from haps_kg.sites import dialects, nearest, places
-from haps_kg.sites.feasibility import VERDICTS, Finding, Judgement, allocations, judge, preference
+from haps_kg.sites.feasibility import Judgement, allocations, judge, preference
 from haps_kg.sites.nearest import Change
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Partition, Rulebook, Site
+from haps_kg.sites.verdict import FITS, NO, UNSURE, Finding, Verdict
 from haps_kg.slurm import reading
 from haps_kg.slurm.resources import Need, Resources
 from haps_kg.slurm.script import Script
@@ -77,35 +78,40 @@ class Question:
                 "disk": need.disk and sbatch_size(need.disk),
             }
             said = [f"--{name} {amount}" for name, amount in amounts.items() if amount]
-        return " ".join(said) + " (then unsure)" * (change.judged.verdict == "unsure")
+        return " ".join(said) + " (then unsure)" * (change.judged.verdict is UNSURE)
 
 
-def _verdict_beside(fault: Finding, site: Site) -> str:
+def _verdict_beside(fault: Finding, site: Site) -> Verdict:
     """The verdict for a job that lists, beside one that it fits, a partition where it has this fault."""
     every = site.enforces_partition_limits == "all"
     if fault.holder == "partition" and fault.measure in ("time", "nodes"):
-        return "no" if every else "fits"
+        return NO if every else FITS
     of_nodes = fault.measure and fault.holder in ("partition", None)
-    return "unsure" if every or not of_nodes else "fits"
+    return UNSURE if every or not of_nodes else FITS
 
 
 def as_listed(judged: list[Judgement]) -> list[Judgement]:
     """A job that lists several partitions may be held to the limits of those that it does not run in."""
     faults = [(one.place.partition, fault) for one in judged for fault in one.case.broken]
-    for one in (one for one in judged if "," in (one.job.partition or "") and one.verdict != "no"):
-        site = one.place.partition.site
-        for partition, fault in (pair for pair in faults if pair[0].site is site):
-            verdict = _verdict_beside(fault, site) if partition is not one.place.partition else "fits"
-            for case in one.cases if verdict != "fits" else ():
-                case.findings.append(Finding(verdict, f"SLURM also checks it against {partition.name}: {fault.reason}"))
-    return [replace(one) for one in judged]
+
+    def held(one: Judgement) -> Judgement:
+        here = one.place.partition
+        more = [
+            Finding(verdict, f"SLURM also checks it against {partition.name}: {fault.reason}")
+            for partition, fault in faults
+            if partition.site is here.site and partition is not here
+            if (verdict := _verdict_beside(fault, here.site)) is not FITS
+        ]
+        return replace(one, cases=[case.finding(*more) for case in one.cases])
+
+    return [held(one) if "," in (one.job.partition or "") and one.verdict is not NO else one for one in judged]
 
 
 def _elsewhere(rulebook: Rulebook, site: Site, job: Resources) -> Judgement | None:
     """The best place that a script would fit if it named it."""
     free = replace(job, partition=None, qos=None)
     best = min(judge(rulebook, [(place, free) for place in places.open_to(site, free)]), key=preference)
-    return best if best.verdict == "fits" else None
+    return best if best.verdict is FITS else None
 
 
 def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
@@ -114,10 +120,10 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
     judged = as_listed(judge(rulebook, [(place, question.at(place, Need())) for place in chosen]))
     changes = nearest.changes(rulebook, judged, question.at)
     words = {index: question.words(change) for index, change in changes.items()}
-    distances = {index: (change.judged.verdict != "fits", change.distance) for index, change in changes.items()}
+    distances = {index: (change.judged.verdict is not FITS, change.distance) for index, change in changes.items()}
     for site in sites if question.is_script else ():
         own = [index for index, one in enumerate(judged) if one.place.partition.site is site]
-        if own and all(judged[index].verdict == "no" for index in own) and (other := _elsewhere(rulebook, site, job)):
+        if own and all(judged[index].verdict is NO for index in own) and (other := _elsewhere(rulebook, site, job)):
             for index in own:
                 here, there = (dialects.place_options(one.place) for one in (judged[index], other))
                 moved = {name: value for name, value in there.items() if value != here.get(name)}
@@ -128,13 +134,13 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
                     else ""
                 )
                 words[index], distances[index] = " ".join(dialects.words(site, moved)) + aside, (False, 0)
-    nothing_fits = all(one.verdict == "no" for one in judged)
+    nothing_fits = all(one.verdict is NO for one in judged)
 
     def order(index: int) -> tuple[object, ...]:
         one, names = judged[index], judged[index].place.names.values()
-        kind = _KINDS.index(one.place.partition.kind) if one.verdict != "no" else 0
+        kind = _KINDS.index(one.place.partition.kind) if one.verdict is not NO else 0
         distance = distances.get(index, (True, math.inf)) if nothing_fits else ()
-        return VERDICTS.index(one.verdict), distance, kind, *(name or "" for name in names)
+        return one.verdict.rank, distance, kind, *(name or "" for name in names)
 
     remarks = dict.fromkeys(line for place in chosen for line in question.remarks_at(place.partition.site))
     ordered = sorted(range(len(judged)), key=order)
@@ -144,5 +150,5 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
 
 
 def _row(one: Judgement, change: str | None) -> Row:
-    said = {"verdict": one.verdict, "reasons": one.reasons, "nearest": change or None}
+    said = {"verdict": one.verdict.value, "reasons": one.reasons, "nearest": change or None}
     return one.place.names | said | {"kind": one.place.partition.kind}

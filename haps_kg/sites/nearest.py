@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 from haps_kg.quantities import GIB, MIB
 from haps_kg.sites.allocation import used_threads
-from haps_kg.sites.feasibility import VERDICTS, Case, Finding, Judgement, judge
+from haps_kg.sites.feasibility import Case, Judgement, judge
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sites.verdict import FITS, NO, Finding
 from haps_kg.slurm.resources import UNLIMITED, Need, Resources
 
 # Gives the job that is judged at a place, with some amounts changed.
@@ -63,14 +64,14 @@ def _changed(need: Need, judged: Judgement) -> Need | None:
     """With each broken limit met, if each can be."""
     case, changes = judged.case, dict[str, int]()
     one, gpu_type = case.allocation, need.gpu_type or judged.job.gpu_type
-    for finding in (finding for finding in case.findings if finding.verdict != "fits"):
+    for finding in (finding for finding in case.findings if finding.verdict is not FITS):
         remedy = _remedy(finding, case)
         if finding.measure == "gpu_type":
             remedy, gpu_type = (
                 {"gpus": judged.job.gpu_count},
                 one.node.spelling(gpu_type) if one.node.gpus_of(gpu_type) else min(one.node.gpu_models, default=None),
             )
-        if finding.verdict == "no" and not all(amount >= 1 for amount in remedy.values() or [0]):
+        if finding.verdict is NO and not all(amount >= 1 for amount in remedy.values() or [0]):
             return None
         for name, amount in remedy.items():
             amount = _whole_size(amount) if name in ("memory", "disk") else int(amount)
@@ -96,13 +97,13 @@ def _distance(before: Judgement, after: Judgement) -> float:
 
 def changes(rulebook: Rulebook, judged: Sequence[Judgement], changer: Changer) -> dict[int, Change]:
     """For each that does not fit, by its index, a change that was judged again and does better."""
-    found, trying = {}, {index: (Need(), one) for index, one in enumerate(judged) if one.verdict != "fits"}
+    found, trying = {}, {index: (Need(), one) for index, one in enumerate(judged) if one.verdict is not FITS}
     for _ in range(3):  # meeting one limit can break another
         needs = {index: need for index, pair in trying.items() if (need := _changed(*pair))}
         again = judge(rulebook, [(judged[i].place, changer(judged[i].place, need)) for i, need in needs.items()])
         trying = {}
         for (index, need), one in zip(needs.items(), again, strict=True):
-            if VERDICTS.index(one.verdict) < VERDICTS.index(judged[index].verdict):
+            if one.verdict.rank < judged[index].verdict.rank:
                 found[index] = Change(need, one, _distance(judged[index], one))
             else:
                 trying[index] = need, one

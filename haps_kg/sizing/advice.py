@@ -11,6 +11,7 @@ from haps_kg.sites.feasibility import Judgement, allocations, judge, preference
 from haps_kg.sites.fitting import Question, as_listed
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sites.verdict import NO
 from haps_kg.slurm.resources import Need, Resources
 from haps_kg.slurm.script import MEMORY_OPTIONS
 
@@ -72,7 +73,7 @@ class Advice:
     @property
     def shortcomings(self) -> tuple[bool, bool, int]:
         """Sorts places by how much of the need each leaves unmet."""
-        return self.judged.verdict == "no", self.capped, -(self.job.time_s or 0) * self.capped
+        return self.judged.verdict is NO, self.capped, -(self.job.time_s or 0) * self.capped
 
     @property
     def limit_options(self) -> dialects.Options:

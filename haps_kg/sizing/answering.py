@@ -13,26 +13,23 @@ from haps_kg import login
 from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.models.history.model import Forecast, HistoryModel
 from haps_kg.models.history.serving import SiteModels
+from haps_kg.models.shown import METHODS
 from haps_kg.models.targets import TARGETS, WAIT, Floats, Target
-from haps_kg.quantities import show_instant
+from haps_kg.quantities import LEAST_RISK, MOST_RISK, show_instant
 from haps_kg.records import pseudonyms
 from haps_kg.results import Row
 from haps_kg.sizing import questions
+from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer
 from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.snapshot import Snapshot
 
-ANSWER_COLUMNS = [
-    "predicted_runtime_s", "advised_time_limit_s", "predicted_memory_bytes", "advised_memory_limit_bytes",
-    "predicted_energy_j", "predicted_wait_s", "wait_low_s", "wait_high_s",
-]  # fmt: skip
 _STALE_S = 90 * 86400
-_METHODS = {"catboost": "CatBoost", "like-jobs": "baseline"}
 _ASSUMED = ["partition", "nodes", "cpus", "gpus"]
 
 
 def check_risk(risk: float) -> None:
-    if not 0.001 <= risk <= 0.5:
-        raise HapsError(f"--risk is {risk:g}; expected a share from 0.001 to 0.5, such as 0.05 for 5%.")
+    if not LEAST_RISK <= risk <= MOST_RISK:
+        raise HapsError(f"--risk is {risk:g}; expected a share from {LEAST_RISK} to {MOST_RISK}, such as 0.05 for 5%.")
 
 
 def figures(target: Target, estimate: Floats, low: Floats, limit: Floats) -> dict[str, list[int | None]]:
@@ -56,31 +53,31 @@ class Answered:
 
 
 @dataclass(frozen=True)
-class Answers:
+class HistoryAnswers:
     site: SiteModels
     given: pd.DataFrame
     filled: pd.DataFrame  # with what was assumed
     by_target: dict[str, Answered]
     risk: float
 
-    def rows(self) -> list[Row]:
-        """Each with `warnings` as a list. A request that no model speaks to stands as it is."""
+    def each(self) -> list[Answer]:
+        """A request that no model speaks to stands as it is."""
         count, nothing = len(self.given), np.full(len(self.given), np.nan)
-        columns: dict[str, list[int | None]] = {name: [None] * count for name in ANSWER_COLUMNS}
+        columns: dict[str, list[int | None]] = {name: [None] * count for name in ESTIMATE_COLUMNS}
         for target in TARGETS.values():
             if one := self.by_target.get(target.name):
                 columns |= figures(target, one.forecast.estimate, one.forecast.low, one.forecast.limit)
             elif target.asked:
                 columns |= figures(target, nothing, nothing, self.given[target.asked].to_numpy(float))
         names = (
-            f"{name} {_METHODS[one.model.method]} (model {one.entry.number})" for name, one in self.by_target.items()
+            f"{name} {METHODS[one.model.method]} (model {one.entry.number})" for name, one in self.by_target.items()
         )
-        common = {"risk": self.risk, "model": ", ".join(names)}
-        rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+        model = ", ".join(names)
+        rows: list[Row] = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
         assumed = self.filled[_ASSUMED].where(self.given[_ASSUMED].isna()).to_dict("records")
         general = self._general_warnings()
         return [
-            row | common | {"warnings": [*self._warnings(index, row, assumed[index]), *general]}
+            Answer(**row, risk=self.risk, model=model, warnings=(*self._warnings(index, row, assumed[index]), *general))
             for index, row in enumerate(rows)
         ]
 
@@ -124,7 +121,7 @@ class Sizer:
         jobs = self.site.evidence_for([stored]).jobs
         return jobs[jobs.user == stored]
 
-    def answer(self, requests: list[Row], risk: float, targets: Iterable[Target] = TARGETS.values()) -> Answers:
+    def answer(self, requests: list[Row], risk: float, targets: Iterable[Target] = TARGETS.values()) -> HistoryAnswers:
         given = questions.framed(self.site, requests)
         evidence = self.site.evidence_for(given.user.dropna().unique().tolist())
         given = questions.known_kinds(evidence, given, self.private)
@@ -138,4 +135,4 @@ class Sizer:
                 if self.private and target is not WAIT:
                     forecast.estimate[forecast.own_jobs == 0] = np.nan
                 found[target.name] = Answered(*published, asked, forecast)
-        return Answers(self.site, given, filled, found, risk)
+        return HistoryAnswers(self.site, given, filled, found, risk)

@@ -1,7 +1,7 @@
 """Answers for every row of a run table."""
 
 import difflib
-from itertools import groupby
+from collections import defaultdict
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.ingest.reading import Dialect, Reading
@@ -13,7 +13,8 @@ from haps_kg.records.export import plain_values
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import parameters
-from haps_kg.sizing.answering import ANSWER_COLUMNS, Sizer, check_risk
+from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer
+from haps_kg.sizing.answering import Sizer, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
 from haps_kg.sizing.placing import site_warnings
 from haps_kg.sizing.predict import no_campaign_model
@@ -56,73 +57,69 @@ def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float, 
         row["warnings"] = row["warnings"] or (low and f"{low} is negative")
         if only_user and row.get("user") not in (None, only_user):
             row["warnings"] = f"this token is for the jobs of {only_user} alone"
-    answer(snapshot, rows, site, risk, only_user)
-    extra = {
-        name for row in rows for name in row if name.startswith("predicted_metric.") or name == "advised_disk_bytes"
+    found = iter(answers(snapshot, [row for row in rows if not row["warnings"]], site, risk, only_user))
+    said = [Answer(warnings=(row["warnings"],)) if row["warnings"] else next(found) for row in rows]
+    extra = {name for one in said for name in one.metrics} | {
+        "advised_disk_bytes" for one in said if one.advised_disk_bytes
     }
-    columns += [*ANSWER_COLUMNS, *sorted(extra), "risk", "model", "warnings"]
-    missed = sum(not any(row.get(name) is not None for name in columns if name.startswith("predicted")) for row in rows)
+    added = [*ESTIMATE_COLUMNS, *sorted(extra), "risk", "model", "warnings"]
+    rows = [one.row("; ") | {name: row.get(name) for name in columns} for row, one in zip(rows, said, strict=True)]
+    missed = sum(all(row.get(name) is None for name in added if name.startswith("predicted")) for row in rows)
     notes = [f"No answer for {missed:,} of {counted(len(rows), 'row')}; see the warnings column."] if missed else []
-    return table_of(columns, rows, notes)
+    return table_of(columns + added, rows, notes)
 
 
-def answer(snapshot: Snapshot, rows: list[Row], site: str | None, risk: float, only_user: str | None) -> None:
-    """Adds its answer to each row that has no `warnings` yet."""
-    waiting = _answer_by_campaigns(snapshot, [row for row in rows if not row["warnings"]], site, risk)
+def _refusal(error: HapsError) -> Answer:
+    return Answer(warnings=(str(error),))
+
+
+def answers(snapshot: Snapshot, jobs: list[Row], site: str | None, risk: float, only_user: str | None) -> list[Answer]:
+    """A job that no model speaks to gets only a warning."""
+    found = _by_campaigns(snapshot, jobs, site, risk)
+    waiting = [at for at in range(len(jobs)) if at not in found]
     default = registry.choose_site(snapshot, site) if site else ""
-    if not site and (unsited := [row for row in waiting if not row.get("site")]):
+    if not site and (unsited := [at for at in waiting if not jobs[at].get("site")]):
         try:
             default = registry.choose_site(snapshot, None)
         except HapsError as error:
-            if not any(row.get("application") for row in rows):
+            if not any(job.get("application") for job in jobs):
                 raise
-            for row in unsited:
-                name = row.get("application")
-                row["warnings"] = str(no_campaign_model(snapshot, name, bool(only_user)) if name else error)
-            waiting = [row for row in waiting if row.get("site")]
+            for at in unsited:
+                name = jobs[at].get("application")
+                found[at] = _refusal(no_campaign_model(snapshot, name, bool(only_user)) if name else error)
+    by_site = defaultdict[str, list[int]](list)
+    for at in (at for at in waiting if at not in found):
+        by_site[jobs[at].get("site") or default].append(at)
+    for name, group in by_site.items():
+        found |= zip(group, _by_history(snapshot, name, [jobs[at] for at in group], risk, only_user), strict=True)
+    return [found[at] for at in range(len(jobs))]
 
-    def site_of(row: Row) -> str:
-        return row.get("site") or default
 
-    for name, group in groupby(sorted(waiting, key=site_of), site_of):
-        _answer(snapshot, name, list(group), risk, only_user)
-
-
-def _answer_by_campaigns(snapshot: Snapshot, rows: list[Row], site: str | None, risk: float) -> list[Row]:
-    """Returns the rows that are left for history models."""
-    groups: dict[tuple[str | None, ...], list[Row]] = {}
-    for row in rows:
-        groups.setdefault(tuple(row.get(name) for name in ("application", *BUILD)), []).append(row)
-    left = []
+def _by_campaigns(snapshot: Snapshot, jobs: list[Row], site: str | None, risk: float) -> dict[int, Answer]:
+    """By position. The jobs that it leaves out are for history models."""
+    groups, found = defaultdict[tuple[str | None, ...], list[int]](list), dict[int, Answer]()
+    for at, job in enumerate(jobs):
+        groups[tuple(job.get(name) for name in ("application", *BUILD))].append(at)
     for (application, version, environment), group in groups.items():
-        chosen = serving.entries(snapshot, application, version, environment) if application else {}
-        if not chosen:
-            left += group
+        if not (application and (chosen := serving.entries(snapshot, application, version, environment))):
             continue
-        sizer, ran_at = (
-            CampaignSizer.of(snapshot, chosen),
-            {name for entry in chosen.values() for name in entry.run_sites},
-        )
-        default = None if all(row.get("site") for row in group) else site or (min(ran_at) if len(ran_at) == 1 else None)
-        names, ours, questions = parameters.known(snapshot.manifest, application or ""), [], []
-        for row in group:
-            question = row | {"site": row.get("site") or registry.choose_site(snapshot, default)}
-            given = [name for name, value in row.items() if name.startswith("param.") and value is not None]
-            if not prefers_campaign(snapshot, chosen, question["site"], bool(given or version or environment)):
-                left.append(row)
-                continue
-            try:
-                _refuse_misspelt([name.removeprefix("param.") for name in given], names)
-                sizer.require_numbers(row)
-            except HapsError as error:
-                row["warnings"] = str(error)
-                continue
-            ours.append(row)
-            questions.append(question)
-        for row, question, said in zip(ours, questions, sizer.answers(questions, risk), strict=True):
-            kept = {name: value for name, value in said.items() if name not in ("energy_scope", "simulated")}
-            row |= kept | {"warnings": _joined(snapshot, dict.fromkeys(ANSWER_COLUMNS) | question | said)}
-    return left
+        sizer = CampaignSizer.of(snapshot, chosen)
+        ran_at = {name for entry in chosen.values() for name in entry.run_sites}
+        default = site or (min(ran_at) if len(ran_at) == 1 else None)
+        names, questions = parameters.known(snapshot.manifest, application), dict[int, Row]()
+        for at in group:
+            job = jobs[at] | {"site": jobs[at].get("site") or registry.choose_site(snapshot, default)}
+            given = [name for name, value in job.items() if name.startswith("param.") and value is not None]
+            if prefers_campaign(snapshot, chosen, job["site"], bool(given or version or environment)):
+                try:
+                    _refuse_misspelt([name.removeprefix("param.") for name in given], names)
+                    sizer.require_numbers(job)
+                    questions[at] = job
+                except HapsError as error:
+                    found[at] = _refusal(error)
+        for (at, job), answer in zip(questions.items(), sizer.answers(list(questions.values()), risk), strict=True):
+            found[at] = _at_its_site(snapshot, job["site"], job, answer)
+    return found
 
 
 def _refuse_misspelt(given: list[str], known: list[str]) -> None:
@@ -133,20 +130,18 @@ def _refuse_misspelt(given: list[str], known: list[str]) -> None:
             raise unknown("parameter", name, missing.values())
 
 
-def _answer(snapshot: Snapshot, site: str, rows: list[Row], risk: float, only_user: str | None) -> None:
+def _by_history(snapshot: Snapshot, site: str, jobs: list[Row], risk: float, only_user: str | None) -> list[Answer]:
     try:
         sizer = Sizer(snapshot, site, bool(only_user))
     except HapsError as error:
-        for row in rows:
-            row["warnings"] = str(error)
-        return
+        return [_refusal(error)] * len(jobs)
     user = only_user or sizer.default_user()
-    answers = sizer.answer([row | {"user": row.get("user") or user} for row in rows], risk).rows()
-    for row, said in zip(rows, answers, strict=True):
-        row |= said | {"warnings": _joined(snapshot, row | said | {"site": site})}
+    found = sizer.answer([job | {"user": job.get("user") or user} for job in jobs], risk).each()
+    return [_at_its_site(snapshot, site, job, answer) for job, answer in zip(jobs, found, strict=True)]
 
 
-def _joined(snapshot: Snapshot, row: Row) -> str | None:
-    """The warnings that a single answer would have."""
-    partition = Rulebook.of(snapshot.definitions).site(row["site"]).partition(row.get("partition"))
-    return "; ".join([*row["warnings"], *site_warnings(partition, row["advised_memory_limit_bytes"])]) or None
+def _at_its_site(snapshot: Snapshot, site: str, job: Row, answer: Answer) -> Answer:
+    """With the warnings that a single answer would have."""
+    partition = Rulebook.of(snapshot.definitions).site(site).partition(job.get("partition"))
+    warnings = site_warnings(partition, answer.advised_memory_limit_bytes)
+    return answer.warning(warnings) if warnings else answer

@@ -15,13 +15,14 @@ from haps_kg.models.campaign.inputs import ALLOCATION, BUILD, PLACE, label, show
 from haps_kg.models.campaign.model import Forecast
 from haps_kg.models.campaign.quantities import OUTPUT
 from haps_kg.models.features import Features
-from haps_kg.models.shown import shower
+from haps_kg.models.shown import METHODS, shower
 from haps_kg.models.site_limits import SiteLimits, past_cap, within_cap
 from haps_kg.models.targets import TARGETS, Floats
 from haps_kg.quantities import LEAST_MEMORY, MIB, counted
 from haps_kg.records.derive import SiteFacts
 from haps_kg.results import Row
 from haps_kg.sizing import parameters
+from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.request import JOB_MEMORY
 from haps_kg.sources.parameter_file import Settings, Value
 from haps_kg.store.manifest import ModelEntry
@@ -65,6 +66,10 @@ def tidy(value: float) -> float | None:
     return round(value) if abs(value) >= 1000 else float(f"{value:.4g}")
 
 
+def as_typed(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
@@ -97,10 +102,11 @@ class CampaignSizer:
 
     @property
     def names(self) -> str:
-        kinds = {"scaling-laws": "scaling laws", "like-runs": "baseline"}
         entry = self.main.entry
         scope = " ".join(filter(None, (entry.application, entry.version, entry.runtime_environment)))
-        parts = (f"{name} {kinds[one.entry.method]} (model {one.entry.number})" for name, one in self.published.items())
+        parts = (
+            f"{name} {METHODS[one.entry.method]} (model {one.entry.number})" for name, one in self.published.items()
+        )
         return f"runs of {scope}{f' in {entry.campaign}' if entry.campaign else ''}: {', '.join(parts)}"
 
     def parameters(self, given: Mapping[str, Value], source: Settings | None) -> tuple[dict[str, Value], list[str]]:
@@ -168,8 +174,7 @@ class CampaignSizer:
         limited = (name for name, one in self.published.items() if one.model.quantity.limit)
         return Forecasts(questions, found, {name: rounded_up(found[name].limit, name) for name in limited})
 
-    def answers(self, requests: list[Row], risk: float) -> list[Row]:
-        """Each with its estimates, its limits, the allocation that they are for, and `warnings` as a list."""
+    def answers(self, requests: list[Row], risk: float) -> list[Answer]:
         rows = []
         for first in range(0, len(requests), _CHUNK):
             forecasts = self.forecast(self.framed(requests[first : first + _CHUNK]), risk)
@@ -177,7 +182,7 @@ class CampaignSizer:
             rows += [self.answer(forecasts, index, question, risk) for index, question in enumerate(questions)]
         return rows
 
-    def answer(self, forecasts: Forecasts, index: int, question: dict[Any, Any], risk: float) -> Row:
+    def answer(self, forecasts: Forecasts, index: int, question: dict[Any, Any], risk: float) -> Answer:
         row: Row = {"energy_scope": None, "simulated": self.simulated, "risk": risk, "model": self.names}
         said = [*self.warnings, *self._thin(question["site"])]
         said += [f"assumed, as in the closest run: {question['assumed']}"] if question.get("assumed") else []
@@ -210,7 +215,7 @@ class CampaignSizer:
             if column not in row and question.get(asked, 0) > 0:
                 row[column] = int(question[asked])
                 said.append(f"{asked.partition('_')[0]}: no run measures it, so your request is kept")
-        return row | {"warnings": said}
+        return Answer.of(row).warning(said)
 
     def _thin(self, site: str) -> list[str]:
         here = self._runs_at.get(site, 0)

@@ -1,5 +1,7 @@
 """The answer for one job from its site's history: estimates, limits, and their grounds."""
 
+from dataclasses import replace
+
 from haps_kg.errors import NoAnswer
 from haps_kg.models import importance
 from haps_kg.models.history import explanation
@@ -16,9 +18,9 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Mod
     sizer = Sizer(snapshot, site, request.private)
     row = request.row() | {"site": site, "user": request.user or sizer.default_user()}
     answers = sizer.answer([row | {"array_task_id": 0 if request.job.array else None}], risk)
-    row |= answers.rows()[0]
+    answer = answers.each()[0].about(row)
     needs = {name: one for name, one in answers.by_target.items() if name != "wait"}
-    if all(row[TARGETS[name].estimate] is None for name in needs):
+    if all(getattr(answer, TARGETS[name].estimate) is None for name in needs):
         raise NoAnswer(
             f'No past job at {site} is like this one: none is of the user "{row["user"]}"'
             f"{'' if request.private else ', and none has this request'}. "
@@ -30,21 +32,22 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Mod
         for one in needs.values()
         if explain and (lines := one.model.explain(one.questions, risk, request.private))
     ]
-    summary = sizer.site.summary
-    row |= {
-        "energy_scope": _energy_scope(advice["energy"]) if "energy" in advice else None,
-        "simulated": summary.simulated,
-        "evidence": "\n".join(filter(None, (explanation.evidence(one, request.private) for one in advice.values()))),
-        "explanation": "\n\n".join(reasons) or None,
-    }
     nodes, partition, memory = answers.filled.nodes[0], answers.filled.partition[0], answers.given.memory_limit_bytes[0]
-    row["memory_limit_bytes"] = round(memory) if memory > 0 else None
+    summary = sizer.site.summary
+    answer = replace(
+        answer,
+        memory_limit_bytes=round(memory) if memory > 0 else None,
+        energy_scope=_energy_scope(advice["energy"]) if "energy" in advice else None,
+        simulated=summary.simulated,
+        evidence="\n".join(filter(None, (explanation.evidence(one, request.private) for one in advice.values()))),
+        explanation="\n\n".join(reasons) or None,
+    )
     assumed = int(nodes) if nodes > 0 else None, partition if isinstance(partition, str) else None
     if not request.private:
-        return ModelAnswer(row, *assumed, summary.partitions, summary.qos)
+        return ModelAnswer(answer, *assumed, summary.partitions, summary.qos)
     own = sizer.own_jobs(str(row["user"]))
     return ModelAnswer(
-        row, *assumed, own.partition.dropna().unique().tolist(), own.qos.dropna().unique().tolist(), True
+        answer, *assumed, own.partition.dropna().unique().tolist(), own.qos.dropna().unique().tolist(), True
     )
 
 

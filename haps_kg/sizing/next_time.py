@@ -12,6 +12,7 @@ from haps_kg.sites import places
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import advice, batch
+from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.request import ASKED
 from haps_kg.slurm import reading, sbatch, script
 from haps_kg.slurm.resources import Need, Resources
@@ -51,18 +52,22 @@ def advised(snapshot: Snapshot, jobs: Sequence[Row]) -> list[tuple[Resources, Re
         question = _question(job, columns)
         keys.append(key := (*question.values(), request := _request(job | question)))
         if len(asked) < MOST_QUESTIONS:
-            asked.setdefault(key, (question | {"warnings": None}, request))
-    batch.answer(snapshot, [row for row, _ in asked.values()], None, DEFAULT_RISK, None)
-    found = {key: (job, _advised(snapshot, row, job)) for key, (row, job) in asked.items() if row.get("model")}
+            asked.setdefault(key, (question, request))
+    answers = batch.answers(snapshot, [row for row, _ in asked.values()], None, DEFAULT_RISK, None)
+    found = {
+        key: (job, _advised(snapshot, answer.about(row), job))
+        for (key, (row, job)), answer in zip(asked.items(), answers, strict=True)
+        if answer.model
+    }
     return [found.get(key) for key in reversed(keys)]
 
 
-def _advised(snapshot: Snapshot, row: Row, job: Resources) -> Resources:
+def _advised(snapshot: Snapshot, answer: Answer, job: Resources) -> Resources:
     question = Question(job, is_script=True)
-    limits = row.get("advised_time_limit_s"), row.get("advised_memory_limit_bytes")
-    wanted, _ = advice.with_limits(question, *limits, row["nodes"])
+    limits = answer.advised_time_limit_s, answer.advised_memory_limit_bytes
+    wanted, _ = advice.with_limits(question, *limits, answer.nodes)
     rulebook = Rulebook.of(snapshot.definitions)
-    usual = places.usual(site := rulebook.site(row["site"]), job)
+    usual = places.usual(site := rulebook.site(answer.site), job)
     wanted = wanted if site.takes_memory else replace(wanted, memory=job.memory)
     # A model keeps within the caps, so the slow step of a verdict is needed only where time was added to its limit.
     if (wanted.time_s or 0) > (limits[0] or math.inf):

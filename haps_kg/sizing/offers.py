@@ -4,13 +4,14 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from haps_kg.results import Row
 from haps_kg.sites import dialects
 from haps_kg.sites.allocation import used_threads
 from haps_kg.sites.billing import Bill, bill_of
 from haps_kg.sites.feasibility import Judgement, allocations
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Partition
+from haps_kg.sites.verdict import NO, UNSURE
+from haps_kg.sizing.answer import Answer
 from haps_kg.slurm.resources import Resources
 
 
@@ -32,15 +33,18 @@ class Offer:
     def lasting(self, time_s: int, disk: int | None) -> Resources:
         return replace(self.job, time_s=time_s, disk=disk)
 
-    def costs(self, seconds: float) -> Row:
+    def costed(self, answer: Answer, seconds: float) -> Answer:
         gpu_hours = None if self.bill.gpus is None else self.bill.gpus * seconds / 3600
-        return {"predicted_core_hours": self.bill.cores * seconds / 3600, "predicted_gpu_hours": gpu_hours}
+        return replace(answer, predicted_core_hours=self.bill.cores * seconds / 3600, predicted_gpu_hours=gpu_hours)
 
 
-def verdict_row(judged: Judgement) -> Row:
-    """With its lines, if it may fit."""
-    job, possible = judged.job, judged.verdict != "no"
-    row = judged.place.names | {"verdict": judged.verdict, "reasons": judged.reasons}
-    if possible and judged.place.partition.iri and not (job.memory or job.needed_memory):
-        row |= {"verdict": "unsure", "reasons": f"{judged.reasons}; its memory is not known, so give --memory"}
-    return row | {"sbatch": dialects.all_lines(judged.place, job) if possible else None}
+def placed_at(judged: Judgement, answer: Answer) -> Answer:
+    """With the place and its verdict, and with the lines if it may fit."""
+    job, place = judged.job, judged.place
+    answer = replace(answer, site=place.partition.site.name, partition=place.partition.name, qos=place.names["qos"])
+    if judged.verdict is NO:
+        return answer.refused(judged.reasons)
+    answer = replace(answer, verdict=judged.verdict, reasons=judged.reasons, sbatch=dialects.all_lines(place, job))
+    if place.partition.iri and not (job.memory or job.needed_memory):
+        return replace(answer, verdict=UNSURE, reasons=f"{judged.reasons}; its memory is not known, so give --memory")
+    return answer

@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from haps_kg.errors import unknown
-from haps_kg.results import Row
 from haps_kg.sites import dialects, nearest, places
-from haps_kg.sites.feasibility import VERDICTS
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Partition, Rulebook, Site
+from haps_kg.sites.verdict import FITS, NO, UNSURE, Verdict, worst
 from haps_kg.sizing import advice
 from haps_kg.sizing.advice import Advice
-from haps_kg.slurm.resources import Need, Resources
+from haps_kg.sizing.answer import Answer
+from haps_kg.slurm.resources import Resources
 
 MOVED = "the lines name"  # begins the warning that they are for another place than the usual one
 
@@ -20,7 +20,7 @@ MOVED = "the lines name"  # begins the warning that they are for another place t
 class ModelAnswer:
     """A model's answer, before any rule of a script or a site."""
 
-    row: Row
+    need: Answer
     nodes: int | None  # that its memory is for, as given or assumed
     partition: str | None  # that it was asked about, as given or assumed
     partitions: Collection[str]  # those that past jobs have used
@@ -39,15 +39,14 @@ def _check_names(site: Site, job: Resources, answer: ModelAnswer) -> None:
 
 def _chosen(rulebook: Rulebook, site: Site, question: Question, advised: Resources, answer: ModelAnswer) -> Advice:
     """Where sbatch would send it, unless it does better in a place that its options leave open."""
-    job, row = question.job, answer.row
-    estimate = Need(row["predicted_memory_bytes"], row["predicted_runtime_s"], answer.nodes)
+    job, estimate = question.job, answer.need.expected(answer.nodes)
     assumed = not question.is_script and not job.partition and site.partition(answer.partition).iri
     usual = places.usual(site, replace(job, partition=answer.partition) if assumed else job)
     best = advice.best_of(advice.at(rulebook, usual, question, advised, estimate))
     others = [place for place in places.open_to(site, job) if place not in usual]
-    if others and (best.judged.verdict == "no" or best.capped):
+    if others and (best.judged.verdict is NO or best.capped):
         other = advice.best_of(advice.at(rulebook, others, question, advised, estimate))
-        helps = other.judged.verdict != "no" or other.judged.place.partition is best.judged.place.partition
+        helps = other.judged.verdict is not NO or other.judged.place.partition is best.judged.place.partition
         if helps and other.shortcomings < best.shortcomings:
             why = best.judged.case.broken[0].reason if best.judged.case.broken else "it may need more than is allowed"
             said = f"{MOVED} {other.judged.place}, since in {best.judged.place} {why}"
@@ -66,11 +65,11 @@ def site_warnings(partition: Partition, memory: int | None) -> list[str]:
     return [f"{site.name} takes no --mem: memory comes with cores, so ask for {enough}"]
 
 
-def _reasons(rulebook: Rulebook, question: Question, best: Advice) -> tuple[str, str]:
+def _reasons(rulebook: Rulebook, question: Question, best: Advice) -> tuple[Verdict, str]:
     judged, job = best.judged, best.job
     unknown_limits = [("time", job.time_s), ("memory", job.memory is not None or job.needed_memory)]
     words = [f"its {name} is not known" for name, known in unknown_limits if not known and judged.place.partition.iri]
-    verdict = max(judged.verdict, "unsure" if words else "fits", key=VERDICTS.index)
+    verdict = worst([judged.verdict, UNSURE if words else FITS])
     changed = replace(question, job=judged.job if question.is_script else _as_amounts(judged.job))
     for change in nearest.changes(rulebook, [judged], changed.at).values():
         words.append(f"nearest: {changed.words(change)}")
@@ -81,12 +80,12 @@ def _as_amounts(job: Resources) -> Resources:
     return replace(job, memory=job.memory or job.needed_memory, needed_memory=None, least_cpus=None)
 
 
-def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Row:
+def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answer:
     """The answer with its verdict, lines and warnings, and with the limits that those lines set."""
-    row, site = answer.row, rulebook.site(answer.row["site"])
+    need, site = answer.need, rulebook.site(answer.need.site)
     _check_names(site, question.job, answer)
-    question = replace(question, job=replace(question.job, disk=row.get("advised_disk_bytes")))
-    limits = row["advised_time_limit_s"], row["advised_memory_limit_bytes"]
+    question = replace(question, job=replace(question.job, disk=need.advised_disk_bytes))
+    limits = need.advised_time_limit_s, need.advised_memory_limit_bytes
     advised, said = advice.with_limits(question, *limits, answer.nodes)
     best = _chosen(rulebook, site, question, advised, answer)
     place, job = best.judged.place, best.job
@@ -97,17 +96,19 @@ def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Row:
     verdict, reasons = _reasons(rulebook, question, best)
     warnings = [
         *question.remarks_at(site),
-        *row["warnings"],
+        *need.warnings,
         *said,
         *best.warnings,
         *site_warnings(place.partition, memory),
     ]
-    return row | {
-        **({} if "," in (job.partition or "") or not where else place.names),
-        "advised_time_limit_s": limits[0] and job.time_s,
-        "advised_memory_limit_bytes": memory,
-        "verdict": verdict,
-        "reasons": reasons,
-        "sbatch": dialects.lines(site, where | best.limit_options),
-        "warnings": "\n".join(dict.fromkeys(warnings)) or None,
-    }
+    if where and "," not in (job.partition or ""):
+        need = replace(need, partition=place.partition.name, qos=place.names["qos"])
+    return replace(
+        need,
+        advised_time_limit_s=limits[0] and job.time_s,
+        advised_memory_limit_bytes=memory,
+        verdict=verdict,
+        reasons=reasons,
+        sbatch=dialects.lines(site, where | best.limit_options),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )

@@ -6,12 +6,13 @@ from dataclasses import replace
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models import importance, registry
 from haps_kg.models.features import Features
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, table_of
 from haps_kg.sites import places
 from haps_kg.sites.allocation import used_threads
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import history
-from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
+from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer
+from haps_kg.sizing.answering import check_risk
 from haps_kg.sizing.placing import ModelAnswer, placed
 from haps_kg.sizing.request import ASKED, Request
 from haps_kg.slurm.resources import Need
@@ -19,7 +20,7 @@ from haps_kg.sources import input_size
 from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = [
-    *ASKED, input_size.COLUMN, *ANSWER_COLUMNS, "advised_disk_bytes", "energy_scope", "simulated", "risk",
+    *ASKED, input_size.COLUMN, *ESTIMATE_COLUMNS, "advised_disk_bytes", "energy_scope", "simulated", "risk",
     "sbatch", "verdict", "reasons", "model", "evidence", "warnings", "explanation",
 ]  # fmt: skip
 _APPLICATIONS = "SELECT ?name { [] a haps:Application ; haps:name ?name }"
@@ -34,7 +35,14 @@ def no_campaign_model(snapshot: Snapshot, application: str, private: bool = Fals
     return NoAnswer(f"There is no model of {application} yet. Ingest a few of its runs, then run `haps-kg train`.")
 
 
-def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Table:
+def table(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Table:
+    request = replace(request, features=Features.of(snapshot.definitions).checked(request.features))
+    answer = one(snapshot, request, risk, explain)
+    columns = list(dict.fromkeys([*COLUMNS, *request.features, *answer.params, *answer.metrics]))
+    return table_of(columns, [request.row() | answer.row()], [])
+
+
+def one(snapshot: Snapshot, request: Request, risk: float, explain: bool = False) -> Answer:
     check_risk(risk)
     request = replace(request, features=Features.of(snapshot.definitions).checked(request.features))
     specific = bool(request.params or request.params_from or request.version or request.runtime_environment)
@@ -42,15 +50,13 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Tab
         raise HapsError("Parameters, a version and an environment belong to an application. Add --application.")
     request, answer = _model_answer(snapshot, request, risk, explain, specific)
     rulebook = Rulebook.of(snapshot.definitions)
-    row = placed(rulebook, request.question, answer)
-    if not request.job.partition and (row["partition"] or "").lower() != (answer.partition or "").lower():
-        # The model's caps and its wait were those of another partition.
-        there = request.asking(replace(request.job, partition=row["partition"]))
-        again = _model_answer(snapshot, there, risk, explain, specific)[1]
-        row = placed(rulebook, request.question, replace(again, partition=answer.partition))
-    extra = (name for name in row if name.startswith(("param.", "predicted_metric.")))
-    columns = list(dict.fromkeys([*COLUMNS, *request.features, *extra]))
-    return Table(columns, [{column: row.get(column) for column in columns}])
+    found = placed(rulebook, request.question, answer)
+    if request.job.partition or (found.partition or "").lower() == (answer.partition or "").lower():
+        return found
+    # The model's caps and its wait were those of another partition.
+    there = request.asking(replace(request.job, partition=found.partition))
+    again = _model_answer(snapshot, there, risk, explain, specific)[1]
+    return placed(rulebook, request.question, replace(again, partition=answer.partition))
 
 
 def _at_its_site(snapshot: Snapshot, request: Request, site: str | None) -> Request:
@@ -71,7 +77,7 @@ def _model_answer(
     if answer is None:
         return request, history.one(snapshot, _at_its_site(snapshot, request, request.site), risk, explain)
     allocation = Need(
-        nodes=answer.row["nodes"], cpus=answer.row["cpus"], gpus=answer.row["gpus"], gpu_type=request.job.gpu_type
+        nodes=answer.need.nodes, cpus=answer.need.cpus, gpus=answer.need.gpus, gpu_type=request.job.gpu_type
     )
     return (request if request.question.is_script else request.asking(request.job.changed(allocation))), answer
 
@@ -107,19 +113,22 @@ def _of_campaign(
     sizer.require_numbers(row)
     forecasts = sizer.forecast(sizer.framed([row]), risk)
     question = forecasts.questions.to_dict("records")[0]
-    row |= dict.fromkeys(ANSWER_COLUMNS) | sizer.answer(forecasts, 0, question, risk)
-    row["warnings"] += taken
     row |= {name: int(question[name]) if question[name] > 0 else None for name in ("nodes", "cpus", "gpus")}
     row |= {name: row[name] or getattr(sizer.main.entry, name) for name in ("version", "runtime_environment")}
     row["memory_limit_bytes"] = round(asked) if (asked := question["memory_limit_bytes"]) > 0 else None
     row["partition"] = question["partition"] if isinstance(question["partition"], str) else None
-    row |= Waits(snapshot, request.user).of(str(row["site"]), [row])[0]
-    row["evidence"] = "\n".join(explanation.evidence(one.entry, one.model) for one in sizer.published.values())
-    if explain:
-        row["explanation"] = "\n\n".join(
-            "\n".join([*one.model.explain(forecasts.questions, risk, request.private), *importance.lines(one.entry)])
-            for one in sizer.published.values()
-        )
+    answer = sizer.answer(forecasts, 0, question, risk).about(row).warning(taken)
+    reasons = (
+        "\n".join([*one.model.explain(forecasts.questions, risk, request.private), *importance.lines(one.entry)])
+        for one in sizer.published.values()
+    )
+    answer = replace(
+        Waits(snapshot, request.user).added_to([answer], row)[0],
+        evidence="\n".join(explanation.evidence(one.entry, one.model) for one in sizer.published.values()),
+        explanation="\n\n".join(reasons) if explain else None,
+    )
     table = sizer.main.model.table
     ran = table[table.site == row["site"]].reindex(columns=["partition", "qos"])
-    return ModelAnswer(row, row["nodes"], row["partition"], ran.partition.dropna().tolist(), ran.qos.dropna().tolist())
+    return ModelAnswer(
+        answer, answer.nodes, answer.partition, ran.partition.dropna().tolist(), ran.qos.dropna().tolist()
+    )

@@ -8,7 +8,7 @@ from haps_kg.errors import REPAIR, RESTORE, HapsError
 from haps_kg.store import disk
 from haps_kg.store.snapshot import Snapshot
 
-# Written before the first transaction, so that a lost file is not taken for an empty store, whose files may be swept away.
+# Written before the first transaction, so that a lost file is not taken for an empty store, and swept away.
 _NONE_YET = "none"
 _NEEDED = ("lock", "manifest.json")
 

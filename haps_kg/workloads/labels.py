@@ -1,34 +1,33 @@
 """Weak supervision: rules vote on a job's application, and where they differ it gets no label."""
 
 import re
-import tomllib
 from collections import Counter
 from pathlib import Path
+from typing import Annotated
 
 import pandas as pd
 
 from haps_kg import resources
-from haps_kg.errors import HapsError, unknown
-from haps_kg.sources.opening import open_source
+from haps_kg.sources import toml_tables
 
-_KINDS = ("name", "executable", "script")
 Rule = tuple[str, str, re.Pattern[str]]  # application, kind and pattern
+_Pattern = Annotated[re.Pattern[str] | None, toml_tables.pattern(re.IGNORECASE | re.MULTILINE)]
+
+
+class _Clues(toml_tables.TomlTable):
+    name: _Pattern = None
+    executable: _Pattern = None
+    script: _Pattern = None
 
 
 def rules(extensions: Path, more: Path | None) -> list[Rule]:
-    found = []
-    for path in [*resources.files("mappings/labels.toml", extensions), *filter(None, [more])]:
-        try:
-            with open_source(path) as source:
-                tables = tomllib.loads(source.whole(1_000_000))
-            for application, table in tables.items():
-                for kind, pattern in table.items():
-                    if kind not in _KINDS:
-                        raise HapsError(f"{path}, [{application}]: {unknown('key', kind, _KINDS)}")
-                    found.append((application, kind, re.compile(pattern, re.IGNORECASE | re.MULTILINE)))
-        except (tomllib.TOMLDecodeError, re.error, AttributeError, TypeError) as error:
-            raise HapsError(f"{path} cannot be used ({error}). Write [application], then name = 'pattern'.") from None
-    return found
+    return [
+        (application, kind, pattern)
+        for path in [*resources.files("mappings/labels.toml", extensions), *filter(None, [more])]
+        for application, clues in toml_tables.validated(dict[str, _Clues], *toml_tables.read(path)).items()
+        for kind, pattern in clues
+        if pattern
+    ]
 
 
 def _votes(found: list[Rule], name: str, commands: str, submit_line: str) -> set[str]:

@@ -13,6 +13,7 @@ from haps_kg.sites import places
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import placing
+from haps_kg.sizing.answer import Answer
 from haps_kg.slurm import script as scripts
 from haps_kg.slurm.resources import Need
 
@@ -30,14 +31,16 @@ def _verdict(alice, site, script, variables):
 def _advised(chance, alice, site, script, variables):
     """`predict`'s lines for a made-up need, as options."""
     time, memory = chance.choice([240, 1500, 9000]), chance.choice([300, 3000, 30000]) * 2**20
-    row = {"site": site.name, "warnings": [], "advised_time_limit_s": time, "advised_memory_limit_bytes": memory}
+    row = {"site": site.name, "advised_time_limit_s": time, "advised_memory_limit_bytes": memory}
     row |= {"predicted_runtime_s": time // 2, "predicted_memory_bytes": memory // 2}
     question = Question.of(scripts.read(script, "job.sh", variables), Need())
     with alice.kg._read() as snapshot:
         rulebook = Rulebook.of(snapshot.definitions)
     usual = places.usual(rulebook.site(site.name), question.job)[0].partition.name
-    answer = placing.placed(rulebook, question, placing.ModelAnswer(row, question.job.node_count or 1, usual, (), ()))
-    return answer["verdict"] == "fits" and (script, variables, answer["sbatch"].replace("#SBATCH ", "").split())
+    answer = placing.placed(
+        rulebook, question, placing.ModelAnswer(Answer.of(row), question.job.node_count or 1, usual, (), ())
+    )
+    return answer.verdict == "fits" and (script, variables, answer.sbatch.replace("#SBATCH ", "").split())
 
 
 def _planned(chance, alice, site):

@@ -36,7 +36,10 @@ def _of(among: SimilarJobs, rows: Ints) -> dict[str, Guess]:
     asked, similar = found.asked, found.levels[SAME_REQUEST].values[:, :DEPTH]
     two, peaks = median(found.levels[OWN].values[:, :2]), taken(among.outcomes.value, found.relatives)
     methods = {"request": (asked, asked)} if among.target.asked else {}
-    methods |= {"last 2": (two, 2 * two), "like jobs": (median(similar[:, :5]), 1.2 * np.fmax.reduce(similar, axis=1))}
+    methods |= {
+        "last 2": (two, 2 * two),
+        "similar jobs": (median(similar[:, :5]), 1.2 * np.fmax.reduce(similar, axis=1)),
+    }
     if among.target.limit:
         methods["95th percentile"] = median(peaks), _percentile(peaks, 0.95)
     if among.target is MEMORY:

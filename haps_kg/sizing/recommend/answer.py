@@ -1,6 +1,7 @@
 """`recommend`: from a request to the rows of the Pareto front, and what to say about them."""
 
 import math
+from dataclasses import replace
 
 import pandas as pd
 
@@ -13,9 +14,11 @@ from haps_kg.rdf.terms import mint
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sites.verdict import NO
 from haps_kg.sizing import parameters
-from haps_kg.sizing.answering import ANSWER_COLUMNS, check_risk
-from haps_kg.sizing.campaign import CampaignSizer, tidy
+from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer
+from haps_kg.sizing.answering import check_risk
+from haps_kg.sizing.campaign import CampaignSizer, as_typed, tidy
 from haps_kg.sizing.predict import no_campaign_model
 from haps_kg.sizing.recommend import candidates, pareto
 from haps_kg.sizing.recommend.request import RecommendRequest
@@ -24,7 +27,7 @@ from haps_kg.sizing.waits import Waits
 from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = [
-    "site", "partition", "qos", "account", "application", "version", "nodes", "cpus", "gpus", *ANSWER_COLUMNS,
+    "site", "partition", "qos", "account", "application", "version", "nodes", "cpus", "gpus", *ESTIMATE_COLUMNS,
     "advised_disk_bytes", "energy_scope", "predicted_core_hours", "predicted_gpu_hours",
     "spent_core_hours", "remaining_core_hours",
     "evidence_kind", "regime", "verdict", "reasons", "sbatch", "haps_resources", "simulated", "risk", "model",
@@ -86,6 +89,23 @@ class Recommender:
     def table(self) -> Table:
         request, notes = self.request, list(self._taken)
         spent = self._spent(notes)
+        found = self.answers(notes)
+        rows = [
+            one.row()
+            | {
+                "account": request.accounts.get(one.site),
+                "predicted_core_hours": tidy(one.predicted_core_hours or 0),
+                "predicted_gpu_hours": one.predicted_gpu_hours and tidy(one.predicted_gpu_hours),
+                "spent_core_hours": None if spent is None else tidy(spent.get(one.site, 0)),
+                "remaining_core_hours": tidy((one.predicted_core_hours or 0) * request.runs),
+            }
+            for one in found
+        ]
+        return table_of([*COLUMNS, *found[0].metrics, *found[0].params], rows, notes)
+
+    def answers(self, notes: list[str]) -> list[Answer]:
+        """The Pareto front; or with the verdict NO, what comes nearest."""
+        request = self.request
         own = sorted({*self.sizer.main.entry.run_sites, *request.accounts, *request.grants})
         search, questions = self._search(list(dict.fromkeys(request.sites)) or own)
         best = search.front()
@@ -103,11 +123,10 @@ class Recommender:
                 "Minimise time or cost, or give the nodes a haps:ratedPower."
             )
         answers = self.sizer.answers([questions[index] for index in chosen], request.risk)
-        rows = [self._row(search, i, questions[i], answer, spent) for i, answer in zip(chosen, answers, strict=True)]
-        notes += self._notes(search.frame.loc[chosen], rows, len(questions)) if best else self._refusal(rows)
-        notes += self._absent(search, {row["site"] for row in rows})
-        extra = [name for name in rows[0] if name.startswith(("param.", "predicted_metric."))]
-        return table_of(COLUMNS + extra, rows, notes)
+        found = [self._whole(search, i, questions[i], answer) for i, answer in zip(chosen, answers, strict=True)]
+        notes += self._notes(search.frame.loc[chosen], found, len(questions)) if best else self._refusal(found[0])
+        notes += self._absent(search, {one.site for one in found})
+        return found
 
     def _spent(self, notes: list[str]) -> dict[str, float] | None:
         if not (name := self.request.campaign):
@@ -123,12 +142,10 @@ class Recommender:
         notes.append(f"Core-hours that {name} has spent: {', '.join(parts)}.{lacking}")
         return {row["site"]: row["spent"] for row in rows}
 
-    def _row(self, search: Search, index: int, question: Row, answer: Row, spent: dict[str, float] | None) -> Row:
+    def _whole(self, search: Search, index: int, question: Row, modelled: Answer) -> Answer:
         request, found, judged = self.request, search.candidate(index), search.judged[index]
-        partition, nodes = search.partitions[found.group], int(found.nodes)
-        memory = None if math.isnan(found.memory) else int(found.memory)
+        nodes, offer, warnings = int(found.nodes), found.offer, list(modelled.warnings)
         cores = math.ceil((found.cores if found.cores > 0 else found.held) / nodes)
-        offer, site, warnings = found.offer, partition.site.name, answer["warnings"]
         if found.scope in ("", "rated"):
             warnings = [warning for warning in warnings if not warning.startswith("energy: ")]
         if found.held > nodes * cores:
@@ -138,32 +155,35 @@ class Recommender:
             warnings.append("no billing rule is known here, so the cost is that of the share of the nodes asked for")
         if found.scope == "rated":
             warnings.append("energy was not measured here, and is derived from the nodes' rated power")
-        if request.deadline_s and not judged.get("wait_high_s"):
+        if request.deadline_s and not judged.wait_high_s:
             warnings.append("the wait is not known here, so the deadline counts only the run")
-        settings = {name: _as_typed(value) for name, value in question.items() if name.startswith("param.")}
-        return answer | settings | judged | {
-            "account": request.accounts.get(site),
-            "application": request.application,
-            "version": request.version or self.sizer.main.entry.version,
-            "nodes": nodes,
-            "cpus": int(found.asked_cpus),
-            "gpus": int(found.gpus) or None,
-            "advised_memory_limit_bytes": memory,
-            "predicted_energy_j": tidy(found.energy),
-            "energy_scope": found.scope or None,
-            **{name: hours and tidy(hours) for name, hours in offer.costs(found.time).items()},
-            "spent_core_hours": None if spent is None else tidy(spent.get(site, 0)),
-            "remaining_core_hours": tidy(found.cost * request.runs),
-            "evidence_kind": candidates.EVIDENCE_KINDS[int(found.doubt)],
-            "haps_resources": None if judged["verdict"] == "no" else judged["haps_resources"],
-            "warnings": "\n".join(warnings) or None,
-        }  # fmt: skip
+        settings = {name: as_typed(value) for name, value in question.items() if name.startswith("param.")}
+        answer: Answer = offer.costed(judged, found.time)
+        return replace(
+            answer,
+            application=request.application,
+            version=request.version or self.sizer.main.entry.version,
+            params=settings,
+            predicted_runtime_s=modelled.predicted_runtime_s,
+            advised_time_limit_s=modelled.advised_time_limit_s,
+            predicted_memory_bytes=modelled.predicted_memory_bytes,
+            advised_disk_bytes=modelled.advised_disk_bytes,
+            metrics=modelled.metrics,
+            predicted_energy_j=tidy(found.energy),
+            energy_scope=found.scope or None,
+            evidence_kind=candidates.EVIDENCE_KINDS[int(found.doubt)],
+            simulated=modelled.simulated,
+            risk=modelled.risk,
+            model=modelled.model,
+            warnings=tuple(warnings),
+        )
 
-    def _notes(self, best: pd.DataFrame, rows: list[Row], searched: int) -> list[str]:
+    def _notes(self, best: pd.DataFrame, rows: list[Answer], searched: int) -> list[str]:
         request, first = self.request, rows[0]
         tuned = f", tuning {', '.join(map(label, self.tuned))}" if self.tuned else ""
         notes = [
-            f"On the Pareto front: {len(rows):,} of {counted(searched, 'candidate')}{tuned}; least {request.minimise} first."
+            f"On the Pareto front: {len(rows):,} of {counted(searched, 'candidate')}{tuned}; "
+            f"least {request.minimise} first."
         ]
         metered = best[best.energy.notna()]
         if pareto.meters(metered).nunique() > 1:
@@ -180,11 +200,11 @@ class Recommender:
         if request.runs > 1:
             most = best.billed.iloc[0] * best.time_limit.iloc[0] / 3600 * request.runs
             notes.append(
-                f"{request.runs:,} runs like the first row need about {first['remaining_core_hours']:,.0f} core-hours "
-                f"at {first['site']}, and {most:,.0f} if each ran to its limit."
+                f"{request.runs:,} runs like the first row need about {best.cost.iloc[0] * request.runs:,.0f} core-hours "
+                f"at {first.site}, and {most:,.0f} if each ran to its limit."
             )
-        if ACCOUNT_PLACEHOLDER in first["sbatch"]:
-            notes.append(f"{first['site']} needs an account: --account {first['site']}=NAME.")
+        if ACCOUNT_PLACEHOLDER in (first.sbatch or ""):
+            notes.append(f"{first.site} needs an account: --account {first.site}=NAME.")
         return notes
 
     def _absent(self, search: Search, listed: set[str]) -> list[str]:
@@ -194,16 +214,13 @@ class Recommender:
         said: dict[str, str] = {}
         for index in search.nearest():
             found, judged = search.candidate(index), search.judged[index]
-            nearest = f"{found.partition} on {counted(found.nodes, 'node')}: {judged['reasons']}"
-            why = f"nothing fits; nearest, {nearest}" if judged["verdict"] == "no" else "it fits, but others do better"
+            nearest = f"{found.partition} on {counted(found.nodes, 'node')}: {judged.reasons}"
+            why = f"nothing fits; nearest, {nearest}" if judged.verdict is NO else "it fits, but others do better"
             said.setdefault(found.site, f"No row for {found.site}: {why}.")
         return [note for site, note in said.items() if site not in listed]
 
-    def _refusal(self, rows: list[Row]) -> list[str]:
-        first, more = rows[0], "" if self.request.nodes else " --nodes widens the search."
-        where = " ".join(filter(None, (first["site"], first["partition"], first["qos"] and f"({first['qos']})")))
-        return [f"Nothing fits. Nearest: {where} on {counted(first['nodes'], 'node')}: {first['reasons']}.{more}"]
-
-
-def _as_typed(value: object) -> object:
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    def _refusal(self, first: Answer) -> list[str]:
+        more = "" if self.request.nodes else " --nodes widens the search."
+        where = " ".join(filter(None, (first.site, first.partition, first.qos and f"({first.qos})")))
+        nodes = counted(first.nodes or 1, "node")
+        return [f"Nothing fits. Nearest: {where} on {nodes}: {first.reasons}.{more}"]

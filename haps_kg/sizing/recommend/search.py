@@ -5,19 +5,20 @@ limit that one breaks rules out all the others that break it too.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from haps_kg.quantities import show_duration
-from haps_kg.results import Row
 from haps_kg.sites import dialects, places
-from haps_kg.sites.feasibility import VERDICTS, Case, Judgement, judge, preference
+from haps_kg.sites.feasibility import Case, Judgement, judge, preference
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Partition, Rulebook
-from haps_kg.sizing.offers import verdict_row
+from haps_kg.sites.verdict import NO
+from haps_kg.sizing.answer import Answer
+from haps_kg.sizing.offers import placed_at
 from haps_kg.sizing.recommend.pareto import front
 from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.waits import Waits
@@ -54,7 +55,7 @@ class Search:
     request: RecommendRequest
     waits: Waits
     used_qos: set[str]
-    judged: dict[int, Row] = field(default_factory=dict)  # verdict, reasons, QoS, lines and waits
+    judged: dict[int, Answer] = field(default_factory=dict)  # all but what the models say
 
     def __post_init__(self) -> None:
         frame = self.frame
@@ -76,7 +77,7 @@ class Search:
 
     def front(self) -> list[int]:
         while True:
-            verdicts = pd.Series({i: VERDICTS.index(row["verdict"]) for i, row in self.judged.items()}, dtype=float)
+            verdicts = pd.Series({i: (one.verdict or NO).rank for i, one in self.judged.items()}, dtype=float)
             verdicts = verdicts.reindex(self.frame.index)
             # Until it is judged, a candidate is taken to be as sure as the surest of its partition.
             hoped = verdicts.where(verdicts < 2).groupby(self.frame.group).transform("min")
@@ -121,25 +122,23 @@ class Search:
         for index in indices:
             own = {column: next(found) for column in open_places[index]}
             best = min(own.values(), key=self._rank)
-            self.judged[index] = verdict_row(best) | {"haps_resources": dialects.haps_table(best.place, best.job)}
+            table = dialects.haps_table(best.place, best.job)
+            self.judged[index] = placed_at(best, replace(self._allocation(index), haps_resources=table))
             for column, one in own.items():
                 excess = np.min([self._past_limits(index, case) for case in one.cases], axis=0)
                 mine = self._values["group"] == self._values["group"][index]
                 self._excess[:, column] = np.maximum(self._excess[:, column], excess * mine)
-        for site, group in self.frame.loc[indices].groupby("site"):
-            possible = [index for index in group.index if self.judged[index]["verdict"] != "no"]
-            for index, wait in zip(possible, self.waits.of(str(site), list(map(self._request, possible))), strict=True):
-                self.judged[index] |= wait
+        for _, group in self.frame.loc[indices].groupby("site"):
+            possible = [index for index in group.index if self.judged[index].verdict is not NO]
+            self.judged |= zip(possible, self.waits.added_to([self.judged[index] for index in possible]), strict=True)
         for index in indices:
-            self._hold_to_wish(index)
+            self._hold_to_deadline_and_grant(index)
 
-    def _request(self, index: int) -> Row:
+    def _allocation(self, index: int) -> Answer:
         row = self.candidate(index)
         amounts = {"nodes": row.nodes, "cpus": row.asked_cpus, "gpus": row.gpus}
         amounts |= {"advised_time_limit_s": row.time_limit, "advised_memory_limit_bytes": row.memory}
-        return {"partition": self.partitions[row.group].name} | {
-            k: int(v) if v > 0 else None for k, v in amounts.items()
-        }
+        return Answer.of({name: int(amount) for name, amount in amounts.items() if amount > 0})
 
     def _past_limits(self, index: int, case: Case) -> np.ndarray:
         """How far each candidate is known to be past the limits that this one broke."""
@@ -161,11 +160,11 @@ class Search:
                 excess += abs(math.log(ratio)) * (larger * (1 + np.log(nodes / own["nodes"])) if ratio > 1 else same)
         return excess
 
-    def _hold_to_wish(self, index: int) -> None:
+    def _hold_to_deadline_and_grant(self, index: int) -> None:
         row, judged, faults = self.candidate(index), self.judged[index], []
-        takes = row.time_limit + (judged.get("wait_high_s") or 0)
+        takes = row.time_limit + (judged.wait_high_s or 0)
         if takes > (self.request.deadline_s or math.inf):
-            waiting = " with its wait" if judged.get("wait_high_s") else ""
+            waiting = " with its wait" if judged.wait_high_s else ""
             faults.append(
                 f"may take {show_duration(takes)}{waiting}, "
                 f"but the deadline is in {show_duration(self.request.deadline_s or 0)}"
@@ -173,8 +172,4 @@ class Search:
         if row.charge > row.grant:
             faults.append(f"may cost {row.charge:,.0f} core-hours, but the grant has {row.grant:,.0f}")
         if faults:
-            judged |= {
-                "verdict": "no",
-                "sbatch": None,
-                "reasons": "; ".join(faults + [judged["reasons"]] * (judged["verdict"] == "no")),
-            }
+            self.judged[index] = judged.refused("; ".join(faults + [judged.reasons] * (judged.verdict is NO)))

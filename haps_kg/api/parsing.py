@@ -1,0 +1,69 @@
+"""From what a caller may give to what the product works with."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from haps_kg import quantities
+from haps_kg.api.arguments import File, Files, Names
+from haps_kg.errors import HapsError
+from haps_kg.slurm import script as scripts
+from haps_kg.slurm.resources import Need
+from haps_kg.sources.opening import open_source
+from haps_kg.sources.parameter_file import Settings, Value
+
+
+def size(value: str | int | None, option: str) -> int | None:
+    return quantities.parse_size(value, option) if isinstance(value, str) else value
+
+
+def duration(value: str | int | None) -> int | None:
+    return quantities.parse_duration(value) if isinstance(value, str) else value
+
+
+def gpus(value: str | int | None) -> tuple[int | None, str | None]:
+    return (None, None) if value is None else quantities.parse_gpus(str(value))
+
+
+def need(
+    memory: str | int | None, time: str | int | None, nodes: int | None, cpus: int | None, gpu_count: str | int | None
+) -> Need:
+    return Need(size(memory, "--memory"), duration(time), nodes, cpus, *gpus(gpu_count))
+
+
+def script(file: File | scripts.Script | None) -> scripts.Script | None:
+    """With this process's SBATCH_* variables. A service passes one that it has read without its own."""
+    if file is None or isinstance(file, scripts.Script):
+        return file
+    with open_source(os.fspath(file)) as source:
+        read = scripts.read(source.whole(scripts.MOST_CHARACTERS), source.name, os.environ)
+        with source.binary() as stream:
+            from_windows = stream.readline(1000).endswith(b"\r\n")
+    remark = f"{source.name} has Windows line ends, so sbatch would refuse it; run dos2unix on it"
+    return replace(read, remarks=(*read.remarks, *[remark] * from_windows))
+
+
+def instant(value: str | None, option: str) -> float | None:
+    return None if value is None else quantities.parse_instant(str(value), option)
+
+
+def path(file: File | None) -> str | None:
+    return os.fspath(file) if file else None
+
+
+def paths(files: Files | None) -> list[str]:
+    return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files or ())]
+
+
+def listed(names: Names) -> tuple[str, ...]:
+    return tuple(names.split(",") if isinstance(names, str) else names)
+
+
+def settings(source: File | Mapping[str, Value] | None) -> Settings | None:
+    return source if isinstance(source, Mapping) else path(source)
+
+
+def site(name: str | None) -> str | None:
+    if name is not None and not (name.strip() and name.isprintable() and len(name) <= 100):
+        raise HapsError(f"--site is {name!r}; expected a name of 1 to 100 printable characters.")
+    return name and name.strip()

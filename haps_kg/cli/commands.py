@@ -1,0 +1,104 @@
+"""Every command, under the task that --help lists it by. Most only print the table of the method that they mirror."""
+
+from dataclasses import dataclass
+
+from haps_kg.api import KnowledgeGraph as Graph
+from haps_kg.cli import demo, graph, loop, records, service, sites, sizing
+from haps_kg.cli.mirror import Function, command
+from haps_kg.cli.tables import print_rows
+from haps_kg.cli.views import benchmarks, models, places, plans, workloads
+from haps_kg.results import Table
+
+
+@dataclass(frozen=True)
+class Group:
+    purpose: str | Function  # its help, or what it does when no command follows
+    commands: dict[str, Function]
+
+
+def _nothing_fits(table: Table) -> bool:
+    return all(row["verdict"] == "no" for row in table)
+
+
+def _likely_to_miss(table: Table) -> bool:
+    return any(row["plan_chance"] is not None and row["plan_chance"] < 0.5 for row in table)
+
+
+def _any_failed(table: Table) -> bool:
+    return any(row["state"] != "COMPLETED" for row in table)
+
+
+BY_TASK: dict[str, dict[str, Function | Group]] = {
+    "Size a job": {
+        "demo": demo.demo,
+        "predict": sizing.predict,
+        "recommend": sizing.recommend,
+        "fit": command(Graph.fit, places.fit, ("nothing fits", _nothing_fits), served=True),
+        "sites": Group(
+            "List, show and import site descriptions.",
+            {
+                "list": command(Graph.sites, places.sites),
+                "show": sites.facts,
+                "import": command(Graph.import_site, places.sites),
+                "remove": sites.remove,
+            },
+        ),
+    },
+    "Plan many jobs": {
+        "plan": command(Graph.plan, plans.plan, ("no plan is likely to keep the deadline and budget", _likely_to_miss)),
+        "explore": command(Graph.explore, plans.explore),
+    },
+    "Bring in jobs": {"ingest": command(Graph.ingest), "jobs": records.jobs, "forget": command(Graph.forget)},
+    "Work with a live SLURM": {
+        "submit": loop.submit,
+        "track": loop.track,
+        "collect": loop.collect,
+        "tighten": loop.tighten,
+    },
+    "Learn from them": {
+        "train": command(Graph.train, models.models),
+        "backtest": command(Graph.backtest, models.backtest),
+        "models": Group(
+            sizing.list_models,
+            {
+                "export": command(Graph.export_models, models.models),
+                "import": command(Graph.import_models, models.models),
+            },
+        ),
+        "workloads": Group(
+            "Characterise jobs from their Roofline telemetry.",
+            {
+                "train": command(Graph.train_workloads, models.models),
+                "list": command(Graph.workloads, workloads.listing),
+                "regimes": command(Graph.regimes, workloads.regimes),
+            },
+        ),
+    },
+    "Watch for changes": {
+        "regressions": command(Graph.regressions, benchmarks.regressions, ("it lists any", bool)),
+        "bench": Group(
+            "Run benchmarks, and see how mature each is.",
+            {
+                "run": command(Graph.run_benchmarks, print_rows, ("one failed or hung", _any_failed)),
+                "status": command(Graph.maturity),
+            },
+        ),
+    },
+    "Use the graph": {"query": graph.query, "export": graph.export, "validate": graph.validate},
+    "Share it": {
+        "serve": service.serve,
+        "tokens": Group(
+            "Create, list and revoke tokens for the service.",
+            {
+                "create": command(Graph.create_token, lambda table: print(table[0]["token"])),
+                "list": command(Graph.tokens),
+                "revoke": command(Graph.revoke_token),
+            },
+        ),
+    },
+    "Keep it safe": {
+        "backup": command(Graph.backup),
+        "restore": command(Graph.restore),
+        "repair": command(Graph.repair),
+    },
+}

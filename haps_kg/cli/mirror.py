@@ -1,0 +1,130 @@
+"""Commands made from the methods of `KnowledgeGraph`: the same arguments, defaults and help."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from haps_kg.api import KnowledgeGraph
+from haps_kg.api.declaration import Declared, Kind, alternatives, declared
+from haps_kg.cli import options
+from haps_kg.cli.console import Format, show
+from haps_kg.cli.tables import print_table
+from haps_kg.errors import HapsError
+from haps_kg.results import Table
+from haps_kg.sources.parameter_file import typed
+
+Function = Callable[..., None]
+Method = Callable[..., Any]
+Pairs = Callable[[list[str], str], dict[str, str]]
+
+_TYPES: dict[Kind, Any] = {
+    Kind.FILE: str, Kind.PAIRS: list[str], Kind.LIST: list[str], Kind.TEXT: str, Kind.FLAG: bool, Kind.NUMBER: float,
+    Kind.COUNT: int,
+}  # fmt: skip
+_VALUES = {Kind.FILE: "FILE", Kind.PAIRS: "NAME=VALUE", Kind.NUMBER: "NUMBER", Kind.COUNT: "N"}
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+
+
+def _spellings(one: Declared) -> list[str]:
+    name = one.name.replace("_", "-")
+    negated = f"/--no-{name}" * (one.parameter.default is True)
+    return (one.arg.option or f"--{name}{negated}").split()
+
+
+def _parameter(one: Declared) -> inspect.Parameter:
+    arg, default = one.arg, one.parameter.default
+    choices = arg.choices and StrEnum(one.name, {choice: choice for choice in arg.choices})
+    value = None if choices else arg.value or _VALUES.get(one.kind, "NAME")
+    if one.parameter.kind is _KEYWORD or arg.option:
+        bounds = (arg.least, arg.most) if one.kind is Kind.COUNT else (None, None)
+        said = arg.help + " Repeatable." * (one.kind in (Kind.LIST, Kind.PAIRS))
+        info = Option(*_spellings(one), help=said, metavar=value, min=bounds[0], max=bounds[1])
+    else:
+        info = Argument(help=arg.help, metavar=arg.value or ("FILE..." if one.is_variadic else value))
+    default = None if one.is_variadic or default == () else default
+    return inspect.Parameter(
+        one.name, _KEYWORD, default=default, annotation=Annotated[choices or _TYPES[one.kind], info]
+    )
+
+
+def _of_pairs(one: Declared, words: list[str], pairs: Pairs) -> Mapping[str, object]:
+    option, values = _spellings(one)[0], alternatives(one.hint)[Mapping][1]
+    if Sequence in alternatives(values):
+        parts = (word.partition("=") for word in words)
+        return {name: [typed(value) for value in listed.split(",") if value] for name, _, listed in parts}
+    found = pairs(words, option)
+    try:
+        return {name: values(text) for name, text in found.items()} if values in (int, float) else found
+    except ValueError:
+        number = "a whole number" if values is int else "a number"
+        raise HapsError(f'{option} is "{" ".join(words)}"; expected {one.arg.value}, with {number}.') from None
+
+
+def _as_python(one: Declared, given: Any, pairs: Pairs) -> object:
+    if one.kind is Kind.PAIRS:
+        return _of_pairs(one, given, pairs)
+    if one.arg.commas:
+        return [name for word in given for name in word.split(",")]
+    return str(given) if one.arg.choices else given
+
+
+@dataclass(frozen=True)
+class Call:
+    """A method, with what the command line gave for it."""
+
+    graph: KnowledgeGraph
+    method: Method
+    words: list[str]
+    arguments: dict[str, Any]
+
+    def __call__(self, **changes: Any) -> Any:
+        return self.method(self.graph, *self.words, **self.arguments | changes)
+
+
+def mirrors(
+    method: Method, *, served: bool = False, threads: bool = True, pairs: Pairs = options.pairs
+) -> Callable[[Function], Function]:
+    """For a function of a `Call` and of its own options, which replace any argument of the same name."""
+
+    def decorate(function: Function) -> Function:
+        _, *own = (one.replace(kind=_KEYWORD) for one in inspect.signature(function).parameters.values())
+        mirrored = [one for one in declared(method) if one.name not in {parameter.name for parameter in own}]
+        common = {"server": served and options.Server, "store": options.Store, "threads": threads and options.Threads}
+
+        def run(store: str | None, server: str | None = None, threads: int | None = None, **given: Any) -> None:
+            said = [(one, value) for one in mirrored if (value := given.pop(one.name)) is not None]
+            words = [word for one, value in said if one.is_variadic for word in value]
+            arguments = {one.name: _as_python(one, value, pairs) for one, value in said if not one.is_variadic}
+            function(Call(options.opened(store, server), method, words, arguments), **given)
+
+        shared = [
+            inspect.Parameter(name, _KEYWORD, default=None, annotation=one) for name, one in common.items() if one
+        ]
+        parameters = [*map(_parameter, mirrored), *own, *shared]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        run.__doc__ = " ".join(filter(None, [(method.__doc__ or "").partition("\n")[0], function.__doc__]))
+        return run
+
+    return decorate
+
+
+def command(
+    method: Method,
+    view: Callable[[Table], None] = print_table,
+    exits: tuple[str, Callable[[Table], bool]] | None = None,
+    served: bool = False,
+) -> Function:
+    """One that prints the method's table. `exits` says in words and in code when its answer is no."""
+
+    def print_it(call: Call, form: options.Form = Format.table) -> None:
+        show(table := call(), form, view)
+        if exits and exits[1](table):
+            raise Exit(1)
+
+    print_it.__doc__ = exits and f"Exits 1 if {exits[0]}."
+    return mirrors(method, served=served)(print_it)

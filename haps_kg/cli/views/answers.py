@@ -1,0 +1,111 @@
+"""Advice for jobs to come. The lines to paste come first."""
+
+from haps_kg.cli.tables import harmless, paragraph, print_rows
+from haps_kg.cli.views.cells import hours, shown, wait_range
+from haps_kg.quantities import counted, evenly_spaced, sbatch_size, sbatch_time, show_duration, show_energy, show_size
+from haps_kg.results import Row, Table
+
+_MOST_ALLOCATIONS = 15
+
+
+def _estimates(row: Row) -> Row:
+    return {
+        "time": shown(show_duration, row["predicted_runtime_s"]),
+        "--time": shown(sbatch_time, row["advised_time_limit_s"]),
+        "memory": shown(show_size, row["predicted_memory_bytes"]),
+        "--mem": shown(sbatch_size, row["advised_memory_limit_bytes"]),
+        "energy": shown(show_energy, row["predicted_energy_j"]),
+    }
+
+
+def batch(table: Table) -> None:
+    given = [
+        name for name in ("job_id", "site", "user", "name", "application", "nodes", "cpus") if name in table.columns
+    ]
+    print_rows(table, lambda row: {name: row[name] for name in given} | _estimates(row) | {"warnings": row["warnings"]})
+
+
+def _print_labelled(texts: dict[str, str | None]) -> None:
+    for label, text in texts.items():
+        for line in text.split("\n") if text else ():
+            print(paragraph(f"{label}: {line}"))
+
+
+def _amounts(table: Table) -> list[Row]:
+    row = table[0]
+    lines = [
+        {"": name, "expect": shown(show, row[estimate])}
+        | {"ask for": shown(show, row.get(f"advised_{limit}")), "you asked": shown(show, row.get(limit))}
+        for name, show, estimate, limit in (
+            ("time", show_duration, "predicted_runtime_s", "time_limit_s"),
+            ("memory", show_size, "predicted_memory_bytes", "memory_limit_bytes"),
+            ("energy", show_energy, "predicted_energy_j", ""),
+        )
+    ]
+    for column in (name for name in table.columns if name.startswith("predicted_metric.")):
+        disk = row["advised_disk_bytes"] if column.endswith(".output_bytes") else None
+        expected = show_size(row[column]) if column.endswith("_bytes") else f"{row[column]:,}"
+        lines.append({"": column.partition(".")[2], "expect": expected, "ask for": shown(show_size, disk)})
+    lines.append({"": "queue wait", "expect": wait_range(row), "ask for": None})
+    return [line for line in lines if line["expect"] or line["ask for"]]
+
+
+def one(table: Table) -> None:
+    row = table[0]
+    if row["verdict"] == "no":
+        print("This job does not fit.\n")
+    if row["sbatch"]:
+        print(f"{harmless(row['sbatch'])}\n")
+    print_rows(_amounts(table))
+    print()
+    fit = f"{row['verdict']}: {row['reasons']}"
+    _print_labelled({"Fit": fit, "Warning": row["warnings"], "Evidence": row["evidence"], "Model": row["model"]})
+    if row["explanation"]:
+        print("\n" + harmless(row["explanation"]))
+
+
+def recommendation(lines: str, table: Table) -> None:
+    """`lines` is the column to paste."""
+    first, settings = table[0], [name for name in table.columns if name.startswith("param.")]
+    varied = [name for name in settings if len({row[name] for row in table}) > 1]
+
+    def line(row: Row) -> Row:
+        energy, fits = row["predicted_energy_j"], row["verdict"] != "no"
+        doubts = [one for one in (row["evidence_kind"], row["verdict"]) if one not in ("within the runs", "fits")]
+        return {
+            "place": " ".join(filter(None, (row["site"], row["partition"]))),
+            **{name: row[name] for name in ("nodes", "gpus")},
+            **{name.removeprefix("param.") + " ": row[name] for name in varied},
+            "time": show_duration(row["predicted_runtime_s"]),
+            "core-h": hours(row["predicted_core_hours"]),
+            "GPU-h": hours(row["predicted_gpu_hours"]),
+            "energy": energy and f"{show_energy(energy)} {row['energy_scope']}".removesuffix(" unknown"),
+            "wait up to": shown(show_duration, row["wait_high_s"]),
+            "regime": row["regime"],
+            "doubt" if fits else "why not": ", ".join(doubts) or None if fits else row["reasons"],
+        }
+
+    if first[lines]:
+        print(f"Run it at {harmless(line(first)['place'])}, on {counted(first['nodes'], 'node')}:\n")
+        print(f"{harmless(first[lines])}\n")
+        given = ", ".join(f"{name.removeprefix('param.')}={first[name]}" for name in settings)
+        _print_labelled({"For": given, "Fit": f"{first['verdict']}: {first['reasons']}"})
+    _print_labelled({"Warning": first["warnings"], "Model": first["model"]})
+    print()
+    print_rows((table[at] for at in sorted(evenly_spaced(len(table), _MOST_ALLOCATIONS))), line)
+    if len(table) > _MOST_ALLOCATIONS:
+        print(f"({_MOST_ALLOCATIONS} of {len(table)} rows; --format csv gives all, with their limits)")
+
+
+def tightened(table: Table) -> None:
+    def line(row: Row) -> Row:
+        limits = {"from": sbatch_time(row["time_limit_s"]), "to": sbatch_time(row["advised_time_limit_s"])}
+        return {
+            "job": row["job_id"],
+            "tasks": row["tasks"],
+            **limits,
+            "outcome": row["outcome"],
+            "why": row["evidence"],
+        }
+
+    print_rows(table, line)

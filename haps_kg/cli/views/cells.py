@@ -1,0 +1,23 @@
+"""Amounts as a table shows them. No value stays None."""
+
+from collections.abc import Callable
+from typing import Any
+
+from haps_kg.quantities import show_duration
+from haps_kg.results import Row
+
+
+def shown(show: Callable[[Any], str], value: Any) -> str | None:
+    return None if value is None else show(value)
+
+
+def percent(share: float | None, digits: int = 0) -> str | None:
+    return None if share is None else f"{share:.{digits}%}"
+
+
+def hours(amount: float | None) -> float | None:
+    return amount and (round(amount) if amount >= 100 else float(f"{amount:.3g}"))
+
+
+def wait_range(row: Row) -> str | None:
+    return shown(lambda high: f"{show_duration(row['wait_low_s'])} to {show_duration(high)}", row["wait_high_s"])

@@ -1,0 +1,63 @@
+"""Models, and how they did."""
+
+from haps_kg.cli.tables import paragraph, print_rows
+from haps_kg.cli.views.cells import percent, shown
+from haps_kg.models.history.groups import Group
+from haps_kg.models.shown import METHODS
+from haps_kg.results import Row, Table
+
+
+def models(table: Table) -> None:
+    def line(row: Row) -> Row:
+        return {
+            "model": row["model"],
+            "of": " ".join(filter(None, (row["application"], row["version"]))) or row["site"],
+            "target": row["target"].removeprefix("metric."),
+            "method": METHODS.get(row["method"], row["method"]),
+            "status": row["status"],
+            "tested": row["tested_jobs"],
+            "accuracy": shown("{:.2f}".format, row["accuracy"]),
+            "baseline": shown("{:.2f}".format, row["baseline_accuracy"]),
+            "killed": percent(row["killed"], 1),
+            "saved": percent(row["saved"]),
+            "why": None if row["status"] == "published" else row["reason"],
+        }
+
+    print_rows(table, line)
+    listed = [row for row in table if row["features"] and row["status"] != "rejected"]
+    if listed:
+        print("\nFeatures. A number is the accuracy that is lost without one; the others mattered little.")
+    for row in listed:
+        losses = dict(part.rsplit(" ", 1) for part in (row["features_that_mattered"] or "").split(", ") if part)
+        features = (f"{name} {losses.get(name, '')}".strip() for name in row["features"].split(", "))
+        print(paragraph(f"{row['model']} ({row['target']}): {', '.join(features)}"))
+    _kills_by_group({f"{row['model']} ({row['target']})": row for row in table if row["status"] != "rejected"})
+
+
+def _kills_by_group(rows: dict[str, Row]) -> None:
+    def cell(row: Row, key: str) -> str | None:
+        return row[f"jobs_{key}"] and f"{row[f'killed_{key}']:.1%} of {row[f'jobs_{key}']:,}"
+
+    lines = [
+        {"killed, by group": group.meaning, **cells}
+        for group in Group
+        if any((cells := {name: cell(row, group.key) for name, row in rows.items()}).values())
+    ]
+    if lines:
+        print()
+        print_rows(lines)
+
+
+def backtest(table: Table) -> None:
+    def line(row: Row) -> Row:
+        return {
+            **{column: row[column] for column in ("target", "method", "jobs")},
+            "accuracy": shown("{:.3f}".format, row["accuracy"]),
+            "killed": percent(row["killed"], 1),
+            "work killed": percent(row["killed_work"], 1),
+            "waste saved": percent(row["saved"], 1),
+            "within range": percent(row["within_range"]),
+        }
+
+    print_rows(table, line)
+    _kills_by_group({row["target"]: row for row in table if row["method"] == "haps-kg"})

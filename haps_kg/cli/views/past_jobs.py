@@ -1,0 +1,45 @@
+"""What past jobs used."""
+
+from collections.abc import Callable
+from typing import Any
+
+from haps_kg.cli.tables import print_rows
+from haps_kg.cli.views.cells import percent, shown
+from haps_kg.quantities import show_duration, show_energy, show_size
+from haps_kg.results import Row, Table
+
+
+def _used_of(show: Callable[[Any], str], used: float | None, asked: float | None) -> str | None:
+    if used is None:
+        return shown(lambda limit: f"- of {show(limit)}", asked)
+    return f"{show(used)} ({used / asked:.0%})" if asked else show(used)
+
+
+def jobs(table: Table) -> None:
+    several = {column: len({row[column] for row in table}) > 1 for column in ("site", "user")}
+
+    def line(job: Row) -> Row:
+        marks = {"estimated": "~", "partial": ">"}
+        memory = _used_of(show_size, job["memory_bytes"], job["memory_limit_bytes"])
+        name = job["name"] or job["application"]
+        return {
+            "job": f"{job['job_id']} ({job['array_tasks']})"
+            if job.get("array_tasks")
+            else job["job_id"] and _short(job["job_id"]),
+            **{column: job[column] if varies else None for column, varies in several.items()},
+            "name": name and _short(name),
+            "state": job["state"],
+            "time (of limit)": _used_of(show_duration, job["runtime_s"], job["time_limit_s"]),
+            "memory": memory and marks.get(job["memory_quality"], "") + memory,
+            "CPU": percent(job["cpu_efficiency"]),
+            "energy": shown(
+                lambda joules: show_energy(joules) + " shared" * (job["energy_scope"] == "shared"), job["energy_j"]
+            ),
+            "advice": job["advice"],
+        }
+
+    print_rows(table, line)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 22 else text[:19] + "..."

@@ -1,0 +1,58 @@
+"""Sites, and where a job fits."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from haps_kg.cli.tables import harmless, paragraph, print_rows
+from haps_kg.cli.views.cells import shown
+from haps_kg.quantities import show_duration, show_size
+from haps_kg.results import Row, Table
+
+
+def fit(table: Table) -> None:
+    """A partition's QoS that fail for the same reasons share a line."""
+    lines: dict[tuple[Any, ...], Row] = {}
+    for row in table:
+        key = tuple(row[column] for column in ("site", "partition", "verdict", "reasons", "nearest"))
+        line = lines.setdefault(
+            key, {column: row[column] for column in table.columns if column != "kind"} | {"qos": None}
+        )
+        line["qos"] = ", ".join(filter(None, (line["qos"], row["qos"]))) or None
+    print_rows(list(lines.values()))
+
+
+def sites(table: Table) -> None:
+    def line(row: Row) -> Row:
+        kept = {column: row[column] for column in ("site", "title", "partitions")}
+        return kept | {
+            "largest node": shown(show_size, row["most_memory_bytes"]),
+            "origin": row["origin"],
+            "jobs": row["has_jobs"],
+        }
+
+    print_rows(table, line)
+
+
+def site_facts(table: Table) -> None:
+    sources = list(dict.fromkeys(row["source"] for row in table if row["source"]))
+    shows: dict[str, Callable[[Any], str]] = {"BYTE": show_size, "SEC": show_duration, "W": "{:g} W".format}
+    for (kind, name), rows in groupby(table, lambda row: (row["kind"], row["name"])):
+        print(harmless(f"{kind} {name}"))
+        for row in rows:
+            value = (
+                shows.get(row["unit"], str)(row["value"])
+                if not isinstance(row["value"], bool)
+                else "yes"
+                if row["value"]
+                else "no"
+            )
+            trust = f"grade {row['grade']}" if row["confirmed"] else "UNCONFIRMED"
+            print(
+                harmless(
+                    f"    {row['fact']:<25} {value:<14}"
+                    + (f" {trust} [{sources.index(row['source']) + 1}]" if row["source"] else "")
+                ).rstrip()
+            )
+    for number, source in enumerate(sources, 1):
+        print(("\n" if number == 1 else "") + paragraph(f"[{number}] {source}"))
