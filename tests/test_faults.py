@@ -25,7 +25,7 @@ BATCH = 400
 
 
 def whole_count(kg):
-    """The records, the graph and its roll-ups must all tell the same."""
+    """The records, the graph and its summaries must all tell the same."""
     [count] = {len(kg.jobs()), kg.query(COUNT)[0]["n"], sum(row["jobs"] for row in kg.query("how-do-jobs-end"))}
     return count
 
@@ -169,7 +169,7 @@ def test_a_writer_whose_claim_lapsed_harms_nothing_that_another_stored(kg, inges
         ("snapshots/*/definitions.nt", os.unlink),
         ("records/month-*", os.unlink),
     ],
-    ids=["current", "emptied", "lock", "definitions", "roll-ups"],
+    ids=["current", "emptied", "lock", "definitions", "summaries"],
 )
 def test_a_lost_file_stops_a_write_and_is_repaired(kg, ingest, pattern, harm):
     ingest(made_up_history(20))

@@ -17,7 +17,7 @@ MOST_REASONED_JOBS = 100
 
 
 def _context(graph: Graph) -> list[ox.Quad]:
-    """All but the executions, their arrays and the roll-ups, which is small."""
+    """All but the executions, their arrays and the monthly summaries, which is small."""
     others = graph.run(
         "SELECT DISTINCT ?s { { SELECT DISTINCT ?class { { ?class a owl:Class } UNION { VALUES ?class { owl:Class"
         " owl:DatatypeProperty owl:ObjectProperty owl:AnnotationProperty } } FILTER (?class NOT IN (haps:Execution,"

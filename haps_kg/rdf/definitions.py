@@ -9,12 +9,17 @@ from typing import Any, TypeVar
 import pyoxigraph as ox
 
 from haps_kg import resources
+from haps_kg.errors import HapsError
 from haps_kg.rdf import turtle
 from haps_kg.rdf.sparql import Graph
+from haps_kg.rdf.summaries import declaration
+from haps_kg.rdf.summaries.declaration import Question, Summary
+from haps_kg.rdf.summaries.tokens import MARK
 from haps_kg.rdf.terms import HAPS, SH, TYPE, Iri, describe, mint, short
 from haps_kg.rdf.vocabulary import Indicator, read_indicator
 
 T = TypeVar("T")
+SUMMARIES = " summaries"  # among the digests; no site's name begins with a space
 _WITH_SEVERAL_VALUES = (
     "note", "changedWith", "nodeFeature", "uncheckedLimit", "allowsAccount", "deniesAccount", "parentAccount",
 )  # fmt: skip
@@ -40,6 +45,8 @@ class Definitions:
         self._ontology, self._shapes = texts("ontology/*.ttl"), texts("shapes/*.ttl")
         site_files = texts("ontology/sites/*.ttl")
         self.sites = {path.stem: text for path, text in site_files.items()} | dict(own_sites or {})
+        questions = {path.stem: (path, text) for path, text in texts("queries/research/*.rq").items()}
+        self._summarised = {name: (path, text) for name, (path, text) in questions.items() if MARK.search(text)}
         self.extended = bool(extensions) and any(
             extensions in path.parents for path in (*self._ontology, *self._shapes, *site_files)
         )
@@ -54,9 +61,10 @@ class Definitions:
 
     @cached_property
     def digests(self) -> dict[str, str]:
-        """What each site's executions were derived from; under "", what all of them were."""
+        """What each site's executions were derived from; under "", what all of them were; and the summaries."""
         shared = digest([*self._ontology.values(), *self._shapes.values()])
-        return {"": shared} | {name: digest([text]) for name, text in self.sites.items()}
+        summaries = digest(text for _, text in self._summarised.values())
+        return {"": shared, SUMMARIES: summaries} | {name: digest([text]) for name, text in self.sites.items()}
 
     @cached_property
     def ontology(self) -> list[ox.Quad]:
@@ -77,6 +85,30 @@ class Definitions:
         nodes = [quad.subject for quad in self.ontology if quad.predicate.value == HAPS + "column"]
         found = [read_indicator(self.graph, node) for node in nodes if isinstance(node, ox.NamedNode)]
         return {indicator.column: indicator for indicator in found}
+
+    def summarised(self, name: str) -> Question | None:
+        """The research question of that name, if it declares a monthly summary."""
+        if name not in self._summarised:
+            return None
+        path, text = self._summarised[name]
+        return self.remembered(path, lambda: declaration.read(text, str(path), self.indicators))
+
+    @cached_property
+    def summaries(self) -> dict[str, Summary]:
+        found: dict[str, Summary] = {}
+        for name, (path, _) in self._summarised.items():
+            for summary in getattr(self.summarised(name), "summaries", ()):
+                if found.setdefault(summary.name, summary) != summary:
+                    raise HapsError(
+                        f'{path}: another question has a monthly summary "{summary.name}". Rename this one.'
+                    )
+        return found
+
+    @cached_property
+    def stored(self) -> Graph:
+        """As a store's graph holds them: with the properties that the summaries are grouped by."""
+        keys = (key for summary in self.summaries.values() for key in summary.keys)
+        return Graph.of([*self.graph.store, *(quad for key in keys for quad in key.declaration())])
 
     @cached_property
     def datatypes(self) -> dict[str, str]:

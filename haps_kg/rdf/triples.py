@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haps_kg.rdf.terms import BASE, HAPS, TYPE, XSD, mint, segment
-from haps_kg.rdf.vocabulary import OPEN_PREFIXES, Indicator, Parameter
+from haps_kg.rdf.vocabulary import OPEN_PREFIXES, RAN_ON, Indicator, Parameter
 from haps_kg.slurm import hosts
 
 MOST_LINKED_NODES = 16
@@ -107,27 +107,11 @@ def node_runs(frame: pd.DataFrame) -> pd.DataFrame:
     return runs.dropna(subset="node").astype({"node": "str"})
 
 
-def _nodes(frame: pd.DataFrame) -> Iterator[bytes]:
-    node = Indicator(
-        "node",
-        HAPS + "ranOn",
-        "",
-        "string",
-        None,
-        False,
-        False,
-        "site/{site}/node/{node}",
-        HAPS + "Node",
-        HAPS + "ofSite",
-    )
-    yield from _links(node_runs(frame), node)
-
-
 def to_ntriples(
     frame: pd.DataFrame, indicators: Mapping[str, Indicator], classes: Mapping[str, "pd.Series[bool]"]
 ) -> bytes:
     """`frame` has every indicator's column, `execution` (the IRI), and optionally `ingest` (its number)."""
-    parts = [_lines(frame.execution, TYPE, f"<{HAPS}Execution>"), *_nodes(frame)]
+    parts = [_lines(frame.execution, TYPE, f"<{HAPS}Execution>"), *_links(node_runs(frame), RAN_ON)]
     parts += [_lines(frame.execution[members], TYPE, f"<{name}>") for name, members in classes.items()]
     if "ingest" in frame:
         ingests = by_value(frame.ingest, lambda number: f"<{mint('ingest', str(int(number)))}>")

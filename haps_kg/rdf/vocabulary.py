@@ -34,6 +34,12 @@ class Indicator:
         return self.column.replace(".", "__")
 
 
+# A job has several, so it is no column: it follows from `node_list`.
+RAN_ON = Indicator(
+    "node", HAPS + "ranOn", "", "string", None, False, False, "site/{site}/node/{node}", HAPS + "Node", HAPS + "ofSite"
+)
+
+
 def read_indicator(graph: Graph, node: Subject) -> Indicator:
     def text(predicate: str) -> str | None:
         value = plain(graph.one(node, predicate))

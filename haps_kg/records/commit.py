@@ -41,7 +41,7 @@ class Committer:
     _recognised: set[str] = field(default_factory=set)  # stored runs with no job id
 
     def __post_init__(self) -> None:
-        self.executions, self._rollups = Executions(self.transaction), Summaries(self.transaction)
+        self.executions, self._summaries = Executions(self.transaction), Summaries(self.transaction)
 
     def commit(self, batch: Batch, is_run_table: bool = False) -> None:
         """Records that cannot go in are moved to the batch's refusals."""
@@ -73,7 +73,7 @@ class Committer:
         return pd.concat([names, unnumbered.recognise(self.transaction, self.entry, frame, self._recognised)])
 
     def finish(self) -> None:
-        self._rollups.write()
+        self._summaries.write()
         parquet.pack(self.transaction)
 
     def _merged(self, kept: pd.DataFrame, batch: Batch) -> pd.DataFrame:
@@ -99,7 +99,7 @@ class Committer:
         fresh = after if changed.all() else after[changed]
         if len(fresh):
             self.transaction.add(self.executions.ntriples(fresh))
-        self._rollups.note(fresh, stale)
+        self._summaries.note(fresh, stale)
         indicators = self.transaction.definitions.indicators
         for link in self.executions.links if len(stale) else ():
             self.transaction.remove_unused(

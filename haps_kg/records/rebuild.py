@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from haps_kg import memory_cap
 from haps_kg.progress import Progress
+from haps_kg.rdf.definitions import SUMMARIES
 from haps_kg.store.store import Store
 from haps_kg.store.transaction import Transaction
 
@@ -16,20 +17,20 @@ def rebuild(transaction: Transaction, progress: Progress) -> None:
     from haps_kg.records.summaries.upkeep import Summaries
 
     transaction.clear()
-    executions, rollups, done, used = Executions(transaction), Summaries(transaction), 0, set[str]()
+    executions, summaries, done, used = Executions(transaction), Summaries(transaction), 0, set[str]()
     total = sum(entry.kept for entry in transaction.manifest.ingests)
     for jobs in executions.all():
         for first in range(0, len(jobs), _BATCH):
             progress.advance("Rebuilding the graph", done + first, total)
             transaction.add(executions.ntriples(batch := jobs.iloc[first : first + _BATCH]))
-            rollups.note(batch)
+            summaries.note(batch)
         done += len(jobs)
         found = {parameter.iri: parameter for parameter in sorted(parameters_in(jobs), key=str)}
         used |= set(found)
         transaction.manifest.parameters = list(
             (found | {known.iri: known for known in transaction.manifest.parameters}).values()
         )
-    rollups.write()
+    summaries.write()
     transaction.manifest.parameters = [
         parameter for parameter in transaction.manifest.parameters if parameter.iri in used
     ]
@@ -49,8 +50,13 @@ def bring_up_to_date(transaction: Transaction, progress: Progress, afresh: bool 
     sites = transaction.manifest.sites_with_jobs
     if afresh or (sites and any(held.get(name) != wanted.get(name) for name in ("", *sites))):
         rebuild(transaction, progress)
-    else:
-        transaction.redefine()
+        return
+    transaction.redefine()
+    if sites and held.get(SUMMARIES) != wanted[SUMMARIES]:
+        from haps_kg.records.summaries.upkeep import Summaries
+
+        progress.advance("Summing up the jobs", 0, None)
+        Summaries(transaction).make_anew()
 
 
 @contextmanager

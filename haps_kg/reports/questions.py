@@ -6,6 +6,7 @@ from pathlib import Path
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
+from haps_kg.rdf.definitions import SUMMARIES
 from haps_kg.rdf.sparql import MOST_QUERY_CHARACTERS
 from haps_kg.results import Table
 from haps_kg.sources.opening import open_source
@@ -24,13 +25,6 @@ def listing(extensions: Path) -> Table:
     return Table(["name", "question"], rows)
 
 
-def _quickest(question: Path, snapshot: Snapshot) -> Path:
-    """A bundled question's twin that reads the roll-ups, if it has one and the store has them."""
-    twin = resources.BUNDLED / "queries" / "roll-ups" / question.name
-    bundled = question.parent.parent == twin.parent.parent
-    return twin if bundled and snapshot.manifest.rollups and twin.exists() else question
-
-
 def text_of(query: str | Path, snapshot: Snapshot) -> str:
     """A query given as its text, its file, `-` for standard input, or a question's name."""
     named, given = _files(snapshot.root / "extensions"), str(query)
@@ -38,5 +32,8 @@ def text_of(query: str | Path, snapshot: Snapshot) -> str:
         if re.fullmatch(r"[\w./~-]+", given):
             raise HapsError(f"{unknown('file or question', given, named)} `haps-kg query --list` names the questions.")
         return given
-    with open_source(_quickest(named[given], snapshot) if given in named else given) as source:
+    is_summed = snapshot.manifest.digests.get(SUMMARIES) == snapshot.definitions.digests[SUMMARIES]
+    if is_summed and (question := snapshot.definitions.summarised(given)):
+        return question.fast
+    with open_source(named.get(given, given)) as source:
         return source.whole(10 * MOST_QUERY_CHARACTERS)

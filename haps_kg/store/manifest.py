@@ -160,7 +160,7 @@ class Manifest:
     keys: dict[str, str] = field(default_factory=dict)  # for a pseudonymised site, the key's fingerprint
     cursors: dict[str, list[float]] = field(default_factory=dict)  # the spans that --from-sacct has read
     checksums: dict[str, str] = field(default_factory=dict)  # of the folders in models/; format 1 had none
-    rollups: dict[str, str] = field(default_factory=dict)  # for each site and month, a file in records/
+    rollups: dict[str, str] = field(default_factory=dict)  # monthly summaries: by site and month, a file in records/
 
     @cached_property
     def ingests(self) -> list[IngestEntry]:

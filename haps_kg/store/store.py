@@ -147,7 +147,7 @@ class Store:
                 self._sweep(still_held)
 
     def _publish(self, folder: Path | None) -> None:
-        # Format 1 lacks only the roll-ups, which its older ontology has had rebuilt. The writers of format 2
+        # Format 1 lacks only the monthly summaries, which its older ontology has had rebuilt. The writers of format 2
         # lock in another way, so they must be kept out.
         if self._location.mark():
             self.progress.note(f"{self.root} now has format {FORMAT}, which earlier versions of haps-kg cannot open.")

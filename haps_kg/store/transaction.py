@@ -58,9 +58,9 @@ class Transaction(Snapshot):
     def redefine(self) -> None:
         """Replace the ontology and sites in the graph by those in force now."""
         kept = self.folder / "definitions.nt"
-        self._changes.replace(ox.parse(path=kept, format=ox.RdfFormat.N_TRIPLES), self.definitions.graph.store)
+        self._changes.replace(ox.parse(path=kept, format=ox.RdfFormat.N_TRIPLES), self.definitions.stored.store)
         with kept.open("wb") as out:
-            self.definitions.graph.write(out, turtle=False)
+            self.definitions.stored.write(out, turtle=False)
         self.manifest.digests = self.definitions.digests
 
     def add(self, ntriples: bytes) -> None:

@@ -15,7 +15,6 @@ def models(table: Table) -> None:
             "target": row["target"].removeprefix("metric."),
             "method": METHODS.get(row["method"], row["method"]),
             "status": row["status"],
-            "tested": row["tested_jobs"],
             "accuracy": shown("{:.2f}".format, row["accuracy"]),
             "baseline": shown("{:.2f}".format, row["baseline_accuracy"]),
             "killed": percent(row["killed"], 1),

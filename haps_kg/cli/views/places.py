@@ -11,15 +11,17 @@ from haps_kg.results import Row, Table
 
 
 def fit(table: Table) -> None:
-    """A partition's QoS that fail for the same reasons share a line."""
-    lines: dict[tuple[Any, ...], Row] = {}
+    """QoS with the same answer share a line. Among several partitions, each shows only its best answer."""
+    lines, best = dict[tuple[Any, ...], Row](), dict[tuple[Any, ...], tuple[Any, ...]]()
+    several = len({(row["site"], row["partition"]) for row in table}) > 1
     for row in table:
         key = tuple(row[column] for column in ("site", "partition", "verdict", "reasons", "nearest"))
-        line = lines.setdefault(
-            key, {column: row[column] for column in table.columns if column != "kind"} | {"qos": None}
-        )
-        line["qos"] = ", ".join(filter(None, (line["qos"], row["qos"]))) or None
-    print_rows(list(lines.values()))
+        if best.setdefault(key[:2], key) == key or not several:
+            why = row["reasons"] + (f". Nearest: {row['nearest']}" if row["nearest"] else "")
+            place = {"site": row["site"], "partition": row["partition"], "qos": None}
+            line = lines.setdefault(key, place | {"verdict": row["verdict"], "reasons": why})
+            line["qos"] = ", ".join(filter(None, (line["qos"], row["qos"]))) or None
+    print_rows(lines.values())
 
 
 def sites(table: Table) -> None:

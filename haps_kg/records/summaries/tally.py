@@ -1,6 +1,7 @@
-"""The arithmetic of roll-ups, on tables with a row for each group."""
+"""The arithmetic of monthly summaries, on tables with a row for each group."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haps_kg.rdf.triples import instants
-from haps_kg.records.summaries.kinds import KINDS, Share
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.summaries.declaration import MOST_KEYS, Summary
+from haps_kg.records.summaries.evaluation import Solutions, months
 
-KEYS = ["key1", "key2", "key3", "key4"]
+KEYS = [f"key{number + 1}" for number in range(MOST_KEYS)]
 GROUP = ["site", "month", "kind", *KEYS]
 _SUMS = {"jobs": "sum", "total": "sum", "least": "min", "greatest": "max", "lost_least": "min", "lost_greatest": "max"}
 _TEXT = pa.large_string()
@@ -20,30 +22,29 @@ SCHEMA = pa.schema([*((name, _TEXT) for name in GROUP), *((name, pa.float64()) f
 
 def _text(cells: "pd.Series[Any]") -> pa.Array:
     array = pa.array(cells)
-    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-    return (array.cast(pa.int64(), safe=False) if pa.types.is_floating(array.type) else array).cast(_TEXT)
+    return (array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array).cast(_TEXT)
 
 
-def amounts(jobs: pd.DataFrame, shares: Iterable[Share], sign: int) -> pa.Table:
+def amounts(jobs: pd.DataFrame, definitions: Definitions, sign: int) -> pa.Table:
     """A row for each job in each of its groups. `sign` is -1 for jobs that are taken out."""
-    dates = jobs.submitted.fillna(jobs.started).fillna(jobs.ended), jobs.ended
-    sites, months = _text(jobs.site), [_text(instants(date).str.slice(0, 7).fillna("")) for date in dates]
+    of_jobs, sites = Solutions.of(jobs, definitions), _text(jobs.site)
 
-    def tables() -> Iterator[pa.Table]:
-        for share in shares:
-            values = np.zeros(len(jobs)) if share.amounts is None else np.asarray(share.amounts, float)
-            flagged = share.chosen.dtype == bool
-            rows = np.flatnonzero(share.chosen & ~np.isnan(values)) if flagged else share.chosen
-            keys = [
-                pa.repeat(pa.scalar(key, _TEXT), len(rows)) if isinstance(key, str)
-                else _text(key).take(rows) if flagged else _text(key)
-                for key in (share.kind, *share.keys)
-            ]  # fmt: skip
-            keys += [pa.nulls(len(rows), _TEXT)] * (1 + len(KEYS) - len(keys))
-            columns = [sites.take(rows), months[share.by_end].take(rows), *keys]
-            yield pa.table([*columns, values[rows], np.full(len(rows), float(sign))], [*GROUP, "amount", "jobs"])
+    @cache
+    def month(instant: str | None) -> pa.Array:
+        date = jobs[instant] if instant else jobs.submitted.fillna(jobs.started).fillna(jobs.ended)
+        return _text(months(date).fillna(""))
 
-    return pa.concat_tables(tables())
+    def table(summary: Summary) -> pa.Table:
+        solved = reduce(Solutions.repeated, summary.repeated_by, of_jobs)
+        values = solved(summary.amount).to_numpy(float)
+        chosen = np.flatnonzero((solved(summary.condition).to_numpy() == 1) & np.isfinite(values))
+        keys = [_text(solved(key.expression)).take(chosen) for key in summary.keys]
+        keys += [pa.nulls(len(chosen), _TEXT)] * (len(KEYS) - len(keys))
+        rows, kind = solved.rows[chosen], pa.repeat(pa.scalar(summary.name, _TEXT), len(chosen))
+        columns = [sites.take(rows), month(summary.dated_by).take(rows), kind, *keys]
+        return pa.table([*columns, values[chosen], np.full(len(chosen), float(sign))], [*GROUP, "amount", "jobs"])
+
+    return pa.concat_tables(map(table, definitions.summaries.values()))
 
 
 def _grouped(table: pa.Table, by: list[str], sums: dict[str, str]) -> pa.Table:
@@ -71,22 +72,22 @@ def _of_kinds(table: pa.Table, names: Iterable[str]) -> pa.ChunkedArray:
     return pc.is_in(table["kind"], pa.array(list(names), _TEXT))
 
 
-def needs_recount(month: pa.Table) -> bool:
+def needs_recount(month: pa.Table, summaries: Mapping[str, Summary]) -> bool:
     """A sum can be undone, but not a least, a greatest, or a place among the top."""
     extreme = (pc.field("lost_least") <= pc.field("least")) | (pc.field("lost_greatest") >= pc.field("greatest"))
-    bounded = month.filter(_of_kinds(month, (name for name, kind in KINDS.items() if kind.extremes)))
-    ranked = month.filter(_of_kinds(month, (name for name, kind in KINDS.items() if kind.top)))
+    bounded = month.filter(_of_kinds(month, (name for name, one in summaries.items() if one.extremes)))
+    ranked = month.filter(_of_kinds(month, (name for name, one in summaries.items() if one.top)))
     return bool(len(bounded.filter(extreme & (pc.field("jobs") > 0))) or ranked["lost_least"].null_count < len(ranked))
 
 
-def settled(month: pa.Table) -> pa.Table:
+def settled(month: pa.Table, summaries: Mapping[str, Summary]) -> pa.Table:
     """The groups that are kept, in a form that does not depend on the order in which their jobs came."""
     month = month.filter(pc.field("jobs") > 0)
-    for name, kind in KINDS.items():
-        if kind.top and len(totals := month.filter(pc.field("kind") == name)["total"]) > kind.top:
-            least = np.sort(totals.to_numpy())[-kind.top]
+    for name, one in summaries.items():
+        if one.top and len(totals := month.filter(pc.field("kind") == name)["total"]) > one.top:
+            least = np.sort(totals.to_numpy())[-one.top]
             month = month.filter((pc.field("kind") != name) | (pc.field("total") >= least))
-    bounded = _of_kinds(month, (name for name, kind in KINDS.items() if kind.extremes))
+    bounded = _of_kinds(month, (name for name, one in summaries.items() if one.extremes))
     extremes = (pc.if_else(bounded, month[name], None) for name in ("least", "greatest"))
     nothing = pa.nulls(len(month), pa.float64())
     figures = [month["jobs"], month["total"].to_numpy().round(9) + 0.0, *extremes, nothing, nothing]

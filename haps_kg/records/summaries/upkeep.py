@@ -1,4 +1,4 @@
-"""Keeping a transaction's roll-ups in step with its executions.
+"""Keeping a transaction's monthly summaries in step with its executions.
 
 Each month of each site is a table beside the records. The graph mirrors the tables, and gets only their differences.
 """
@@ -12,12 +12,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from haps_kg.rdf.classes import classify
 from haps_kg.rdf.terms import HAPS, TYPE, XSD, mint, term
 from haps_kg.records import parquet
 from haps_kg.records.executions import Executions
 from haps_kg.records.summaries import tally
-from haps_kg.records.summaries.kinds import KINDS, shares
 from haps_kg.store.transaction import Transaction
 
 _MOST_WAITING = 8  # tables of changes, before they are summed
@@ -26,10 +24,21 @@ _MOST_WAITING = 8  # tables of changes, before they are summed
 class Summaries:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction, self._changes = transaction, list[pa.Table]()
+        self._declared = transaction.definitions.summaries
 
     def _amounts(self, jobs: pd.DataFrame, sign: int) -> pa.Table:
-        definitions = self._transaction.definitions
-        return tally.amounts(jobs, shares(jobs, classify(jobs, definitions), definitions), sign)
+        return tally.amounts(jobs, self._transaction.definitions, sign)
+
+    def make_anew(self) -> None:
+        """After their declarations have changed."""
+        files = self._transaction.manifest.rollups
+        for name, file in files.items():
+            (site, _, month), rows = name.rpartition(" "), _rows(parquet.read(self._transaction, file))
+            self._transaction.remove(_group_iri(site, month, row) for row in rows)
+            self._transaction.remove({_table_iri(site, month, row[0]) for row in rows})
+        files.clear()
+        self._changes = [self._all(None)]
+        self.write()
 
     def note(self, added: pd.DataFrame, removed: pd.DataFrame | None = None) -> None:
         """Executions that go into the graph, and the earlier states of them that leave it."""
@@ -49,9 +58,9 @@ class Summaries:
             old = parquet.read(self._transaction, files[name]) if name in files else tally.SCHEMA.empty_table()
             files.pop(name, None)
             new = tally.summed([old, changes.filter(here)])
-            if tally.needs_recount(new):
+            if tally.needs_recount(new, self._declared):
                 new = (recounts[site] if site in recounts else recounts.setdefault(site, self._all(site))).filter(here)
-            if len(new := tally.settled(new)):
+            if len(new := tally.settled(new, self._declared)):
                 files[name] = parquet.written(self._transaction, "month", new)
             before, after = _rows(old), _rows(new)
             had, has = ({row[0] for row in rows} for rows in (before, after))
@@ -62,19 +71,18 @@ class Summaries:
         self._transaction.remove(gone)
         self._transaction.add("".join(triples).encode())
 
-    def _all(self, site: str) -> pa.Table:
+    def _all(self, site: str | None) -> pa.Table:
         groups = (jobs for jobs in Executions(self._transaction).all(site) if len(jobs))
         return tally.summed([tally.SCHEMA.empty_table(), *(tally.change(self._amounts(j, 1), None) for j in groups)])
 
     def _group_lines(self, site: str, month: str, rows: set[tuple[Any, ...]]) -> Iterator[str]:
-        types = self._transaction.definitions.datatypes
         for row in rows:
             subject, (kind, *keys, jobs, total, least, greatest) = f"<{_group_iri(site, month, row)}>", row
             yield f"{subject} <{HAPS}inRollUp> <{_table_iri(site, month, kind)}> .\n"
             yield f'{subject} <{HAPS}jobCount> "{jobs:.0f}"^^<{XSD}integer> .\n'
-            for name, key in zip(KINDS[kind].by, keys, strict=False):
-                if key is not None:
-                    yield f"{subject} <{HAPS}{name}> {_key(key, types[HAPS + name])} .\n"
+            for key, text in zip(self._declared[kind].keys, keys, strict=False):
+                if text is not None:
+                    yield f"{subject} <{key.iri}> {_literal(text, key.expression.datatype)} .\n"
             for name, amount in (("total", total), ("least", least), ("greatest", greatest)):
                 if amount is not None:
                     yield f'{subject} <{HAPS}{name}> "{amount!r}"^^<{XSD}double> .\n'
@@ -85,10 +93,10 @@ def _rows(month: pa.Table) -> set[tuple[Any, ...]]:
     return set(zip(*(month[name].to_pylist() for name in names), strict=True))
 
 
-def _key(text: str, datatype: str) -> str:
-    if datatype == XSD + "string":
+def _literal(text: str, datatype: str) -> str:
+    if datatype == "string":
         return json.dumps(text, ensure_ascii=False)
-    return str(term(text == "1" if datatype == XSD + "boolean" else int(text)))
+    return str(term({"boolean": bool, "integer": int}.get(datatype, float)(float(text))))
 
 
 def _table_iri(site: str, month: str, kind: str) -> str:

@@ -199,8 +199,9 @@ class Recommender:
             )
         if request.runs > 1:
             most = best.billed.iloc[0] * best.time_limit.iloc[0] / 3600 * request.runs
+            usual = tidy(best.cost.iloc[0] * request.runs)
             notes.append(
-                f"{request.runs:,} runs like the first row need about {best.cost.iloc[0] * request.runs:,.0f} core-hours "
+                f"{request.runs:,} runs like the first row need about {usual:,.0f} core-hours "
                 f"at {first.site}, and {most:,.0f} if each ran to its limit."
             )
         if ACCOUNT_PLACEHOLDER in (first.sbatch or ""):

@@ -1,0 +1,106 @@
+"""A summary's expressions, worked out over a table of executions. As in SPARQL, what lacks a part has no value."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.rdf.classes import classify
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.summaries.expressions import Expression
+from haps_kg.rdf.summaries.patterns import CLASS
+from haps_kg.rdf.terms import HAPS, TYPE
+from haps_kg.rdf.triples import instants, node_runs, targets
+from haps_kg.rdf.vocabulary import RAN_ON
+
+_ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
+}  # fmt: skip
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+
+
+def months(seconds: "pd.Series[float]") -> "pd.Series[str]":
+    return instants(seconds).str.slice(0, 7)
+
+
+class Solutions:
+    """A row for each job; or, once `repeated`, for each of its nodes or classes. Truth is 1 and 0."""
+
+    def __init__(
+        self,
+        jobs: pd.DataFrame,
+        definitions: Definitions,
+        classes: Mapping[str, Any],
+        rows: np.ndarray | None = None,
+        own: Mapping[str, "pd.Series[str]"] | None = None,
+    ) -> None:
+        self._jobs, self._definitions, self._classes, self._own = jobs, definitions, classes, own or {}
+        self.rows = np.arange(len(jobs)) if rows is None else rows
+        self._known: dict[Expression, pd.Series[Any]] = {}
+
+    @classmethod
+    def of(cls, jobs: pd.DataFrame, definitions: Definitions) -> "Solutions":
+        jobs = jobs.reset_index(drop=True)
+        classes = {name: members.to_numpy() for name, members in classify(jobs, definitions).items()}
+        return cls(jobs, definitions, {HAPS + "Execution": np.ones(len(jobs), bool), **classes})
+
+    def repeated(self, by: str) -> "Solutions":
+        if by == CLASS:
+            which, at = np.nonzero(np.array([members[self.rows] for members in self._classes.values()]))
+            values = pd.Series(list(self._classes), dtype="str").take(which)
+        else:
+            placed = pd.DataFrame({name: self.column(name) for name in ("site", "node_list")})
+            runs = node_runs(placed.assign(execution=placed.index)).drop_duplicates(["execution", RAN_ON.column])
+            at, values = runs.execution.to_numpy(int), runs[RAN_ON.column]
+        own = {name: column.take(at) for name, column in self._own.items()} | {by: values}
+        own = {name: column.reset_index(drop=True) for name, column in own.items()}
+        return Solutions(self._jobs, self._definitions, self._classes, self.rows[at], own)
+
+    def column(self, name: str) -> "pd.Series[Any]":
+        if name in self._own:
+            return self._own[name]
+        return self._jobs[name].take(self.rows).reset_index(drop=True) if self._own else self._jobs[name]
+
+    def __call__(self, expression: Expression) -> "pd.Series[Any]":
+        if expression not in self._known:
+            self._known[expression] = self._worked_out(expression.operator, expression.parts)
+        return self._known[expression]
+
+    def _worked_out(self, name: str, parts: tuple[Any, ...]) -> "pd.Series[Any]":
+        if not isinstance(parts[0], Expression):
+            return self._leaf(name, *parts)
+        first, *rest = map(self, parts)
+        if name in _ARITHMETIC:
+            return pd.Series(_ARITHMETIC[name](first, rest[0]))
+        if name in _COMPARISONS:
+            return pd.Series(_COMPARISONS[name](first, rest[0]), dtype=float).where(first.notna() & rest[0].notna())
+        if name in ("&&", "||"):  # one side may decide, though the other has no value
+            a, b, deciding = first.to_numpy(), rest[0].to_numpy(), float(name == "||")
+            return pd.Series(np.where((a == deciding) | (b == deciding), deciding, a * b))
+        if name == "COALESCE":
+            for other in rest:
+                first = first.fillna(other)
+            return first
+        if name == "IF":
+            return rest[0].where(first == 1, rest[1]).where(first.notna())
+        if name == "where":
+            return rest[0].where(first == 1)
+        return first.notna().astype(float) if name == "BOUND" else 1 - first
+
+    def _leaf(self, name: str, first: Any, kind: str = "") -> "pd.Series[Any]":
+        if name == "value":
+            return pd.Series(first, pd.RangeIndex(len(self.rows)), dtype="str" if isinstance(first, str) else float)
+        if name == "is a":
+            return pd.Series(
+                self._classes[kind][self.rows] if kind in self._classes else 0, self.column("site").index, float
+            )
+        if name == "links to a":
+            link = self._definitions.indicators.get(first, RAN_ON)
+            linked = targets(self._jobs.take(self.rows).reset_index(drop=True).assign(**self._own), link)
+            members = [node.value for node in self._definitions.graph.subjects(TYPE, kind)]
+            return (linked.notna() if kind == link.target_class else linked.isin(members)).astype(float)
+        return months(self.column(first)) if name == "month" else self.column(first)
