@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-slurm test-oldest soak lint reference bench bundle
+.PHONY: install demo test test-system test-oldest soak lint reference bench bundle
 
 install: .venv/.installed
 
@@ -15,20 +15,21 @@ demo: install
 	$(BIN)/haps-kg demo
 
 test: install
-	$(BIN)/pytest -q -n 2 -m 'not slurm'
+	$(BIN)/pytest -q -n 2 --ignore tests/system
 
-test-slurm: install
-	tests/slurm/cluster.sh $(BIN)/pytest -q -m slurm
+test-system: install
+	tests/system/slurm/cluster.sh $(BIN)/pytest -q tests/system/slurm
+	$(BIN)/pytest -q -n 2 tests/system --ignore tests/system/slurm
 
 # The docs' commands, from a wheel in a clean environment with the oldest dependencies that it accepts.
 test-oldest:
 	rm -rf build/oldest && $(PYTHON) -m venv build/oldest
 	$(PYTHON) release/oldest.py > build/oldest/constraints.txt
 	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt '.[reason]' hypothesis oxigraph pytest pytest-xdist
-	build/oldest/bin/pytest -q -n 2 tests/test_docs.py -k commands_shown
+	build/oldest/bin/pytest -q -n 2 tests/system/test_doc_commands.py
 
 soak: install
-	tests/soak.sh
+	tests/system/soak.sh
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 from made_up_workflows import workflow
 from measured_runs import configurations
-from neural_surrogate import climb
 
 from haps_kg import KnowledgeGraph
 from haps_kg.models.campaign import serving
@@ -97,7 +96,7 @@ def large(problem: Problem, seed: int, seconds: float) -> dict[str, float]:
     began = time.perf_counter()
     fast = (rule := policy.Policy(problem, policy.bundled())).plan(seed)
     quick, plan = time.perf_counter() - began, search.tree_search(rule, seconds, seed)
-    found, climbed = measured(plan), [climb(fast, seconds / 5, seed, screened) for screened in (True, False)]
+    found = measured(plan)
     low, high = np.quantile(monte_carlo.draw(problem.schedule(plan.choices, True), seed).ends.max(axis=0), [0.05, 0.95])
     return {
         "tree search / HEFT": found / measured(heft(problem)),
@@ -105,8 +104,6 @@ def large(problem: Problem, seed: int, seconds: float) -> dict[str, float]:
         "policy / tree search": measured(fast) / found,
         "policy / tree search, as predicted": fast.makespan / plan.makespan,
         "the search's time / the policy's": seconds / quick,
-        "neural screening / direct evaluation": measured(climbed[0]) / measured(climbed[1]),
-        "neural screening / direct evaluation, as predicted": climbed[0].makespan / climbed[1].makespan,
         "within the 90% range": low <= found <= high,
         "past its end": found > high,
     }

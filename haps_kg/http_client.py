@@ -1,12 +1,12 @@
 """The one way to ask a server. It uses no proxy and follows no redirect, so a secret reaches only the one named."""
 
+import ipaddress
 import ssl
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import urlsplit
 
 from haps_kg.errors import HapsError, Unreachable
-from haps_kg.slurm.hosts import is_loopback
 
 if TYPE_CHECKING:
     import httpx
@@ -39,3 +39,10 @@ def send(
         )  # fmt: skip
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
         raise Unreachable(f"{server} gave no answer ({error}). Check the address, or try again later.") from None
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False

@@ -1,12 +1,15 @@
+import gc
 import itertools
 import os
 import shutil
 import subprocess
 import textwrap
 
+import pyarrow
 import pytest
 from helpers import ROOT, by_id, capture, job_table, made_up_history
 from hypothesis import HealthCheck, Phase, settings
+from threadpoolctl import threadpool_limits
 
 from haps_kg import KnowledgeGraph
 
@@ -22,9 +25,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    # The workers already use the cores. What was imported is no garbage, and is slow to look through.
+    threadpool_limits(1)
+    pyarrow.set_cpu_count(1)
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 @pytest.fixture(autouse=True)
 def _own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("HAPS_KG_STORE", str(tmp_path / "default-store"))
+    monkeypatch.setenv("HAPS_KG_THREADS", "1")
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data-home"))
     monkeypatch.setenv("HAPS_KG_KEY_FILE", str(tmp_path / "key"))
 

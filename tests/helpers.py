@@ -1,6 +1,7 @@
 """What many tests need: the captures, the command line, and made-up histories."""
 
 import gzip
+import io
 import os
 import random
 import subprocess
@@ -8,8 +9,12 @@ import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from unittest import mock
 
 import pyarrow.parquet as pq
+import pytest
+
+from haps_kg.cli import main
 
 ROOT = Path(__file__).parent.parent
 CAPTURES = ROOT / "tests" / "data" / "slurm-22.05"
@@ -34,12 +39,30 @@ def command(kg, *words):
     return [sys.executable, "-m", "haps_kg", "--store", str(kg.path), *map(str, words)]
 
 
-def run(kg, *words, variables=None, **options):
+def spawn(kg, *words, variables=None, **options):
+    """For what only a process of its own can show."""
     done = subprocess.run(
         command(kg, *words), capture_output=True, text=True, env=os.environ | (variables or {}), **options
     )
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def run(kg, *words, input="", check=False):
+    """The command line, in this process."""
+    words = ["--store", str(kg.path), *map(str, words)]
+    streams = [io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", write_through=True) for text in (input, "", "")]
+    with (
+        mock.patch.multiple(sys, **dict(zip(("stdin", "stdout", "stderr"), streams, strict=True))),
+        mock.patch.dict(os.environ),
+        mock.patch("signal.signal"),
+        mock.patch("os.putenv"),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main.run(words)
+    out, errors = (stream.buffer.getvalue().decode() for stream in streams[1:])
+    assert not (check and ended.value.code), errors
+    return subprocess.CompletedProcess(words, ended.value.code, out, errors)
 
 
 def by_id(table):

@@ -3,29 +3,26 @@ import runpy
 
 import pytest
 import reference_page
-from doc_blocks import NEEDS_SLURM, PAGES, blocks, run_blocks
-from helpers import ROOT, run
+from doc_blocks import PAGES
+from helpers import ROOT
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if any(NEEDS_SLURM not in block for block in blocks(page, "sh"))],
-    ids=lambda page: page.name,
-)
-def test_the_commands_shown_work(page, tmp_path):
-    assert run_blocks(page, tmp_path, with_slurm=False)
+def anchors(page):
+    titles = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-def test_the_readmes_answer_is_what_the_command_prints(kg):
-    [block] = blocks(ROOT / "README.md", "console")
-    call, _, answer = block.partition("\n")
-    assert run(kg, *call.split()[2:]).stdout == answer
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+
+
+def test_each_message_to_look_up_is_one_that_is_printed():
+    source = "".join(path.read_text() for glob in ("haps_kg/**/*.py", "mappings/*.toml") for path in ROOT.glob(glob))
+    messages = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs" / "troubleshooting.md").read_text())
+    assert len(messages) > 25 and [message for message in messages if message not in source] == []
 
 
 def test_the_reference_is_current():

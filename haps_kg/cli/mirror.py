@@ -38,7 +38,7 @@ def _spellings(one: Declared) -> list[str]:
 def _parameter(one: Declared) -> inspect.Parameter:
     arg, default = one.arg, one.parameter.default
     choices = arg.choices and StrEnum(one.name, {choice: choice for choice in arg.choices})
-    value = None if choices else arg.value or _VALUES.get(one.kind, "NAME")
+    value = "|".join(arg.choices) or arg.value or _VALUES.get(one.kind, "NAME")
     if one.parameter.kind is _KEYWORD or arg.option:
         bounds = (arg.least, arg.most) if one.kind is Kind.COUNT else (None, None)
         said = arg.help + " Repeatable." * (one.kind in (Kind.LIST, Kind.PAIRS))

@@ -45,8 +45,8 @@ Store = Annotated[
         help="The store, or its SPARQL server. Default: HAPS_KG_STORE, else your data folder.",
     ),
 ]
-Form = Annotated[Format, Option("--format", help="How to print the result.")]
-RdfForm = Annotated[RdfFormat, Option("--format", help="How to print the result.")]
+Form = Annotated[Format, Option("--format", metavar="|".join(Format), help="How to print the result.")]
+RdfForm = Annotated[RdfFormat, Option("--format", metavar="|".join(RdfFormat), help="How to print the result.")]
 Server = Annotated[
     str | None,
     Option(

@@ -16,7 +16,7 @@ def spelling(option: Any) -> str:
     if not option.opts[0].startswith("-"):
         return str(option.metavar)
     names = ", ".join([*option.opts, *option.secondary_opts])
-    return names if option.is_flag else f"{names} {option.metavar or '|'.join(option.type.choices)}"
+    return names if option.is_flag else f"{names} {option.metavar}"
 
 
 def meaning(option: Any) -> str:

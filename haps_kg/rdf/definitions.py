@@ -29,7 +29,7 @@ def digest(parts: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
 
 
-@lru_cache(4)
+@lru_cache(8)
 def _slot(*_: object) -> dict[None, "Definitions"]:
     return {}
 

@@ -22,7 +22,8 @@ from haps_kg.store.snapshot import Snapshot
 class Executions:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.definitions = snapshot, snapshot.definitions
-        self._shapes, self._facts = compile_shapes(self.definitions), SiteFacts(self.definitions)
+        shapes = self.definitions.remembered("compiled shapes", lambda: compile_shapes(self.definitions))
+        self._shapes, self._facts = shapes, SiteFacts(self.definitions)
 
     def of(self, kept: pd.DataFrame) -> pd.DataFrame:
         jobs = kept if kept.empty else merge(kept, self.definitions.indicators)

@@ -14,8 +14,7 @@ from haps_kg.quantities import counted
 from haps_kg.rdf.triples import by_value
 from haps_kg.records import parquet, pseudonyms, rejected
 from haps_kg.records.rejected import FORGOTTEN
-from haps_kg.service import tokens
-from haps_kg.store import disk
+from haps_kg.store import disk, token_file
 from haps_kg.store.spool import Spool
 from haps_kg.store.transaction import Transaction
 
@@ -98,7 +97,7 @@ class UserTraces:
             if not (self._site and own) or self._site in own:
                 job_ids = set[str]().union(*(self._job_ids[site] for site in own or self._names))
                 count += rejected.forget_user(path, self._mention, job_ids)
-        return count + (0 if self._site else tokens.forget(root, self._user, self._scrubbed))
+        return count + (0 if self._site else token_file.forget(root, self._user, self._scrubbed))
 
     def _is_theirs(self, path: Path) -> bool:
         """A spooled record names no user, but its file has an owner."""

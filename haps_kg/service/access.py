@@ -11,7 +11,8 @@ from fastapi import HTTPException, Request
 
 from haps_kg import login
 from haps_kg.service import tokens
-from haps_kg.service.tokens import Token
+from haps_kg.store import token_file
+from haps_kg.store.token_file import Token
 
 COOKIE = "haps_kg_session"
 SESSION_S = 12 * 3600
@@ -37,7 +38,7 @@ class Access:
 
     def _valid(self, digest: str) -> Token | None:
         """The file is read each time, so that revoking takes effect at once."""
-        found = (token for token in tokens.read(self._root) if secrets.compare_digest(token.digest, digest))
+        found = (token for token in token_file.read(self._root) if secrets.compare_digest(token.digest, digest))
         return next((token for token in found if not token.revoked), None)
 
     def sign_in(self, secret: str) -> str | None:

@@ -6,9 +6,9 @@ from fastapi import HTTPException
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from haps_kg.http_client import is_loopback
 from haps_kg.service.problems import problem
 from haps_kg.service.settings import MOST_BATCH_BYTES, MOST_BODY_BYTES, MOST_REQUESTS, Settings
-from haps_kg.slurm.hosts import is_loopback
 
 _HEADERS = [
     # plotly sets styles inline, and saves a picture through a blob.

@@ -15,11 +15,12 @@ from fastapi.staticfiles import StaticFiles
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.errors import HapsError
-from haps_kg.service import pages, problems, rest, sparql, tokens
+from haps_kg.http_client import is_loopback
+from haps_kg.service import pages, problems, rest, sparql
 from haps_kg.service.context import Service
 from haps_kg.service.gate import Gate
 from haps_kg.service.settings import Settings
-from haps_kg.slurm.hosts import is_loopback
+from haps_kg.store import token_file
 
 
 def create_app(root: Path, settings: Settings) -> FastAPI:
@@ -62,7 +63,7 @@ def _check(root: Path, settings: Settings) -> None:
             f'--host is "{settings.host}", so tokens and jobs would cross the network in the clear. '
             "Give --tls-cert, or --behind-proxy if a proxy adds TLS."
         )
-    if not settings.is_open and all(token.revoked for token in tokens.read(root)):
+    if not settings.is_open and all(token.revoked for token in token_file.read(root)):
         raise HapsError(
             "Nobody could use the service. Make a token with `haps-kg tokens create --scope query`, "
             "or add --open to let anyone who can reach it read."

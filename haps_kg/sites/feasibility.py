@@ -154,15 +154,12 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
             f"in a list of partitions it may get fewer than the {partition.min_nodes} nodes needed here; give --nodes",
         )
     has_default = partition.default_memory_per_cpu or partition.default_memory_per_node
-    if (
-        job.memory_per == "gpu"
-        and not has_default
-        and (one.node.usable_memory or 0) > (partition.max_memory_per_node or math.inf)
-    ):
-        yield Finding(
-            UNSURE,
-            "with --mem-per-gpu and no default, all of a node's memory is held against MaxMemPerNode; give --mem",
-        )
+    if job.memory_per == "gpu" and not has_default:
+        for_its_cpus = (partition.max_memory_per_cpu or math.inf) * one.busiest.asked_cpus
+        for name, most in (("MaxMemPerNode", partition.max_memory_per_node), ("MaxMemPerCPU", for_its_cpus)):
+            if (one.node.usable_memory or 0) > (most or math.inf):
+                cause = f"with --mem-per-gpu and no default, all of a node's memory is held against {name}"
+                yield Finding(UNSURE, f"{cause}; give --mem")
 
 
 def _values(index: int, place: Place, job: Resources, case: Case) -> Row:
@@ -205,7 +202,28 @@ def _by_the_rules(rulebook: Rulebook, cases: list[tuple[Place, Resources, Case]]
                 case.allocation.placed and (row.get("holder"), row.get("measure")) == ("partition", "cpus_per_node")
             ):
                 findings[row["case"]].append(_finding(row, case.allocation))
+    for index, finding in _before_nodes_are_chosen(rulebook, values, [case for _, _, case in cases]):
+        findings[index].append(finding)
     return findings
+
+
+def _before_nodes_are_chosen(rulebook: Rulebook, values: list[Row], cases: list[Case]) -> Iterator[tuple[int, Finding]]:
+    """A QoS with DenyOnLimit divides a job's request by the nodes that it names, to hold it to its caps on a node."""
+    amounts = [
+        {"case": index, "measure": measure, "ofModel": "", "amount": amount}
+        for index, case in enumerate(cases)
+        if case.allocation.placed
+        for measure, amount in measures.on_asked_nodes(case.allocation).items()
+        if amount > case.amounts.get(measure, math.inf)
+    ]
+    if amounts:
+        for row in rulebook.graph.select(bind(resources.query_text("feasibility/limits"), values), amounts):
+            if row["verdict"] == NO and "QoS" in row["holder"]:
+                reason = measures.reason(row, cases[row["case"]].allocation)
+                yield (
+                    row["case"],
+                    Finding(UNSURE, f"SLURM may count it on too few nodes, where it {reason}; give --nodes"),
+                )
 
 
 def _with_default_time(findings: list[Finding]) -> list[Finding]:

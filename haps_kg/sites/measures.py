@@ -49,6 +49,12 @@ def _as_asked(one: Allocation) -> Holding:
     return Holding(nodes, cpus, memory, gpus, job.gpu_type)
 
 
+def on_asked_nodes(one: Allocation) -> dict[str, float]:
+    asked = _as_asked(one)
+    totals = {"cpus": asked.cpus, "gpus": asked.gpus, "memory": asked.memory or 0}
+    return {f"{name}_per_node": total // asked.nodes for name, total in totals.items()}
+
+
 def amounts(one: Allocation) -> dict[str, float]:
     """By the names that the ontology's limits use. Those that are not known are left out."""
     job, time = one.job, one.job.time_s

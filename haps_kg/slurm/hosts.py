@@ -1,6 +1,5 @@
-"""Host names, and SLURM's host lists and array ranges."""
+"""SLURM's host lists and array ranges."""
 
-import ipaddress
 import math
 import re
 from collections.abc import Iterable
@@ -79,10 +78,3 @@ def fold_tasks(indices: Iterable[int]) -> str:
         else:
             runs.append([index, index])
     return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    except ValueError:
-        return False

@@ -17,7 +17,6 @@ from pydantic import (
     create_model,
     model_validator,
 )
-from pydantic_core import PydanticKnownError
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.sources.opening import open_source
@@ -63,7 +62,7 @@ def parsed_by(parse: Callable[[str, str], Any]) -> BeforeValidator:
 
     def parsed(value: object) -> Any:
         if not isinstance(value, str):
-            raise PydanticKnownError("string_type")
+            raise ValueError(f"{_KEY} is {value!r}; expected text in quotes.")
         try:
             return parse(value, _KEY)
         except HapsError as error:
@@ -110,10 +109,10 @@ def _fault(error: Any, table: Any, file: str) -> str:
         if not isinstance(inner[steps[1]] if into_list else inner, dict):
             break
         table, path = inner, [*path, steps.pop(0)]
-    if path and isinstance(path[-1], int):
-        place = f"{file}, {'.'.join(map(str, path[:-1])).removesuffix('s')} {path[-1] + 1}"
+    if len(path) == 2 and isinstance(path[1], int):
+        place = f"{file}, {path[0].removesuffix('s')} {path[1] + 1}"
     else:
-        place = f"{file}, [{'.'.join(map(str, path))}]" if path else file
+        place = f"{file}, [{'.'.join(step for step in path if isinstance(step, str))}]" if path else file
     key = steps[0] if steps else "it"
     if error["type"] == "value_error":
         return f"{place}: {str(error['ctx']['error']).replace(_KEY, str(key), 1)}"

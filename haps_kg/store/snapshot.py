@@ -33,7 +33,8 @@ class Snapshot:
 
     @cached_property
     def definitions(self) -> Definitions:
-        return Definitions(self.root / "extensions", self.manifest.sites).shared()
+        extensions = self.root / "extensions"
+        return Definitions(extensions if extensions.is_dir() else None, self.manifest.sites).shared()
 
     @cached_property
     def graph(self) -> Graph:

@@ -5,6 +5,7 @@ fixed cost plus a cost by size; or level. A stiff one bends little and discounts
 edge does not become a trend.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -205,15 +206,14 @@ class Law:
         )
         return replace(self, coefficients=best.x)
 
-    def _with_best_kernel(self) -> Self:
-        from scipy.optimize import minimize
-
+    def kernel_objective(self) -> Callable[[Floats], tuple[float, Floats]]:
+        """A kernel's negative log posterior, with its gradient."""
         points, (left, parts) = self.evidence.points, self._linearised
         gaps, steady = _gaps(points, points), self._shared_choices(points) + parts @ parts.T
         means, spreads = _prior_kernel(self.kind, gaps.shape[2])
         small, identity = self.distrust * self._smallness(self.evidence.values), np.eye(len(left))
 
-        def surprise(kernel: Floats) -> tuple[float, Floats]:
+        def objective(kernel: Floats) -> tuple[float, Floats]:
             smooth, rough, slope = _bends(gaps, kernel)
             factor = linalg.cho_factor(steady + smooth + rough + np.diag(self._own_noise(kernel)), check_finite=False)
             inverse = linalg.cho_solve(factor, identity, check_finite=False)
@@ -224,9 +224,17 @@ class Law:
             slopes = np.concatenate([[(pull * smooth).sum(), (pull * rough).sum(), *noises], lengths])
             return (pulls @ left + off @ off) / 2 + np.log(np.diag(factor[0])).sum(), slopes + off / spreads
 
+        return objective
+
+    def _with_best_kernel(self) -> Self:
+        from scipy.optimize import minimize
+
+        means, spreads = _prior_kernel(self.kind, len(self.evidence.axes) + len(self.evidence.choices))
         bounds = list(zip(means - 3 * spreads, means + 4 * spreads, strict=True))
         options = {"maxiter": 30, "ftol": 1e-4}
-        best = minimize(surprise, self.kernel, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+        best = minimize(
+            self.kernel_objective(), self.kernel, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
         return replace(self, kernel=best.x)
 
     def _with_outliers_discounted(self) -> Self:
