@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-system test-oldest soak lint reference bench bundle
+.PHONY: install demo test test-system test-slurm test-slow test-oldest soak lint reference bench bundle
 
 install: .venv/.installed
 
@@ -15,11 +15,17 @@ demo: install
 	$(BIN)/haps-kg demo
 
 test: install
-	$(BIN)/pytest -q -n 2 --ignore tests/system
+	$(BIN)/pytest -q -n 2 -m 'not slow'
 
+# SLURM's tests mostly wait, so they run beside the others.
 test-system: install
+	$(MAKE) -j2 --output-sync test-slurm test-slow
+
+test-slurm: install
 	tests/system/slurm/cluster.sh $(BIN)/pytest -q tests/system/slurm
-	$(BIN)/pytest -q -n 2 tests/system --ignore tests/system/slurm
+
+test-slow: install
+	$(BIN)/pytest -q -n 2 -m 'slow and not slurm'
 
 # The docs' commands, from a wheel in a clean environment with the oldest dependencies that it accepts.
 test-oldest:

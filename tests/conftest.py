@@ -25,6 +25,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if ROOT / "tests" / "system" in item.path.parents:
+            item.add_marker("slow")
+
+
 def pytest_collection_finish():
     # The workers already use the cores. What was imported is no garbage, and is slow to look through.
     threadpool_limits(1)

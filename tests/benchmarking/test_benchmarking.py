@@ -35,6 +35,7 @@ def bench(file):
     return lambda text, name="one.toml": file(f'application = "tool"\nrepeats = 1\n{text}', name)
 
 
+@pytest.mark.slow
 def test_a_setting_that_slows_the_example_is_named(kg, tmp_path, monkeypatch):
     example = shutil.copytree(ROOT / "examples" / "benchmark", tmp_path / "example") / "squeeze.toml"
     example.write_text(example.read_text().replace("[1, 2]", "[2]").replace("repeats = 5", "repeats = 8"))
@@ -75,6 +76,7 @@ def test_a_passport_holds_no_secret(kg, bench, monkeypatch):
         kg.run_benchmarks(bench('run = "true"\n[passport]\nflags = "-D$CI_JOB_TOKEN"'))
 
 
+@pytest.mark.slow
 def test_each_level_says_what_the_next_lacks(kg, bench, ingest, tmp_path):
     def level():
         return pick(kg.maturity()[0], "level", "missing_for_next")

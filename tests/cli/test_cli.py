@@ -74,6 +74,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(kg):
     assert "Reading" not in run(kg, "ingest", capture("sacct-wide-p.txt")).stderr
 
 
+@pytest.mark.slow
 def test_the_demo_says_that_it_is_simulated_fits_100_columns_and_leaves_the_users_store_alone(tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
         main.run(["demo"])

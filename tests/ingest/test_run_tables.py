@@ -58,6 +58,7 @@ def test_other_columns_are_parameters_of_the_application(kg, ingest):
     assert kg.query(query)[0]["most"] == 20000
 
 
+@pytest.mark.slow
 def test_a_table_as_people_save_it(runs):
     clean = runs(TABLE)
     assert [name for name, saved in VARIANTS.items() if runs(saved) != clean] == []

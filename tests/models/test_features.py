@@ -105,6 +105,7 @@ def test_a_declared_feature_reaches_a_campaign_model(kg, file):
         ("<urn:lab:x> haps:feature true .", "needs a haps:column"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_declaration_is_refused_and_nothing_is_lost(kg, learnt, turtle, words):
     ask = learnt(simulated_jobs(30))
     before = ask()

@@ -35,6 +35,7 @@ def ours(table, target):
 
 
 @given(index=st.integers(0, 899), target=st.sampled_from(list(TARGETS.values())))
+@pytest.mark.slow
 def test_no_feature_depends_on_what_happened_after_submission(history, index, target):
     jobs, features = history
     now = jobs.submitted[index]
@@ -78,6 +79,7 @@ def test_a_model_is_tested_on_later_jobs_and_published_only_if_it_beats_the_base
     assert {path.suffix for path in trained_kg.path.glob("models/*/*")} == {".cbm", ".json"}
 
 
+@pytest.mark.slow
 def test_if_needed_waits_for_enough_new_jobs_and_a_model_can_be_rolled_back(trained_copy, ingest):
     kg, first = trained_copy, {row["target"]: row["model"] for row in trained_copy.models()}
     ingest(made_up_history(40, first=900, seed=2))
@@ -96,11 +98,13 @@ def test_if_needed_waits_for_enough_new_jobs_and_a_model_can_be_rolled_back(trai
         kg.roll_back(retired["model"])
 
 
+@pytest.mark.slow
 def test_if_needed_refits_on_drift(trained_copy, ingest):
     ingest(made_up_history(60, first=900, seed=2, slower=4))
     assert "time: refitting for drift" in trained_copy.train(if_needed=True).notes[0]
 
 
+@pytest.mark.slow
 def test_a_model_worse_than_the_current_one_is_not_published(trained_copy, monkeypatch):
     before = next(row for row in trained_copy.models() if row["target"] == "time")
     labelled = exceedance._labelled
@@ -110,6 +114,7 @@ def test_a_model_worse_than_the_current_one_is_not_published(trained_copy, monke
 
 
 @pytest.mark.parametrize("risk", [0.01, 0.05, 0.2])
+@pytest.mark.slow
 def test_the_risk_is_kept(kg, ingest, risk):
     ingest(
         "".join(line for line in made_up_history(1500, seed=4).splitlines(True) if ".batch" not in line).replace(

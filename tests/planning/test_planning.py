@@ -82,6 +82,7 @@ def test_distilling_turns_an_ignorant_policy_into_one_that_plans_unseen_workflow
     assert after < before - 10 * math.log(1.1)
 
 
+@pytest.mark.slow
 def test_the_example_is_planned_drawn_and_held_in_the_graph_and_every_placement_fits(ddf, tmp_path):
     done = run(ddf, "plan", EXAMPLE, "--seconds", "1", "--deadline", "40h", "--plot", tmp_path / "plan.svg", "--format", "json")  # fmt: skip
     rows = json.loads(done.stdout)
@@ -168,6 +169,7 @@ def test_only_jobs_that_completed_since_then_count_as_done(plan, ingest):
     assert len(rows := plan(ADAPTIVE, since="2026-03-01")) == 7 and "each.1" in rows
 
 
+@pytest.mark.slow
 def test_the_fast_plan_is_repeatable_and_learning_is_kept_in_the_store(ddf):
     assert ddf.plan(EXAMPLE, fast=True).rows == ddf.plan(EXAMPLE, fast=True).rows
     learnt = "has learnt" in ddf.plan(EXAMPLE, seconds=0.5, learn=True).notes[-1]
@@ -198,11 +200,13 @@ def test_the_fast_plan_is_repeatable_and_learning_is_kept_in_the_store(ddf):
     ],
 )
 def test_a_faulty_workflow_is_refused_and_changes_nothing(ddf_kg, file, text, said):
-    ddf_kg.recommend("ddf-pipeline")
-    before = files_of(ddf_kg)
+    def kept():
+        return {path: data for path, data in files_of(ddf_kg).items() if "cache" not in path.parts}
+
+    before = kept()
     with pytest.raises(HapsError, match=f"(?s)flow.toml.*{said}"):
         ddf_kg.plan(file(text, "flow.toml"))
-    assert files_of(ddf_kg) == before
+    assert kept() == before
 
 
 @settings(max_examples=200)

@@ -75,6 +75,7 @@ def test_jobs_are_classed_as_the_ontology_defines(kg, ingest):
 
 
 @pytest.mark.reasoner
+@pytest.mark.slow
 def test_hermit_finds_the_graph_consistent_and_classes_jobs_as_the_product_does(kg, ingest):
     ingest(SAMPLE_JOBS)
     assert kg.validate(reason=True).rows == []
@@ -223,6 +224,7 @@ def test_a_bad_extension_is_named(kg, ingest, name, text, message):
         "haps:GPUJob a rdfs:Class, sh:NodeShape",
     ],
 )
+@pytest.mark.slow
 def test_a_shape_reaches_executions_through_any_class_as_in_pyshacl(kg, ingest, subject):
     ingest(dump := "JobID|NCPUS|AllocGRES\n1|2|gpu:1\n2|9|gpu:1\n")
     extend(kg, "shapes/own.ttl", f"{subject} ; sh:property [ sh:path haps:cpus ; sh:maxInclusive 8 ] .")

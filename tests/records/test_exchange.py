@@ -50,6 +50,7 @@ def in_any_order(kg):
 @pytest.mark.parametrize("form", ["jopins", "jopins-lines", "turtle", "ntriples"])
 @settings(max_examples=4)
 @given(runs=RUNS)
+@pytest.mark.slow
 def test_any_runs_come_back_from_an_export(new_kg, file, form, runs):
     first, second = new_kg(), new_kg()
     records = [

@@ -19,6 +19,7 @@ UNLIKE = {"execution", "disk_written_bytes", "work_dir", "original_time_limit_s"
 
 
 @pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.slow
 def test_the_captures_in_any_order_give_each_execution_once_with_its_most_exact_values(kg, captured_kg, order):
     for name in random.Random(1).sample(sorted(SHAPES), len(SHAPES))[::order]:
         kg.ingest(capture(name), site="spike", **{"timezone": "UTC"} | SHAPES[name])

@@ -28,6 +28,7 @@ def assert_both_forms_agree(kg):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_they_follow_new_jobs_changed_jobs_and_forgotten_ones(kg, ingest, seed):
     for step in range(3):
         counts = ingest(runs(10 * seed + step))[0]

@@ -100,6 +100,7 @@ def test_every_reason_is_given(kg):
     gpus=st.sampled_from([None, "v100:6"]),
     index=st.integers(0, 99),
 )
+@pytest.mark.slow
 def test_the_nearest_change_really_fits(kg, memory, hours, nodes, cpus, gpus, index):
     need = {"memory": memory, "time": f"{hours}h", "nodes": nodes, "cpus": cpus, "gpus": gpus}
     rows = [row for row in kg.fit(**need) if row["nearest"]]

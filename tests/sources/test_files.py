@@ -41,6 +41,7 @@ def workbook(**sheets):
 
 
 @pytest.mark.parametrize("kind", ["gz", "bz2", "xz", "zst", "zip"])
+@pytest.mark.slow
 def test_a_compressed_dump_is_read_by_its_content_and_refused_if_cut(read, ingest, file, tmp_path, kind):
     data = packed(tmp_path, kind)
     assert read(file(data, "misnamed.gz")) == read(DUMP)

@@ -10,7 +10,7 @@ from helpers import capture, captured_text
 
 from haps_kg import HapsError
 
-ROUNDS = int(os.environ.get("HAPS_KG_FUZZ_ROUNDS", "8"))
+ROUNDS = int(os.environ.get("HAPS_KG_FUZZ_ROUNDS", "12"))
 SPLINTERS = [
     b"|", b"\n", b",", b'"', b"\x00", b"\xff", b"-1", b"9" * 30, b"1e999", b"[", b"]", b"{", b"}", b".", b"+", b" ", b"",
     b"null", b"[]", b"{}", b"true", b"\xd9\xa3", b"_[0-999999999]", b"\\ud800", b"0", b"\x1a", b"\x02", b"=", b":",
@@ -53,6 +53,7 @@ def mangled(content, chance):
 
 
 @pytest.mark.parametrize("kind", SAMPLES)
+@pytest.mark.slow
 def test_job_readers(kind, captured_kg, new_kg, file):
     sample, refused = SAMPLES[kind](captured_kg), 0
     for seed in range(ROUNDS):

@@ -25,6 +25,7 @@ SMALL = "JobID|JobName|State|Elapsed|MaxRSS\n1|café|COMPLETED|00:01:00|\n1.batc
 
 
 @pytest.mark.parametrize("name", FULL)
+@pytest.mark.slow
 def test_every_full_shape_gives_the_same_jobs(read, captured, name):
     jobs = read(capture(name))
     assert len(jobs) == 52
@@ -95,6 +96,7 @@ def test_delimiters_and_line_breaks_inside_names_are_recovered(read):
         st.text("ab1|\n ,;", min_size=1, max_size=8).filter(lambda name: name == name.strip()), min_size=1, max_size=4
     )
 )
+@pytest.mark.slow
 def test_any_name_between_typed_fields_comes_back_whole(read, names):
     rows = "".join(f"{i}|{name}|COMPLETED|00:01:00\n" for i, name in enumerate(names))
     assert [job["name"] for job in read("JobID|JobName|State|Elapsed\n" + rows).values()] == names
@@ -133,6 +135,7 @@ VARIANTS = {
 
 
 @pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.slow
 def test_a_dump_as_people_save_it(read, name):
     assert read(VARIANTS[name]) == read(SMALL)
 
@@ -143,6 +146,7 @@ def test_standard_input(kg):
 
 
 @pytest.mark.parametrize("name", ["sacct-wide-P2.txt", "sacct-wide-delim-comma.txt"])
+@pytest.mark.slow
 def test_batches_do_not_change_the_result(read, monkeypatch, name):
     whole = read(capture(name))
     monkeypatch.setattr(sacct_text, "BATCH_ROWS", 20)

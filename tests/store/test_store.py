@@ -103,6 +103,7 @@ def test_forgetting_nothing_is_an_error(kg, ingest):
             kg.forget(**what)
 
 
+@pytest.mark.slow
 def test_pseudonyms_hide_names_and_still_answer_for_the_keys_holder(new_kg, file, tmp_path):
     plain, hidden = new_kg(), new_kg()
     dump = (
@@ -142,7 +143,7 @@ def test_the_cache_can_be_deleted_or_damaged(trained_copy):
 
 def test_a_damaged_record_file_is_named(kg, ingest):
     ingest("JobID\n1\n")
-    next(kg.path.glob("records/*")).write_bytes(b"oops")
+    next(kg.path.glob("records/0*")).write_bytes(b"oops")
     done = run(kg, "jobs")
     assert done.returncode == 2 and "missing or damaged" in done.stderr
 
@@ -169,6 +170,7 @@ def test_an_upgrade_of_the_format_is_said_once(kg):
 
 @pytest.mark.parametrize("upgraded", [False, True])
 @pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.slow
 def test_a_store_of_every_released_format_opens_whole(kg, ingest, version, upgraded):
     unpack(kg, version)
     if upgraded:  # any change to the definitions makes it rebuild its graph

@@ -1,7 +1,9 @@
 """A summary's expressions, worked out over a table of executions. As in SPARQL, what lacks a part has no value."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,19 @@ from haps_kg.rdf.terms import HAPS, TYPE
 from haps_kg.rdf.triples import instants, node_runs, targets
 from haps_kg.rdf.vocabulary import RAN_ON
 
+Values = Any  # NumPy's floats, or pandas's array of text; a Series costs too much for a small ingest
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
 }  # fmt: skip
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
+
+
+def _either(condition: np.ndarray, chosen: Values, other: Values = np.nan) -> Values:
+    if isinstance(chosen, np.ndarray):
+        return np.where(condition, chosen, other)
+    return pd.Series(chosen).where(condition, other).array
 
 
 def months(seconds: "pd.Series[float]") -> "pd.Series[str]":
@@ -40,7 +49,7 @@ class Solutions:
     ) -> None:
         self._jobs, self._definitions, self._classes, self._own = jobs, definitions, classes, own or {}
         self.rows = np.arange(len(jobs)) if rows is None else rows
-        self._known: dict[Expression, pd.Series[Any]] = {}
+        self._known: dict[Expression, Values] = {}
 
     @classmethod
     def of(cls, jobs: pd.DataFrame, definitions: Definitions) -> "Solutions":
@@ -65,42 +74,43 @@ class Solutions:
             return self._own[name]
         return self._jobs[name].take(self.rows).reset_index(drop=True) if self._own else self._jobs[name]
 
-    def __call__(self, expression: Expression) -> "pd.Series[Any]":
+    def __call__(self, expression: Expression) -> Values:
         if expression not in self._known:
-            self._known[expression] = self._worked_out(expression.operator, expression.parts)
+            with np.errstate(all="ignore"):
+                self._known[expression] = self._worked_out(expression.operator, expression.parts)
         return self._known[expression]
 
-    def _worked_out(self, name: str, parts: tuple[Any, ...]) -> "pd.Series[Any]":
+    def _worked_out(self, name: str, parts: tuple[Any, ...]) -> Values:
         if not isinstance(parts[0], Expression):
             return self._leaf(name, *parts)
         first, *rest = map(self, parts)
         if name in _ARITHMETIC:
-            return pd.Series(_ARITHMETIC[name](first, rest[0]))
+            return _ARITHMETIC[name](first, rest[0])
         if name in _COMPARISONS:
-            return pd.Series(_COMPARISONS[name](first, rest[0]), dtype=float).where(first.notna() & rest[0].notna())
+            return np.where(pd.isna(first) | pd.isna(rest[0]), np.nan, _COMPARISONS[name](first, rest[0]))
         if name in ("&&", "||"):  # one side may decide, though the other has no value
-            a, b, deciding = first.to_numpy(), rest[0].to_numpy(), float(name == "||")
-            return pd.Series(np.where((a == deciding) | (b == deciding), deciding, a * b))
+            deciding = float(name == "||")
+            return np.where((first == deciding) | (rest[0] == deciding), deciding, first * rest[0])
         if name == "COALESCE":
-            for other in rest:
-                first = first.fillna(other)
-            return first
+            return reduce(lambda found, other: _either(pd.notna(found), found, other), rest, first)
         if name == "IF":
-            return rest[0].where(first == 1, rest[1]).where(first.notna())
+            return _either(pd.notna(first), _either(first == 1, *rest))
         if name == "where":
-            return rest[0].where(first == 1)
-        return first.notna().astype(float) if name == "BOUND" else 1 - first
+            return _either(first == 1, rest[0])
+        return pd.notna(first).astype(float) if name == "BOUND" else 1 - first
 
-    def _leaf(self, name: str, first: Any, kind: str = "") -> "pd.Series[Any]":
+    def _leaf(self, name: str, first: Any, kind: str = "") -> Values:
         if name == "value":
-            return pd.Series(first, pd.RangeIndex(len(self.rows)), dtype="str" if isinstance(first, str) else float)
+            one = pd.array([first], dtype="str") if isinstance(first, str) else np.array([first], float)
+            return one.take(np.zeros(len(self.rows), int))
         if name == "is a":
-            return pd.Series(
-                self._classes[kind][self.rows] if kind in self._classes else 0, self.column("site").index, float
-            )
+            return self._classes[kind][self.rows].astype(float) if kind in self._classes else np.zeros(len(self.rows))
         if name == "links to a":
             link = self._definitions.indicators.get(first, RAN_ON)
-            linked = targets(self._jobs.take(self.rows).reset_index(drop=True).assign(**self._own), link)
+            linked = targets(
+                pd.DataFrame({one: self.column(one) for one in re.findall(r"{(.*?)}", link.template or "")}), link
+            )
             members = [node.value for node in self._definitions.graph.subjects(TYPE, kind)]
-            return (linked.notna() if kind == link.target_class else linked.isin(members)).astype(float)
-        return months(self.column(first)) if name == "month" else self.column(first)
+            return (linked.notna() if kind == link.target_class else linked.isin(members)).to_numpy(float)
+        cells = months(self.column(first)) if name == "month" else self.column(first)
+        return cells.to_numpy() if cells.dtype == float else cells.array

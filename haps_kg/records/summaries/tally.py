@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.summaries.declaration import MOST_KEYS, Summary
-from haps_kg.records.summaries.evaluation import Solutions, months
+from haps_kg.records.summaries.evaluation import Solutions, Values, months
 
 KEYS = [f"key{number + 1}" for number in range(MOST_KEYS)]
 GROUP = ["site", "month", "kind", *KEYS]
@@ -20,8 +19,8 @@ _TEXT = pa.large_string()
 SCHEMA = pa.schema([*((name, _TEXT) for name in GROUP), *((name, pa.float64()) for name in _SUMS)])
 
 
-def _text(cells: "pd.Series[Any]") -> pa.Array:
-    array = pa.array(cells)
+def _text(cells: Values) -> pa.Array:
+    array = pa.array(cells, from_pandas=True)
     return (array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array).cast(_TEXT)
 
 
@@ -36,8 +35,8 @@ def amounts(jobs: pd.DataFrame, definitions: Definitions, sign: int) -> pa.Table
 
     def table(summary: Summary) -> pa.Table:
         solved = reduce(Solutions.repeated, summary.repeated_by, of_jobs)
-        values = solved(summary.amount).to_numpy(float)
-        chosen = np.flatnonzero((solved(summary.condition).to_numpy() == 1) & np.isfinite(values))
+        values = solved(summary.amount)
+        chosen = np.flatnonzero((solved(summary.condition) == 1) & np.isfinite(values))
         keys = [_text(solved(key.expression)).take(chosen) for key in summary.keys]
         keys += [pa.nulls(len(chosen), _TEXT)] * (len(KEYS) - len(keys))
         rows, kind = solved.rows[chosen], pa.repeat(pa.scalar(summary.name, _TEXT), len(chosen))
