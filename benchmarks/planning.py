@@ -8,23 +8,30 @@ import random
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from made_up_workflows import workflow
 from measured_runs import configurations
-from neural_surrogate import climb
 
 from haps_kg import KnowledgeGraph
-from haps_kg.graph.store import Store
 from haps_kg.models.campaign import serving
-from haps_kg.planning import outlook, policy, search
+from haps_kg.planning import monte_carlo, policy, search
 from haps_kg.planning.options import as_option
 from haps_kg.planning.problem import Option, Problem, Schedule
+from haps_kg.sizing.answer import Answer
+from haps_kg.store.store import Store
 
 NAMES = ("spark-kmeans-sparse", "spark-sgd-sparse", "spark-sort-sparse", "spechpc-sparse")
 WORKFLOWS, RISK = 30, 0.05
+
+
+def _answer(run: Mapping[Any, Any]) -> Answer:
+    """With its measured time as a metric."""
+    return replace(Answer.of(run), nodes=int(run["nodes"]), metrics={"runtime_s": run["runtime_s"]})
 
 
 def supply(folder: Path, scratch: Path) -> tuple[list[list[Option]], int]:
@@ -46,16 +53,17 @@ def supply(folder: Path, scratch: Path) -> tuple[list[list[Option]], int]:
             ).sort_values("predicted_runtime_s")
             for _, step in runs.groupby(["application", *(column for column in runs.columns if "param." in column)]):
                 rows = step.drop_duplicates(["place", "nodes"]).to_dict("records")
-                facts = [{str(key): value for key, value in row.items()} for row in rows]
-                steps.append([as_option(row, sites.setdefault(row["place"], len(sites)), 0, RISK) for row in facts])
+                steps.append(
+                    [as_option(_answer(row), sites.setdefault(row["place"], len(sites)), 0, RISK) for row in rows]
+                )
     return [options for options in steps if min(option.nodes for option in options) <= 12], len(sites)
 
 
 def measured(plan: Schedule) -> float:
     """Its makespan if run as its scripts would, with the real run times."""
     traced = plan.problem.schedule(plan.choices, traced=True)
-    times = np.array([[option.facts["runtime_s"]] for option in traced.placed])
-    return float(outlook.replayed(traced, 0 * times, times).max())
+    times = np.array([[option.answer.metrics["runtime_s"] or 0] for option in traced.placed])
+    return float(monte_carlo.replayed(traced, 0 * times, times).max())
 
 
 def heft(problem: Problem) -> Schedule:
@@ -74,7 +82,9 @@ def random_search(problem: Problem, seconds: float, chance: random.Random) -> Sc
 
 def small(problem: Problem, seed: int) -> dict[str, float]:
     found = measured(search.tree_search(policy.Policy(problem, policy.bundled()), 0.5, seed))
-    known = [[replace(one, seconds=one.facts["runtime_s"]) for one in options] for options in problem.options]
+    known = [
+        [replace(one, seconds=one.answer.metrics["runtime_s"] or 0) for one in options] for options in problem.options
+    ]
     return {
         "small: tree search / enumeration": found / measured(search.enumerated(problem)),
         "small: tree search / enumeration that knows the real times": found
@@ -86,16 +96,14 @@ def large(problem: Problem, seed: int, seconds: float) -> dict[str, float]:
     began = time.perf_counter()
     fast = (rule := policy.Policy(problem, policy.bundled())).plan(seed)
     quick, plan = time.perf_counter() - began, search.tree_search(rule, seconds, seed)
-    found, climbed = measured(plan), [climb(fast, seconds / 5, seed, screened) for screened in (True, False)]
-    low, high = np.quantile(outlook.outlook(problem.schedule(plan.choices, True), seed).ends.max(axis=0), [0.05, 0.95])
+    found = measured(plan)
+    low, high = np.quantile(monte_carlo.draw(problem.schedule(plan.choices, True), seed).ends.max(axis=0), [0.05, 0.95])
     return {
         "tree search / HEFT": found / measured(heft(problem)),
         "tree search / random search": found / measured(random_search(problem, seconds, random.Random(seed))),
         "policy / tree search": measured(fast) / found,
         "policy / tree search, as predicted": fast.makespan / plan.makespan,
         "the search's time / the policy's": seconds / quick,
-        "neural screening / direct evaluation": measured(climbed[0]) / measured(climbed[1]),
-        "neural screening / direct evaluation, as predicted": climbed[0].makespan / climbed[1].makespan,
         "within the 90% range": low <= found <= high,
         "past its end": found > high,
     }

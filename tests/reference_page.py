@@ -7,7 +7,7 @@ import typer
 from haps_kg import KnowledgeGraph
 from haps_kg.cli import usage
 from haps_kg.cli.main import app
-from haps_kg.graph.definitions import Definitions
+from haps_kg.rdf.definitions import Definitions
 
 SAID_ONCE = ("--store", "--threads")
 
@@ -42,9 +42,7 @@ def page():
         lines += ["", f"### {name}", "", command.help]
         options = [option for option in command.params if option.opts[0] not in SAID_ONCE]
         lines += ["", "| Option | Meaning |", "|---|---|"] if options else []
-        lines += [
-            f"| `{cell(usage.spelling(command, option))}` | {cell(usage.meaning(option))} |" for option in options
-        ]
+        lines += [f"| `{cell(usage.spelling(option))}` | {cell(usage.meaning(option))} |" for option in options]
     lines += [
         "",
         "## Python",

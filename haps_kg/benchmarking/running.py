@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import os
 import shlex
 import subprocess
@@ -16,17 +15,18 @@ from pathlib import Path
 from haps_kg.benchmarking import measuring
 from haps_kg.benchmarking.specification import Benchmark
 from haps_kg.errors import HapsError, Unreachable
-from haps_kg.graph.store import Store
-from haps_kg.ingest import jopins, marks, pipeline
-from haps_kg.ingest.rebuild import updated_draft
-from haps_kg.ingest.renaming import DEFAULT_SITE
+from haps_kg.ingest import pipeline
 from haps_kg.loop.matching import key
 from haps_kg.loop.storing import store_jobs
 from haps_kg.quantities import sbatch_time
+from haps_kg.records import jopins, parameter_roles
+from haps_kg.records.rebuild import transaction_on
+from haps_kg.records.renaming import DEFAULT_SITE
 from haps_kg.results import Row, Table, table_of
 from haps_kg.slurm import client, queue, sbatch
+from haps_kg.slurm.states import UNFINISHED
 from haps_kg.sources.source import Source
-from haps_kg.states import UNFINISHED
+from haps_kg.store.store import Store
 
 _OPTIONS = {"tasks": "ntasks", "cpus_per_task": "cpus-per-task", "memory": "mem"}
 # SLURM measures these over all of a job's nodes, and the runner only on the first.
@@ -35,15 +35,23 @@ _LONGEST_PAUSE_S, _PATIENCE_S = 60, 900
 
 
 def _labels(benchmark: Benchmark, case: Row) -> Row:
-    named = {"application": benchmark.application, "version": benchmark.version, "benchmark_name": benchmark.name}
+    named = {
+        "application": benchmark.spec.application,
+        "version": benchmark.spec.version,
+        "benchmark_name": benchmark.name,
+    }
     return named | {f"param.{name}": value for name, value in case.items()}
 
 
 def _command(benchmark: Benchmark, command: str, case: Row, stem: Path) -> list[str]:
-    task = {"folder": str(benchmark.folder), "command": command, "parameters": case, "timeout_s": benchmark.timeout_s}
-    stem.with_suffix(".task").write_text(
-        json.dumps(task | {"metrics": benchmark.metrics, "passport": benchmark.passport})
-    )
+    task = {
+        "folder": str(benchmark.folder),
+        "command": command,
+        "parameters": case,
+        "timeout_s": benchmark.spec.timeout,
+    }
+    read = benchmark.spec.model_dump(mode="json", include={"metrics", "passport"}, exclude_unset=True)
+    stem.with_suffix(".task").write_text(json.dumps(task | {"metrics": {}, "passport": {}} | read))
     return [sys.executable, "-P", "-m", measuring.__name__, str(stem.with_suffix(".task")), str(stem)]
 
 
@@ -96,17 +104,17 @@ def _ended(ids: list[str], since: float) -> Iterator[queue.Attempt]:
 
 
 def _through_slurm(store: Store, site: str, benchmark: Benchmark, scratch: Path, rows: list[Row]) -> None:
-    options = [f"--{_OPTIONS.get(name, name)}={value}" for name, value in benchmark.resources.items()]
+    options = [f"--{_OPTIONS.get(name, name)}={value}" for name, value in benchmark.spec.resources if value]
     options += [
         f"--job-name={benchmark.name}",
-        f"--time={sbatch_time(benchmark.timeout_s + 120)}",
+        f"--time={sbatch_time(benchmark.spec.timeout + 120)}",
         "--no-requeue",
         "--output=/dev/null",
     ]
     jobs, began, labels = dict[str, int](), time.time(), {}
     try:
         for index, case in enumerate(benchmark.cases):
-            wrapped = "--wrap=" + shlex.join(_command(benchmark, benchmark.run, case, scratch / str(index)))
+            wrapped = "--wrap=" + shlex.join(_command(benchmark, benchmark.spec.run, case, scratch / str(index)))
             if not (job := sbatch.run_again([*options, wrapped], str(benchmark.folder), os.environ)):
                 raise Unreachable("sbatch gave no job id. Check with squeue, and try again.")
             jobs[job] = index
@@ -131,17 +139,17 @@ def _one(store: Store, site: str, benchmark: Benchmark, slurm: bool) -> list[Row
     # Beside the benchmark, where compute nodes can see it.
     with tempfile.TemporaryDirectory(prefix=".haps-kg-", dir=benchmark.folder if slurm else None) as folder:
         try:
-            built = _here(benchmark, benchmark.build, {}, Path(folder, "build")) if benchmark.build else None
+            built = _here(benchmark, benchmark.spec.build, {}, Path(folder, "build")) if benchmark.spec.build else None
             if built and built["state"] != "COMPLETED":
                 unstored.append(built | {"name": "build"})
             elif slurm:
                 _through_slurm(store, site, benchmark, Path(folder), rows)
             else:
-                resources = benchmark.resources
-                cpus = {"nodes": 1, "cpus": math.prod(resources.get(name, 1) for name in ("tasks", "cpus_per_task"))}
+                resources = benchmark.spec.resources
+                cpus = {"nodes": 1, "cpus": (resources.tasks or 1) * (resources.cpus_per_task or 1)}
                 for index, case in enumerate(benchmark.cases):
                     store.progress.advance(f"Running {benchmark.name}", index, len(benchmark.cases))
-                    unstored.append(_here(benchmark, benchmark.run, case, Path(folder, str(index))) | cpus)
+                    unstored.append(_here(benchmark, benchmark.spec.run, case, Path(folder, str(index))) | cpus)
         finally:  # what has run is kept, even after Ctrl-C
             if unstored:
                 _store_here(store, site, unstored)
@@ -162,16 +170,18 @@ def run(store: Store, benchmarks: list[Benchmark], site: str | None, slurm: bool
             if row["state"] != "COMPLETED":
                 said = row.get("output", "").strip()[-300:] or "no output"
                 notes.append(f"{benchmark.name} {row.get('name', 'run')}, {row['state']}: {said}")
-            elif unread := [name for name in benchmark.metrics if row.get(f"metric.{name}", row.get(name)) is None]:
+            elif unread := [
+                name for name in benchmark.spec.metrics if row.get(f"metric.{name}", row.get(name)) is None
+            ]:
                 notes.append(f"{benchmark.name}: the output has no number for {', '.join(unread)}. Check the pattern.")
         rows += own
     if directions := {
-        (one.application, f"metric.{name}"): metric["better"]
+        (one.spec.application, f"metric.{name}"): metric.better
         for one in benchmarks
-        for name, metric in one.metrics.items()
+        for name, metric in one.spec.metrics.items()
     }:
-        with updated_draft(store) as draft:
-            draft.abandoned = not marks.directions(draft, directions)
+        with transaction_on(store) as transaction:
+            transaction.abandoned = not parameter_roles.directions(transaction, directions)
     columns = ["job_id", "benchmark_name", "application", "state", "runtime_s", "memory_bytes", "energy_j"]
     columns += sorted({name for row in rows for name in row if "." in name}, key=lambda name: (name[0] != "p", name))
     return table_of(columns, rows, list(dict.fromkeys(notes)))

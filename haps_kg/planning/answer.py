@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from haps_kg.planning.building import Builder
-from haps_kg.planning.outlook import Outlook
+from haps_kg.planning.monte_carlo import Draws
 from haps_kg.planning.problem import Schedule
 from haps_kg.planning.tasks import Task
 from haps_kg.quantities import counted, show_duration, show_energy
@@ -38,38 +38,37 @@ class Planned:
     builder: Builder
     tasks: list[Task]  # in the schedule's order
     schedule: Schedule
-    outlook: Outlook
+    draws: Draws
     method: str
 
     @cached_property
     def chance(self) -> float:
         """Of keeping both the deadline and the budget."""
         goal = self.builder.goal
-        in_time = self.outlook.ends.max(axis=0) <= (goal.deadline_s or math.inf)
-        return float((in_time & (self.outlook.core_hours.sum(axis=0) <= (goal.budget or math.inf))).mean())
+        in_time = self.draws.ends.max(axis=0) <= (goal.deadline_s or math.inf)
+        return float((in_time & (self.draws.core_hours.sum(axis=0) <= (goal.budget or math.inf))).mean())
 
     def _row(self, at: int) -> Row:
         task, option, problem = self.tasks[at], self.schedule.placed[at], self.schedule.problem
         transfers = (problem.transfer(self.schedule.placed[parent], option.site) for parent in problem.parents[at])
-        return option.facts | task.settings | {
+        return option.answer.row() | task.settings | {
             "workflow_name": self.builder.workflow.name,
             "workflow_step": task.step.name,
             "workflow_task": task.name,
             "waits_for": " ".join(task.parents) or None,
-            "planned_start_s": round(np.median(self.outlook.starts[at])),
-            "planned_end_s": round(np.median(self.outlook.ends[at])),
-            "planned_end_high_s": round(np.quantile(self.outlook.ends[at], _RANGE[-1])),
+            "planned_start_s": round(np.median(self.draws.starts[at])),
+            "planned_end_s": round(np.median(self.draws.ends[at])),
+            "planned_end_high_s": round(np.quantile(self.draws.ends[at], _RANGE[-1])),
             "planned_transfer_s": math.ceil(max(transfers, default=0)),
-            "predicted_core_hours": tidy(option.facts["predicted_core_hours"]),
-            "predicted_gpu_hours": option.facts["predicted_gpu_hours"] and tidy(option.facts["predicted_gpu_hours"]),
-            "simulated": bool(option.facts.get("simulated")),
+            "predicted_core_hours": tidy(option.answer.predicted_core_hours or 0),
+            "predicted_gpu_hours": option.answer.predicted_gpu_hours and tidy(option.answer.predicted_gpu_hours),
             "plan_tentative": task.tentative,
         }  # fmt: skip
 
     def table(self) -> Table:
         goal = self.builder.goal
-        low, middle, high = map(round, np.quantile(self.outlook.ends.max(axis=0), _RANGE))
-        costs = np.quantile(self.outlook.core_hours.sum(axis=0), _RANGE)
+        low, middle, high = map(round, np.quantile(self.draws.ends.max(axis=0), _RANGE))
+        costs = np.quantile(self.draws.core_hours.sum(axis=0), _RANGE)
         whole = {
             "plan_makespan_s": middle, "plan_makespan_low_s": low, "plan_makespan_high_s": high,
             "plan_core_hours": tidy(float(costs[1])),
@@ -101,10 +100,10 @@ class Planned:
 
     def _kept(self) -> list[str]:
         goal = self.builder.goal
-        wishes = [f"the deadline of {show_duration(goal.deadline_s)}"] if goal.deadline_s else []
-        wishes += [f"the budget of {goal.budget:,.0f} core-hours"] if goal.budget else []
+        bounds = [f"the deadline of {show_duration(goal.deadline_s)}"] if goal.deadline_s else []
+        bounds += [f"the budget of {goal.budget:,.0f} core-hours"] if goal.budget else []
         advice = " Relax that, or allow more sites or nodes." * (self.chance < 0.5)
-        return [f"The chance of keeping {' and '.join(wishes)} is {_percent(self.chance)}.{advice}"] * bool(wishes)
+        return [f"The chance of keeping {' and '.join(bounds)} is {_percent(self.chance)}.{advice}"] * bool(bounds)
 
     def _doubts(self, rows: list[Row]) -> list[str]:
         def where(flag: str, column: str) -> str:

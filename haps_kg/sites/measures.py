@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
-from haps_kg import hosts
 from haps_kg.quantities import show_duration, show_size
 from haps_kg.results import Row
 from haps_kg.sites.allocation import Allocation
 from haps_kg.sites.billing import Holding, billing_units
+from haps_kg.slurm import hosts
 from haps_kg.slurm.resources import ALL, UNLIMITED
 
 # For each: what follows its amount in a sentence, and what a cap on it is called.
@@ -47,6 +47,12 @@ def _as_asked(one: Allocation) -> Holding:
     gpus = job.gpus * nodes if job.gpus_per == "node" else job.gpu_count
     memory = (job.memory or 0) * {"node": nodes, "cpu": cpus, "gpu": gpus}[job.memory_per]
     return Holding(nodes, cpus, memory, gpus, job.gpu_type)
+
+
+def on_asked_nodes(one: Allocation) -> dict[str, float]:
+    asked = _as_asked(one)
+    totals = {"cpus": asked.cpus, "gpus": asked.gpus, "memory": asked.memory or 0}
+    return {f"{name}_per_node": total // asked.nodes for name, total in totals.items()}
 
 
 def amounts(one: Allocation) -> dict[str, float]:

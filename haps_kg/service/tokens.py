@@ -1,0 +1,52 @@
+"""Who may use the service. Only a token's hash is kept; a token is random enough for a fast one to do."""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from haps_kg.errors import HapsError, unknown
+from haps_kg.quantities import show_instant
+from haps_kg.results import Row, Table
+from haps_kg.store.store import Store
+from haps_kg.store.token_file import Token, change, read
+
+SCOPES = ("predict", "query", "ingest")
+COLUMNS = ["id", "scopes", "user", "label", "created", "revoked"]
+
+
+def _row(token: Token) -> Row:
+    times = show_instant(token.created), token.revoked and show_instant(token.revoked)
+    return dict(zip(COLUMNS, [token.id, ",".join(token.scopes), token.user, token.label, *times], strict=True))
+
+
+def digest_of(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def create(store: Store, scopes: Sequence[str], user: str | None, label: str | None) -> Table:
+    for scope in scopes or [""]:
+        if scope not in SCOPES:
+            raise unknown("scope", scope, SCOPES)
+    if "predict" in scopes and "query" not in scopes and not user:
+        raise HapsError("A token that only predicts sees one user's jobs. Say whose with --user.")
+    secret = "haps_" + secrets.token_urlsafe(32)
+    token = Token(secrets.token_hex(4), digest_of(secret), sorted(set(scopes)), user, label, time.time())
+    store.create()
+    change(store.root, lambda tokens: [*tokens, token])
+    note = "The token is shown only now. Its holder sets HAPS_KG_TOKEN to it."
+    return Table([*COLUMNS, "token"], [_row(token) | {"token": secret}], [note])
+
+
+def revoke(store: Store, name: str) -> Table:
+    if name not in (names := [token.id for token in read(store.root)]):
+        raise unknown("token with the id", name[:8], names)
+    now = time.time()
+    tokens = change(store.root, lambda old: [replace(t, revoked=t.revoked or now) if t.id == name else t for t in old])
+    return Table(COLUMNS, [_row(token) for token in tokens if token.id == name])
+
+
+def listing(store: Store) -> Table:
+    rows = [_row(token) for token in read(store.root)]
+    return Table(COLUMNS, rows, [] if rows else ["There is no token. Make one with `haps-kg tokens create`."])
