@@ -98,7 +98,11 @@ def test_a_deadline_and_grants_rule_out_rows(ddf_kg):
 
 def test_where_nothing_fits_it_says_why_and_what_is_nearest(ddf_kg):
     done = run(ddf_kg, "recommend", "--application", "ddf-pipeline", "--param", "imsize=15000", "--deadline", "1")
-    assert done.returncode == 1 and "Nothing fits. Nearest: " in done.stderr and "deadline is in 60 s" in done.stdout
+    assert (
+        done.returncode == 1
+        and "Nothing fits. Nearest: " in done.stderr
+        and "deadline is in 60 s" in " ".join(done.stdout.split())
+    )
     [row] = recommend(ddf_kg, WIDE, sites=["jean-zay"])
     assert pick(row, "verdict", "sbatch") == ("no", None) and "nodes have 192 GiB" in row["reasons"]
 

@@ -90,6 +90,8 @@ def recommendation(lines: str, table: Table) -> None:
         print(f"{harmless(first[lines])}\n")
         given = ", ".join(f"{name.removeprefix('param.')}={first[name]}" for name in settings)
         _print_labelled({"For": given, "Fit": f"{first['verdict']}: {first['reasons']}"})
+    elif first["verdict"] == "no":
+        print("Nothing fits. The table has what comes nearest.\n")
     _print_labelled({"Warning": first["warnings"], "Model": first["model"]})
     print()
     print_rows((table[at] for at in sorted(evenly_spaced(len(table), _MOST_ALLOCATIONS))), line)

@@ -26,7 +26,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 
 
-def _either(condition: np.ndarray, chosen: Values, other: Values = np.nan) -> Values:
+def _either(condition: Values, chosen: Values, other: Values = np.nan) -> Values:
     if isinstance(chosen, np.ndarray):
         return np.where(condition, chosen, other)
     return pd.Series(chosen).where(condition, other).array
