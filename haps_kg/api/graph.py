@@ -58,7 +58,7 @@ class GraphUse(Base):
         with self._read() as snapshot:
             if format in ("turtle", "ntriples") and start is None:
                 return snapshot.graph.write(out, turtle=format == "turtle")
-            from haps_kg.records import export
+            from haps_kg.records.exchange import export
 
             if format in ("turtle", "ntriples"):
                 return export.write_triples(snapshot, out, start or 0)

@@ -44,7 +44,7 @@ class Records(Base):
         """Read jobs into the store, from all the files or none. The format is found from the content."""
         from haps_kg.ingest import live, pipeline
         from haps_kg.ingest.reading import Dialect
-        from haps_kg.records import pseudonyms
+        from haps_kg.records.privacy import pseudonyms
         from haps_kg.sources.clustercockpit import Archive
         from haps_kg.sources.opening import open_sources
 
@@ -115,6 +115,6 @@ class Records(Base):
         site: Annotated[str | None, Arg("With --user: at this site only.")] = None,
     ) -> Table:
         """Remove a user or an ingest for good, from caches, models and old snapshots too."""
-        from haps_kg.records.forget import forget
+        from haps_kg.records.privacy.forget import forget
 
         return forget(self._store, user, ingest, site)

@@ -12,7 +12,7 @@ from haps_kg.errors import unknown
 from haps_kg.quantities import counted, show_instant
 from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row, Table
-from haps_kg.store.manifest import Finding
+from haps_kg.store.manifest import Regression
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
 
@@ -72,7 +72,7 @@ def _remark(series: Series, shift: Shift, change: float) -> str | None:
     return "; ".join(said) or None
 
 
-def _changes(series: Series, known: list[Finding]) -> Iterator[tuple[Row, Finding]]:
+def _changes(series: Series, known: list[Regression]) -> Iterator[tuple[Row, Regression]]:
     instants = series.runs["at"].to_numpy()[series.rows]
     for shift in series.shifts:
         (before, after), now = series.levels(shift), series.levels(series.shifts[-1])[1]
@@ -82,7 +82,7 @@ def _changes(series: Series, known: list[Finding]) -> Iterator[tuple[Row, Findin
         worse = None if series.better is None else (change > 0) == (series.better == "lower")
         status = "stands" if (now - before) / ((after - before) or 1) > 0.5 else "recovered"
         status = "acknowledged" if earlier and earlier.acknowledged else status
-        finding = Finding(
+        finding = Regression(
             earlier.id if earlier else f"{series.name}-{shift.first}", series.name, str(series.key["application"]),
             str(series.key["site"]), series.indicator, float(instants[shift.first]), round(change, 4), worse,
             [column.removeprefix("passport_") for column in changed], bool(earlier and earlier.acknowledged),
@@ -101,7 +101,7 @@ class Survey:
     """Every series of a snapshot, and every change in them, for the worse or not."""
 
     def __init__(self, snapshot: Snapshot, application: str | None = None) -> None:
-        self.runs, known = application_runs(snapshot, application), dict[str, list[Finding]]()
+        self.runs, known = application_runs(snapshot, application), dict[str, list[Regression]]()
         for finding in snapshot.manifest.findings:
             known.setdefault(finding.series, []).append(finding)
         every = list(every_series(snapshot, self.runs))
@@ -112,7 +112,7 @@ class Survey:
 
 
 def _notes(survey: Survey, shown: list[Row]) -> list[str]:
-    short = f"{survey.too_short:,} had under {FEWEST_RUNS} like runs, too few to judge"
+    short = f"{survey.too_short:,} had under {FEWEST_RUNS} similar runs, too few to judge"
     if not survey.series:
         why = f"of the series, {short}" if survey.too_short else "no completed run has both an application and a time"
         return [f"Nothing could be judged: {why}. That is not a pass."]
@@ -129,7 +129,7 @@ def _notes(survey: Survey, shown: list[Row]) -> list[str]:
     return notes
 
 
-def _keep(store: Store, application: str | None, findings: list[Finding], acknowledge: str | None) -> None:
+def _keep(store: Store, application: str | None, findings: list[Regression], acknowledge: str | None) -> None:
     with transaction_on(store) as transaction:
         seen = {one.id for one in transaction.manifest.findings if one.acknowledged} | {acknowledge}
         others = [one for one in transaction.manifest.findings if application not in (None, one.application)]

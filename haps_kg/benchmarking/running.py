@@ -19,9 +19,10 @@ from haps_kg.ingest import pipeline
 from haps_kg.loop.matching import key
 from haps_kg.loop.storing import store_jobs
 from haps_kg.quantities import sbatch_time
-from haps_kg.records import jopins, parameter_roles
+from haps_kg.records import parameter_roles
+from haps_kg.records.exchange import jopins
+from haps_kg.records.identity.renaming import DEFAULT_SITE
 from haps_kg.records.rebuild import transaction_on
-from haps_kg.records.renaming import DEFAULT_SITE
 from haps_kg.results import Row, Table, table_of
 from haps_kg.slurm import client, queue, sbatch
 from haps_kg.slurm.states import UNFINISHED

@@ -1,4 +1,4 @@
-"""Like runs in order of time: one application, benchmark, place, allocation and set of parameters."""
+"""Similar runs in order of time: one application, benchmark, place, allocation and set of parameters."""
 
 import json
 from collections.abc import Iterator

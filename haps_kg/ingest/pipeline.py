@@ -15,12 +15,14 @@ from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.rdf.definitions import digest
 from haps_kg.rdf.triples import segments
-from haps_kg.records import parameter_roles, parquet, pseudonyms, renaming, spellings
+from haps_kg.records import parameter_roles, parquet, spellings
 from haps_kg.records.batch import DOUBT, Batch
 from haps_kg.records.commit import Committer
+from haps_kg.records.identity import renaming
+from haps_kg.records.identity.renaming import DEFAULT_SITE
+from haps_kg.records.privacy import pseudonyms
 from haps_kg.records.rebuild import bring_up_to_date, transaction_on
 from haps_kg.records.rejected import Rejected
-from haps_kg.records.renaming import DEFAULT_SITE
 from haps_kg.results import Row, Table
 from haps_kg.sites.catalogue import adopt
 from haps_kg.sources.detect import UnknownFormat

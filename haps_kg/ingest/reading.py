@@ -17,8 +17,8 @@ from haps_kg.ingest.numbers import Numbers
 from haps_kg.rdf import from_turtle as rdf
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.vocabulary import Parameter
-from haps_kg.records import jopins
 from haps_kg.records.batch import ASSUMED, DOUBT, Batch, completed
+from haps_kg.records.exchange import jopins
 from haps_kg.results import Row
 from haps_kg.sources import run_table, sacct_json, sacct_text
 from haps_kg.sources.clustercockpit import Archive

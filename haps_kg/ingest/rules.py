@@ -20,7 +20,7 @@ from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.triples import by_value
 from haps_kg.rdf.vocabulary import Indicator
 from haps_kg.records.batch import DOUBT, fault, nothing
-from haps_kg.records.pseudonyms import Key
+from haps_kg.records.privacy.pseudonyms import Key
 from haps_kg.sources import toml_tables
 from haps_kg.sources.toml_tables import Setting
 

@@ -26,7 +26,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Lowering:
     limits: dict[int, int]  # by index; only those worth lowering
     reason: str
 
@@ -42,16 +42,16 @@ def _growth(indices: np.ndarray, times: np.ndarray, ahead: np.ndarray) -> np.nda
     return np.asarray(np.exp(np.minimum(seen * ahead, 50)) * (1 + possible * ahead))
 
 
-def advise(tasks: Sequence[Task], pending: dict[int, int], asked_s: float, risk: float) -> Verdict:
+def advise(tasks: Sequence[Task], pending: dict[int, int], asked_s: float, risk: float) -> Lowering:
     """`pending` has each waiting task's limit now, and `asked_s` is the limit that the array was submitted with."""
     if any(task.state == "TIMEOUT" for task in tasks):
-        return Verdict({}, "a task ran out of time")
+        return Lowering({}, "a task ran out of time")
     # The first tasks to finish are the shortest. Only those that began before every task still running are a
     # fair sample; the others show no more than how long a task can be.
     cut = min((task.started for task in tasks if task.state == "RUNNING"), default=math.inf)
     fair = [task for task in tasks if task.state == "COMPLETED" and task.started < cut]
     if len(fair) < (fewest := max(fewest_jobs(risk), 3)):
-        return Verdict(
+        return Lowering(
             {},
             f"a risk of {risk * 100:g}% takes {fewest} completed tasks that began before every running one, "
             f"and there {'is' if len(fair) == 1 else 'are'} {len(fair)}",
@@ -74,6 +74,6 @@ def advise(tasks: Sequence[Task], pending: dict[int, int], asked_s: float, risk:
     }
     worth = {index: limit for index, limit in limits.items() if limit <= _WORTH_IT * pending[index]}
     far = f"; {counted((~near).sum(), 'task')} too far from them to judge yet" if not near.all() else ""
-    return Verdict(
+    return Lowering(
         worth, f"{counted(len(fair), 'task')} took {show_duration(times.min())} to {show_duration(times.max())}{far}"
     )

@@ -12,8 +12,8 @@ from haps_kg import login
 from haps_kg.client import Client
 from haps_kg.errors import HapsError
 from haps_kg.quantities import counted
-from haps_kg.records import pseudonyms
-from haps_kg.records.pseudonyms import Key
+from haps_kg.records.privacy import pseudonyms
+from haps_kg.records.privacy.pseudonyms import Key
 from haps_kg.results import Row
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Rulebook
@@ -93,7 +93,7 @@ class ServiceBackend:
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         """Joined in a store that lasts only for this, and sent as JoPInS. Returns once the server has confirmed."""
         from haps_kg.loop.storing import store_jobs
-        from haps_kg.records import export
+        from haps_kg.records.exchange import export
 
         key, is_pseudonymised = self._key_for(site)
         with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,7 @@ from haps_kg.loop.matching import family
 from haps_kg.progress import Progress
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES
 from haps_kg.records.batch import Batch
-from haps_kg.records.pseudonyms import Key
+from haps_kg.records.privacy.pseudonyms import Key
 from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row
 from haps_kg.slurm import client, queue

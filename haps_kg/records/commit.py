@@ -7,9 +7,10 @@ import pandas as pd
 
 from haps_kg.rdf.triples import targets
 from haps_kg.rdf.vocabulary import Parameter, declaration
-from haps_kg.records import identity, parquet, renaming, unnumbered, zones
+from haps_kg.records import parquet
 from haps_kg.records.batch import Batch
 from haps_kg.records.executions import Executions, parameters_in
+from haps_kg.records.identity import naming, renaming, unnumbered, zones
 from haps_kg.records.summaries.upkeep import Summaries
 from haps_kg.store.manifest import IngestEntry
 from haps_kg.store.transaction import Transaction
@@ -45,8 +46,8 @@ class Committer:
 
     def commit(self, batch: Batch, is_run_table: bool = False) -> None:
         """Records that cannot go in are moved to the batch's refusals."""
-        identity.array_columns(batch.frame)
-        identity.name_families(batch.frame, self._repeats)
+        naming.array_columns(batch.frame)
+        naming.name_families(batch.frame, self._repeats)
         self._refuse(batch, batch.frame, self.executions.violations(batch.frame, whole=False))
         batch.warnings += self.executions.drop_doubtful(batch.frame)
         former = renaming.rename(self.transaction, self._recognised_in(batch.frame, is_run_table))
@@ -54,8 +55,8 @@ class Committer:
         unmoved = kept[~kept.execution.isin(former.execution)] if len(former) else kept
         before = self.executions.of(pd.concat([former, unmoved], ignore_index=True) if len(former) else kept)
         kept = zones.align(self.transaction, self.entry, batch, kept, self.place)
-        batch.refuse(identity.assign(batch.frame, kept))
-        batch.refuse(identity.unlike_twins(batch.frame, kept[kept.ingest >= self.first_of_file], is_run_table))
+        batch.refuse(naming.assign(batch.frame, kept))
+        batch.refuse(naming.unlike_twins(batch.frame, kept[kept.ingest >= self.first_of_file], is_run_table))
         batch.frame = batch.frame.assign(ingest=float(self.entry.number), changed=True)
         after = self._merged(kept, batch)
         touched = after[after.execution.isin(batch.frame.execution)]

@@ -14,7 +14,7 @@ from haps_kg.rdf.triples import to_ntriples
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES, Parameter
 from haps_kg.records import parquet
 from haps_kg.records.batch import fault, nothing
-from haps_kg.records.derive import SiteFacts, derive
+from haps_kg.records.derived.derive import SiteFacts, derive
 from haps_kg.records.merge import merge
 from haps_kg.store.snapshot import Snapshot
 

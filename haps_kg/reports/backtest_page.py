@@ -45,7 +45,7 @@ _TERMS = {
     ),
     "Within range": "Jobs whose wait fell in the range given, which aims at 80%.",
     "Last 2": "The mean of the user's last two jobs, doubled for a limit.",
-    "Like jobs": (
+    "Similar jobs": (
         "Of jobs with the same user, name and request: the median of five, and 1.2 times the largest of twenty."
     ),
     "95th percentile": "Of what the job's relatives used: its user's recent jobs of the same application or name.",

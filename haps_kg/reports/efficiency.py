@@ -8,9 +8,9 @@ import pandas as pd
 
 from haps_kg.errors import unknown
 from haps_kg.quantities import counted
-from haps_kg.records import export
+from haps_kg.records.exchange import export
 from haps_kg.records.executions import Executions
-from haps_kg.records.pseudonyms import as_stored
+from haps_kg.records.privacy.pseudonyms import as_stored
 from haps_kg.reports import job_advice
 from haps_kg.results import Table
 from haps_kg.slurm.states import KILLED, UNFINISHED

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 
 from haps_kg.rdf.sparql import bind
 from haps_kg.rdf.terms import BASE, HAPS, Iri
-from haps_kg.records import export
+from haps_kg.records.exchange import export
 from haps_kg.service.context import Service
 from haps_kg.service.negotiation import accepted, wants_page
 from haps_kg.service.workers import Reply

@@ -16,7 +16,7 @@ from haps_kg.models.history.serving import SiteModels
 from haps_kg.models.shown import METHODS
 from haps_kg.models.targets import TARGETS, WAIT, Floats, Target
 from haps_kg.quantities import LEAST_RISK, MOST_RISK, show_instant
-from haps_kg.records import pseudonyms
+from haps_kg.records.privacy import pseudonyms
 from haps_kg.results import Row
 from haps_kg.sizing import questions
 from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer

@@ -9,7 +9,7 @@ from haps_kg.models import registry
 from haps_kg.models.campaign import serving
 from haps_kg.models.campaign.inputs import BUILD
 from haps_kg.quantities import counted
-from haps_kg.records.export import plain_values
+from haps_kg.records.exchange.export import plain_values
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import parameters

@@ -11,7 +11,7 @@ from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.models.history.timelines import Keyring
 from haps_kg.rdf.triples import by_value
-from haps_kg.records import pseudonyms
+from haps_kg.records.privacy import pseudonyms
 from haps_kg.results import Row
 from haps_kg.sizing.request import JOB_MEMORY
 

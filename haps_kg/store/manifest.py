@@ -113,8 +113,8 @@ class LimitChange:
 
 
 @dataclass
-class Finding:
-    """A lasting change in one series of like runs."""
+class Regression:
+    """A lasting change in one series of similar runs."""
 
     id: str
     series: str
@@ -152,7 +152,7 @@ class Manifest:
     ingest_log: str = _log([])  # as saved; `ingests` is the one to use
     models: list[ModelEntry] = field(default_factory=list)
     changes: list[LimitChange] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Regression] = field(default_factory=list)
     parameters: list[Parameter] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # the user's own descriptions, as Turtle
     workflows: dict[str, str] = field(default_factory=dict)  # as N-Triples
@@ -198,7 +198,7 @@ class Manifest:
         fields: dict[str, Any] = json.loads(text)
         if "ingest_log" not in fields:  # format 1
             fields["ingest_log"] = _log([IngestEntry(**entry) for entry in fields.pop("ingests")])
-        kinds = {"models": ModelEntry, "changes": LimitChange, "parameters": Parameter, "findings": Finding}
+        kinds = {"models": ModelEntry, "changes": LimitChange, "parameters": Parameter, "findings": Regression}
         for name, kind in kinds.items():
             fields[name] = [kind(**entry) for entry in fields.get(name, ())]
         return cls(**fields)

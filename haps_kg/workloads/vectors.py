@@ -5,7 +5,7 @@ import pandas as pd
 
 from haps_kg import resources
 from haps_kg.ingest.formats.telemetry import FIELDS
-from haps_kg.records.derive import SiteFacts
+from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.store import cache
 from haps_kg.store.snapshot import Snapshot
 

@@ -5,7 +5,6 @@ import random
 import shlex
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import command, run, run_table, solver_runs
@@ -53,10 +52,9 @@ sys.exit(any([os.wait()[1] for _ in range(500)]))
 
 def test_track_waits_for_no_writer_and_loads_nothing_heavy(kg, in_a_job):
     python, *rest = command(kg, "track", "--application", "solver")
-    with kg._store.write(), ThreadPoolExecutor() as pool:
-        done = pool.submit(subprocess.run, [python, "-X", "importtime", *rest], capture_output=True, text=True).result(
-            120
-        )
+    with kg._store.write():
+        done = subprocess.run([python, "-X", "importtime", *rest], capture_output=True, text=True, timeout=60)
+    assert "haps_kg.loop.tracking" in done.stderr
     assert not {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()} & {"pandas", "numpy", "rich"}
     assert [(record.job, record.cluster, record.alive) for record in spooled(kg)] == [("17_3", "lab", True)]
 
@@ -175,9 +173,14 @@ def test_a_signal_gets_its_lead_time_and_a_range_of_nodes_keeps_its_memory(kg, f
     assert plain["advised_memory_limit_bytes"] and not ranged["advised_memory_limit_bytes"]
 
 
-def test_a_model_of_simulated_runs_changes_no_real_job(ddf_kg):
-    [row] = ddf_kg.submit("-t", "999", "--wrap=true", site="adastra", application="ddf-pipeline", dry_run=True)
-    assert row["command"] == "sbatch -t 999 --wrap=true"
+def test_a_model_of_simulated_runs_changes_no_real_job(new_kg, file):
+    def command(**options):
+        (kg := new_kg()).ingest(file(run_table(solver_runs() + solver_runs(seed=2))), **options)
+        kg.train()
+        job = {"site": "lab", "application": "solver", "params": {"size": 300}, "dry_run": True}
+        return kg.submit("-t600", "-N2", "--wrap=true", **job)[0]["command"]
+
+    assert "--time=00:" in command() and command(simulated=True) == "sbatch -t600 -N2 --wrap=true"
 
 
 def test_haps_records_become_parameters_and_metrics(kg, file):
@@ -209,15 +212,14 @@ def done_in_turn(times):
 
 
 def test_the_first_tasks_to_finish_do_not_fool_tighten():
-    short = [Task(index, 0, 100, "COMPLETED") for index in range(50)]
-    pending = dict.fromkeys(range(100, 150), DAY)
-    assert not array_limits.advise(
-        [*short, *(Task(index, 0, 120, "RUNNING") for index in range(50, 100))], pending, 3600, 0.05
-    ).limits
-    limits = array_limits.advise([*short, Task(50, 1, 5000, "RUNNING")], pending, 3600, 0.05).limits
-    assert not limits or min(limits.values()) > 5000
-    assert max(array_limits.advise(short, pending, 3600, 0.05).limits.values()) <= 300
-    assert not array_limits.advise([*short, Task(50, 0, 100, "TIMEOUT")], pending, 3600, 0.05).limits
+    def limits(*more):
+        short = [Task(index, 0, 100, "COMPLETED") for index in range(50)]
+        return array_limits.advise([*short, *more], dict.fromkeys(range(51, 100), 7 * DAY), 3600, 0.05).limits
+
+    assert max(limits().values()) <= 300
+    assert not limits(Task(50, 0, 120, "RUNNING"))  # it began with them, so they are only the quickest
+    assert min(limits(Task(50, 1, 5000, "RUNNING")).values()) > 5000
+    assert not limits(Task(50, 0, 100, "TIMEOUT"))
 
 
 def test_tasks_that_ended_at_once_leave_a_twentieth_of_the_first_request():

@@ -1,4 +1,4 @@
-"""Unlike runs stay apart, and one run stays one however it comes again."""
+"""Unsimilar runs stay apart, and one run stays one however it comes again."""
 
 import random
 from importlib.resources import files

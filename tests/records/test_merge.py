@@ -52,7 +52,18 @@ def test_the_newer_of_two_equal_records_wins_and_the_graph_follows(kg, ingest):
     assert kg.query("SELECT ?e ?i { ?job haps:exitStatus ?e ; haps:ingest ?i }").rows == [
         {"e": "0:15", "i": "https://w3id.org/haps-kg/ingest/2"}
     ]
-    assert not kg.query('ASK { ?partition haps:name "old" }')[0]["answer"]
+    assert [kg.query(f'ASK {{ ?partition haps:name "{name}" }}')[0]["answer"] for name in ("old", "new")] == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_more_exact_value_wins_and_a_whole_name_beats_a_cut_one(kg, ingest, order):
+    exact = "JobID|JobName|MaxRSS|NTasks\n1|alignment_of_reads||\n1.batch|batch|1290000K|1\n"
+    for text in [exact, "JobID|JobName|MaxRSS|NTasks\n1|||\n1.batch|batch|1.23G|1\n", "JobID           JobName \n------------ ---------- \n1            alignment+ \n"][::order]:  # fmt: skip
+        ingest(text)
+    assert pick(kg.jobs()[0], "memory_bytes", "name") == (1290000 * 1024, "alignment_of_reads")
 
 
 def test_the_same_dump_again_adds_nothing(kg):
@@ -60,7 +71,9 @@ def test_the_same_dump_again_adds_nothing(kg):
     triples = kg.query("SELECT (COUNT(*) AS ?n) { ?s ?p ?o }")
     assert pick(kg.ingest(capture("sacct-wide-P2.txt"), timezone="UTC")[0], "new", "unchanged") == (0, 52)
     assert kg.query("SELECT (COUNT(*) AS ?n) { ?s ?p ?o }") == triples
-    assert pick(kg.ingest(capture("sacct-wide-p.txt"), timezone="UTC")[0], "new", "updated") == (0, 0)
+    # In another layout, it is not known by its fingerprint.
+    assert pick(kg.ingest(capture("sacct-wide-p.txt"), timezone="UTC")[0], "new", "updated", "unchanged") == (0, 0, 52)
+    assert kg.query("SELECT (COUNT(*) AS ?n) { ?job a haps:Execution }")[0]["n"] == 52
 
 
 def test_an_iri_never_changes(kg, ingest):

@@ -1,4 +1,4 @@
-"""Whatever is done to a file, a reader gives jobs or a HapsError."""
+"""Whatever is done to a file, a reader gives jobs or a HapsError. The file as it was must give jobs."""
 
 import io
 import json
@@ -55,18 +55,16 @@ def mangled(content, chance):
 @pytest.mark.parametrize("kind", SAMPLES)
 @pytest.mark.slow
 def test_job_readers(kind, captured_kg, new_kg, file):
-    sample, refused = SAMPLES[kind](captured_kg), 0
-    for seed in range(ROUNDS):
-        kg = new_kg()
+    sample = SAMPLES[kind](captured_kg)
+    for seed in (None, *range(ROUNDS)):
+        kg, content = new_kg(), sample if seed is None else mangled(sample, random.Random(seed))
         try:
-            records = kg.ingest(file(mangled(sample, random.Random(seed))), site="lab", timezone="Europe/Paris")[0][
-                "records"
-            ]
+            [counts] = kg.ingest(file(content), site="lab", timezone="Europe/Paris")
         except HapsError:
-            refused += 1
+            assert seed is not None and not kg.jobs().rows, seed
         else:
-            assert 1 <= len(kg.jobs(arrays=True)) <= records, seed
-    assert refused < ROUNDS or kind == "parquet"
+            assert counts["new"] == len(kg.jobs()) > 0, seed
+            assert counts["records"] == counts["new"] + counts["merged"] + counts["set_aside"], seed
 
 
 @pytest.mark.parametrize(
@@ -75,11 +73,11 @@ def test_job_readers(kind, captured_kg, new_kg, file):
 def test_site_readers(name, kg, file):
     sample = kg.site_turtle("jupiter") if name == "turtle" else captured_text(name)
     others = [] if name == "turtle" else [capture("scontrol-show-partition-o.txt")]
-    for seed in range(ROUNDS // 4):
+    for seed in (None, *range(ROUNDS // 4)):
+        content = sample if seed is None else mangled(sample, random.Random(seed))
         try:
-            [site] = kg.import_site(
-                *others, file(mangled(sample, random.Random(seed))), site=None if name == "turtle" else "lab"
-            )
+            [site] = kg.import_site(*others, file(content), site=None if name == "turtle" else "lab")
         except HapsError:
+            assert seed is not None
             continue
         assert kg.fit(memory="1G", time="1h", cpus=2, site=site["site"]).rows

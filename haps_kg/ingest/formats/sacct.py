@@ -14,7 +14,7 @@ from haps_kg.ingest.formats.step_use import fold_cpu_time, fold_gpu_use
 from haps_kg.ingest.instants import Clock, settle_repeated_hour
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.records.batch import DOUBT, Batch, Refusal
-from haps_kg.records.hidden_kills import NEAR_LIMIT
+from haps_kg.records.derived.hidden_kills import NEAR_LIMIT
 from haps_kg.slurm.states import KILLED, UNFINISHED
 from haps_kg.sources.sacct_looks import CUT
 from haps_kg.sources.source import Rows, encodable

@@ -8,7 +8,7 @@ import pandas as pd
 from haps_kg import resources
 from haps_kg.models.features import Features
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES
-from haps_kg.records.derive import SiteFacts
+from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.results import Row
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.store import cache

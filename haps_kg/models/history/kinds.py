@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.ingest.rules import ENGINE
-from haps_kg.records.pseudonyms import PSEUDONYM
+from haps_kg.records.privacy.pseudonyms import PSEUDONYM
 
 # Each may be a size, as in image-3000px, or a mere count, as in run17. Only the jobs' use can tell which.
 NAME_NUMBERS = ("name_number_1", "name_number_2", "name_number_3")

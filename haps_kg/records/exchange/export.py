@@ -14,7 +14,8 @@ from haps_kg.rdf.sparql import Graph
 from haps_kg.rdf.terms import BASE
 from haps_kg.rdf.triples import instants
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES, Indicator, declaration
-from haps_kg.records import influx, jopins, parquet
+from haps_kg.records import parquet
+from haps_kg.records.exchange import influx, jopins
 from haps_kg.records.executions import Executions
 from haps_kg.results import Row
 from haps_kg.store.snapshot import Snapshot

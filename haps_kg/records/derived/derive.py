@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.rdf.definitions import Definitions
-from haps_kg.records import hidden_kills, roofline
+from haps_kg.records.derived import hidden_kills, roofline
 from haps_kg.sites.billing import Holding, bill
 from haps_kg.sites.roofs import Roofs
 from haps_kg.sites.rulebook import NodeType, Partition, Rulebook

@@ -12,7 +12,8 @@ import pandas as pd
 from haps_kg.errors import HapsError, unknown
 from haps_kg.quantities import counted
 from haps_kg.rdf.triples import by_value
-from haps_kg.records import parquet, pseudonyms, rejected
+from haps_kg.records import parquet, rejected
+from haps_kg.records.privacy import pseudonyms
 from haps_kg.records.rejected import FORGOTTEN
 from haps_kg.store import disk, token_file
 from haps_kg.store.spool import Spool

@@ -4,7 +4,8 @@ import uuid
 
 import pandas as pd
 
-from haps_kg.records import identity, parquet
+from haps_kg.records import parquet
+from haps_kg.records.identity import naming
 from haps_kg.store.transaction import Transaction
 
 DEFAULT_SITE = "local"
@@ -33,7 +34,7 @@ def name_tasks(transaction: Transaction, frame: pd.DataFrame) -> None:
 def _index_tasks(transaction: Transaction, frame: pd.DataFrame, bare: pd.DataFrame) -> None:
     """Where the id is plainly the array's, the index completes it. Otherwise it may be the task's raw id."""
     keys = [*NAMES, "array_task_id"]
-    stored = parquet.having(transaction, "family", identity.families(bare.site, bare.job_id), set(bare.site))[keys]
+    stored = parquet.having(transaction, "family", naming.families(bare.site, bare.job_id), set(bare.site))[keys]
     known = pd.concat([bare[keys], stored.assign(job_id=stored.job_id.str.replace(r"_.*", "", regex=True))])
     several = known.reset_index(drop=True).groupby(NAMES).array_task_id.transform("nunique").to_numpy()[: len(bare)] > 1
     as_task = bare.job_id + "_" + bare.array_task_id.astype(int).astype("str")
@@ -57,7 +58,7 @@ def _formerly(
     """
     rows = rows[[*NAMES, *facts]].assign(former_site=rows[site], former_id=rows[job_id])
     stored = parquet.having(
-        transaction, "family", identity.families(rows.former_site, rows.former_id), set(rows.former_site)
+        transaction, "family", naming.families(rows.former_site, rows.former_id), set(rows.former_site)
     )
     stored = stored[stored.job_id.isin(rows.former_id.unique())][["execution", *NAMES, *facts]]
     if stored.empty:
@@ -97,7 +98,7 @@ def rename(transaction: Transaction, names: pd.DataFrame) -> pd.DataFrame:
 
     def renamed(part: pd.DataFrame) -> pd.DataFrame:
         part = part.assign(**{name: part.execution.map(names[name]).astype("str").fillna(part[name]) for name in NAMES})
-        return part.assign(family=identity.family_of(part))
+        return part.assign(family=naming.family_of(part))
 
     parquet.rewrite(transaction, renamed, names.index.tolist())
     if former.execution.map(names.site).ne(former.site).any():
@@ -109,7 +110,7 @@ def rename(transaction: Transaction, names: pd.DataFrame) -> pd.DataFrame:
 
 def follow_renamed(transaction: Transaction, frame: pd.DataFrame) -> None:
     """A record that comes again with no site or no job id takes those that its execution has since been given."""
-    iris = identity.first_iris(frame[frame.site.eq(DEFAULT_SITE) | frame.job_id.isna()])
+    iris = naming.first_iris(frame[frame.site.eq(DEFAULT_SITE) | frame.job_id.isna()])
     stored = parquet.having(transaction, "execution", iris, transaction.manifest.sites_with_jobs)
     if len(stored):
         latest = stored.drop_duplicates("execution", keep="last").set_index("execution")

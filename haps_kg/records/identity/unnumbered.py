@@ -2,9 +2,10 @@
 
 import pandas as pd
 
-from haps_kg.records import identity, parquet, zones
+from haps_kg.records import parquet
 from haps_kg.records.batch import content_of, given
-from haps_kg.records.renaming import DEFAULT_SITE, NAMES, may_take_unsited
+from haps_kg.records.identity import naming, zones
+from haps_kg.records.identity.renaming import DEFAULT_SITE, NAMES, may_take_unsited
 from haps_kg.store.manifest import IngestEntry
 from haps_kg.store.transaction import Transaction
 
@@ -67,6 +68,6 @@ def recognise(transaction: Transaction, entry: IngestEntry, frame: pd.DataFrame,
     runs = _stored_runs(transaction, entry, frame, taken)
     rows = frame.loc[runs.index]
     frame.loc[runs.index, "execution"] = runs.execution
-    frame.loc[runs.index, "family"] = identity.family_of(frame.loc[runs.index])
+    frame.loc[runs.index, "family"] = naming.family_of(frame.loc[runs.index])
     better = rows.site.ne(runs.site) | rows.job_id.notna()
     return rows.loc[better, NAMES].set_axis(runs.execution[better])

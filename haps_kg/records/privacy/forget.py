@@ -5,8 +5,8 @@ import shutil
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.quantities import counted
 from haps_kg.records import parquet, rejected
+from haps_kg.records.privacy.user_traces import UserTraces
 from haps_kg.records.rebuild import rebuild, transaction_on
-from haps_kg.records.user_traces import UserTraces
 from haps_kg.results import Table
 from haps_kg.store.store import Store
 from haps_kg.store.transaction import Transaction

@@ -1,0 +1,1 @@
+"""Executions in the forms that other programs read."""

@@ -1,0 +1,1 @@
+"""Pseudonyms, and forgetting a user."""
