@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from haps_kg import resources
 from haps_kg.errors import HapsError
@@ -61,13 +61,12 @@ class Origin(toml_tables.TomlTable):
 
 class SacctMapping:
     def __init__(self, definitions: Definitions) -> None:
-        tables = load("sacct", definitions.extensions)
-        columns = toml_tables.validated(_Columns, {"columns": tables["columns"]}, _FILE).columns
-        self.columns = {name: _checked(name, origins, definitions) for name, origins in columns.items()}
-        self.gaps: dict[str, tuple[str, str]] = tables["gaps"]
+        file = toml_tables.validated(_SacctFile, load("sacct", definitions.extensions), _FILE)
+        self.columns = {name: _checked(name, origins, definitions) for name, origins in file.columns.items()}
+        self.gaps = file.gaps
         looks = {origin.field: LOOKS[origin.look] for origins in self.columns.values() for origin in origins}
-        others = {name: LOOKS[look] for look, names in tables["looks"].items() for name in names}
-        widths = {name: int(width) for name, width in (entry.split("%") for entry in tables["widths"])}
+        others = {name: LOOKS[look] for look, names in file.looks.items() for name in names}
+        widths = {name: int(width) for name, width in (entry.split("%") for entry in file.widths)}
         self.catalogue = Catalogue(looks | others, frozenset(looks), widths)
 
     def apply(self, cells: pd.DataFrame, clock: Clock) -> tuple[pd.DataFrame, "pd.Series[str]"]:
@@ -130,7 +129,10 @@ def read_column(cells: "pd.Series[str]", origin: Origin, clock: Clock) -> Column
     return Column(values, pd.Series(doubts, cells.index), rest.faults)
 
 
-class _Columns(toml_tables.TomlTable):
+class _SacctFile(toml_tables.TomlTable):
+    widths: list[Annotated[str, Field(pattern=r"^\w+%-?\d{1,4}$")]]
+    looks: dict[Literal[tuple(LOOKS)], list[str]]  # type: ignore[valid-type]
+    gaps: dict[str, Annotated[list[str], Field(min_length=2, max_length=2)]]  # a field, and what is lost without it
     columns: dict[str, Annotated[list[Origin], BeforeValidator(toml_tables.listed)]]
 
 

@@ -22,7 +22,6 @@ from haps_kg.rdf.vocabulary import Indicator
 from haps_kg.records.batch import DOUBT, fault, nothing
 from haps_kg.records.privacy.pseudonyms import Key
 from haps_kg.sources import toml_tables
-from haps_kg.sources.toml_tables import Setting
 
 MATCHED = {
     "name": "name",
@@ -33,7 +32,9 @@ MATCHED = {
     "account": "account",
 }
 ENGINE = "haps.workflow_engine"
-_Pattern = Annotated[re.Pattern[str], toml_tables.pattern()]
+_AS_TEXT = BeforeValidator(lambda value: value if isinstance(value, list | dict) else str(value))
+_Pattern = Annotated[re.Pattern[str], toml_tables.pattern(), _AS_TEXT]
+_Value = Annotated[str, _AS_TEXT]
 _LABELS = ("application", "version", "campaign", "runtime_environment")
 
 
@@ -65,7 +66,7 @@ def _load(path: Path, indicators: Mapping[str, Indicator]) -> list[Rule]:
     # The name of a group can hold no dot, so a feature goes by its column without the prefix.
     features = [column for column, one in indicators.items() if one.is_feature and column.startswith("haps.")]
     settable = {column.removeprefix("haps."): column for column in (*_LABELS, *features, ENGINE)}
-    keys = dict.fromkeys(settable, Setting) | dict.fromkeys(MATCHED, _Pattern) | {"param": dict[str, Setting]}
+    keys = dict.fromkeys(settable, _Value) | dict.fromkeys(MATCHED, _Pattern) | {"param": dict[str, _Value]}
     entries_of = list[Annotated[toml_tables.table_of(keys), BeforeValidator(_without_prefixes)]]  # type: ignore[misc, valid-type]
     table, file = toml_tables.read(path)
     if not (
@@ -82,8 +83,8 @@ def _without_prefixes(entry: object) -> object:
 def _rule(entry: Mapping[str, Any], place: str, settable: dict[str, str], indicators: Mapping[str, Indicator]) -> Rule:
     if not (patterns := {column: entry[key] for key, column in MATCHED.items() if key in entry}):
         raise HapsError(f"{place} matches nothing. Give a pattern for one of: {', '.join(MATCHED)}.")
-    values = {f"param.{name}": str(value) for name, value in entry.get("param", {}).items()}
-    values |= {column: str(entry[key]) for key, column in settable.items() if key in entry}
+    values = {f"param.{name}": value for name, value in entry.get("param", {}).items()}
+    values |= {column: entry[key] for key, column in settable.items() if key in entry}
     names = (name for pattern in patterns.values() for name in pattern.groupindex)
     rule = Rule(patterns, values, {name: settable.get(name, f"param.{name}") for name in names}, indicators)
     for column, text in values.items():

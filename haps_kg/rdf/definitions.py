@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -46,7 +47,8 @@ class Definitions:
         site_files = texts("ontology/sites/*.ttl")
         self.sites = {path.stem: text for path, text in site_files.items()} | dict(own_sites or {})
         questions = {path.stem: (path, text) for path, text in texts("queries/research/*.rq").items()}
-        self._summarised = {name: (path, text) for name, (path, text) in questions.items() if MARK.search(text)}
+        own_last = sorted(questions.items(), key=lambda one: extensions in one[1][0].parents)
+        self._summarised = {name: (path, text) for name, (path, text) in own_last if MARK.search(text)}
         self.extended = bool(extensions) and any(
             extensions in path.parents for path in (*self._ontology, *self._shapes, *site_files)
         )
@@ -86,23 +88,29 @@ class Definitions:
         found = [read_indicator(self.graph, node) for node in nodes if isinstance(node, ox.NamedNode)]
         return {indicator.column: indicator for indicator in found}
 
-    def summarised(self, name: str) -> Question | None:
-        """The research question of that name, if it declares a monthly summary."""
-        if name not in self._summarised:
-            return None
+    def _question(self, name: str) -> Question:
         path, text = self._summarised[name]
         return self.remembered(path, lambda: declaration.read(text, str(path), self.indicators))
 
     @cached_property
     def summaries(self) -> dict[str, Summary]:
+        """A faulty question has none. It stops no other command, and is refused when it is asked."""
         found: dict[str, Summary] = {}
-        for name, (path, _) in self._summarised.items():
-            for summary in getattr(self.summarised(name), "summaries", ()):
-                if found.setdefault(summary.name, summary) != summary:
-                    raise HapsError(
-                        f'{path}: another question has a monthly summary "{summary.name}". Rename this one.'
-                    )
+        for name in self._summarised:
+            with suppress(HapsError):
+                found = {summary.name: summary for summary in self._question(name).summaries} | found
         return found
+
+    def over_summaries(self, name: str) -> str | None:
+        """The research question of that name as it reads its monthly summaries, if it declares any."""
+        if name not in self._summarised:
+            return None
+        path, question = self._summarised[name][0], self._question(name)
+        is_bundled = self.extensions not in path.parents  # those come first, and so keep their names
+        for summary in () if is_bundled else question.summaries:
+            if self.summaries[summary.name] != summary:
+                raise HapsError(f'{path}: there is another monthly summary "{summary.name}". Rename this one.')
+        return question.fast
 
     @cached_property
     def stored(self) -> Graph:

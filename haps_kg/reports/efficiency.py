@@ -115,7 +115,7 @@ def _summary(jobs: pd.DataFrame) -> list[str]:
     if killed := int(jobs.cut_cause.isin(["time", "memory"]).sum()):
         lines[0] += f" {killed:,} ran out of time or memory."
     if simulated := int(jobs.simulated.eq(1).sum()):
-        lines.append(f"{counted(simulated, 'job')} here simulated, not measured.")
+        lines.append(f"Simulated, not measured: {counted(simulated, 'job')}.")
     return lines
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
 from haps_kg.rdf.definitions import SUMMARIES
-from haps_kg.rdf.sparql import MOST_QUERY_CHARACTERS
+from haps_kg.rdf.sparql import MOST_QUERY_CHARACTERS, vet
 from haps_kg.results import Table
 from haps_kg.sources.opening import open_source
 from haps_kg.store.snapshot import Snapshot
@@ -32,8 +32,9 @@ def text_of(query: str | Path, snapshot: Snapshot) -> str:
         if re.fullmatch(r"[\w./~-]+", given):
             raise HapsError(f"{unknown('file or question', given, named)} `haps-kg query --list` names the questions.")
         return given
-    is_summed = snapshot.manifest.digests.get(SUMMARIES) == snapshot.definitions.digests[SUMMARIES]
-    if is_summed and (question := snapshot.definitions.summarised(given)):
-        return question.fast
     with open_source(named.get(given, given)) as source:
-        return source.whole(10 * MOST_QUERY_CHARACTERS)
+        text = source.whole(10 * MOST_QUERY_CHARACTERS)
+    if given not in named or snapshot.manifest.digests.get(SUMMARIES) != snapshot.definitions.digests[SUMMARIES]:
+        return text
+    vet(text)
+    return snapshot.definitions.over_summaries(given) or text

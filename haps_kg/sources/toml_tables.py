@@ -26,7 +26,7 @@ T = TypeVar("T")
 MOST_CHARACTERS = 1_000_000
 _KEY = "\0"  # in a message, stands for the key that has the fault
 _EXPECTED = {
-    "string_type": "text in quotes", "string_pattern_mismatch": "text without a null character", "list_type": "a list",
+    "string_type": "text in quotes", "list_type": "a list",
     **dict.fromkeys(("int_type", "greater_than", "less_than"), "a whole number above 0"),
     **dict.fromkeys(("dict_type", "model_type"), "a table"),
 }  # fmt: skip
@@ -75,7 +75,7 @@ def pattern(flags: int = 0) -> BeforeValidator:
     def compiled(text: str, key: str) -> re.Pattern[str]:
         try:
             return re.compile(text, flags)
-        except re.error as error:
+        except (re.error, OverflowError) as error:
             raise HapsError(f"{key} is {text!r}, which is not a regular expression ({error}). Correct it.") from None
 
     return parsed_by(compiled)
@@ -118,7 +118,9 @@ def _fault(error: Any, table: Any, file: str) -> str:
         return f"{place}: {str(error['ctx']['error']).replace(_KEY, str(key), 1)}"
     if error["type"] in ("missing", "too_short", "string_too_short"):
         return f"{place} lacks {steps[0] if steps else 'entries'}. Add it."
-    expected = _EXPECTED.get(error["type"]) or error["msg"].removeprefix("Input should be ")
+    expected = _EXPECTED.get(error["type"]) or re.sub(
+        r"^\w+ should (be )?", lambda said: "" if said[1] else "it to ", error["msg"]
+    )
     return f"{place}: {key} is {error['input']!r}; expected {expected}."
 
 

@@ -63,7 +63,7 @@ OWN = [
     """SELECT ?account ?big (COUNT(*) AS ?n) (SUM(?cpus * 1371) AS ?sum) (MAX(?wait) AS ?most) (MIN(-?wait / 2) AS ?least) {
          ?job haps:cpus ?cpus ; haps:wait ?wait . OPTIONAL { ?job haps:account ?account } BIND (?cpus >= 8 AS ?big)
        } GROUP BY ?account ?big""",
-    """SELECT ?month ?user (AVG(COALESCE(?memory, 0.5)) AS ?mean) (SUM(?cpus) AS ?a) (SUM(?cpus + 1) AS ?b) {
+    """SELECT ?month ?user (AVG(COALESCE(?memory, 0.5)) AS ?mean) (SUM(?cpus) AS ?a) (SUM(COALESCE(60 / (?cpus - 8), 1)) AS ?b) {
          ?j haps:started ?at ; haps:user ?user ; haps:cpus ?cpus ; haps:state ?state .
          OPTIONAL { ?j haps:state "COMPLETED" ; haps:memory ?memory } OPTIONAL { ?j haps:gpus ?gpus }
          FILTER (?gpus > 0 || !(?state IN ("FAILED", 'TIMEOUT'))) BIND (SUBSTR(STR(?at), 1, 7) AS ?month)
@@ -91,7 +91,21 @@ def test_a_new_question_is_one_file_and_may_be_changed_or_removed(kg, ingest):
 @pytest.mark.parametrize(
     ("select", "where", "said"),
     [
-        ("(SUM(?x) AS ?n)", "OPTIONAL { ?job haps:cpus ?x }", "wrap an optional one in COALESCE"),
+        ("(SUM(?x) AS ?n)", "OPTIONAL { ?job haps:cpus ?x }", "in COALESCE"),
+        ("(SUM(60 / ?x) AS ?n)", "?job haps:cpus ?x", "or a division, in COALESCE"),
+        ("(COUNT(*) AS ?n)", "OPTIONAL { ?job haps:cpus ?x BIND (?user AS ?y) }", "BIND must stand outside"),
+        (
+            "(COUNT(*) AS ?n)",
+            "FILTER NOT EXISTS { ?job haps:account ?x } ?job haps:state ?x",
+            "expected a new variable",
+        ),
+        (
+            "(COUNT(*) AS ?n)",
+            "OPTIONAL { ?job haps:ended ?x ; haps:cpus [] } BIND (SUBSTR(STR(?x), 1, 7) AS ?y)",
+            "cannot use SUBSTR",
+        ),
+        ("(COUNT(*) AS ?n)", "?job haps:runtime/a haps:Site", "have a class"),
+        ("(COUNT(*) AS ?n)", "FILTER (?user = null)", "cannot use null"),
         ("(SUM(?user) AS ?n)", "", "needs a number"),
         ("(COUNT(DISTINCT ?user) AS ?n)", "", "without DISTINCT"),
         ("(COUNT(*) AS ?n)", "?job haps:cpsu ?x", 'Did you mean "haps:cpus"'),
@@ -115,6 +129,17 @@ def test_a_damaged_question_is_read_or_refused(text, at, length, splinter):
             f"# Monthly summaries: a, b, c\n{text[:at]}{splinter}{text[at + length :]}", "f", INDICATORS
         )
         assert len(read.summaries) == 3
+
+
+@pytest.mark.parametrize(("name", "amount", "said"), [("states", "*", "Rename this one"), ("mine", "?user", "only with COUNT")])  # fmt: skip
+def test_a_faulty_question_stops_only_itself(kg, ingest, name, amount, said):
+    own_question(
+        kg, f"# Monthly summary: {name}\nSELECT (COUNT({amount}) AS ?n) {{ ?job haps:user ?user }} GROUP BY ?user"
+    )
+    ingest("JobID|User|State\n1|ann|FAILED\n")
+    assert kg.query("how-do-jobs-end").rows == [{"site": "lab", "state": "FAILED", "jobs": 1}]
+    with pytest.raises(HapsError, match=said):
+        kg.query("mine")
 
 
 def test_a_stores_own_question_wins_over_the_bundled_one(kg, ingest):

@@ -25,7 +25,7 @@ def models(table: Table) -> None:
     print_rows(table, line)
     listed = [row for row in table if row["features"] and row["status"] != "rejected"]
     if listed:
-        print("\nFeatures. A number is the accuracy that is lost without one; the others mattered little.")
+        print("\nFeatures, each with the accuracy that is lost without it, unless that is slight:")
     for row in listed:
         losses = dict(part.rsplit(" ", 1) for part in (row["features_that_mattered"] or "").split(", ") if part)
         features = (f"{name} {losses.get(name, '')}".strip() for name in row["features"].split(", "))

@@ -22,6 +22,12 @@ def fit(table: Table) -> None:
             line = lines.setdefault(key, place | {"verdict": row["verdict"], "reasons": why})
             line["qos"] = ", ".join(filter(None, (line["qos"], row["qos"]))) or None
     print_rows(lines.values())
+    if any(
+        best[row["site"], row["partition"]][2:] != (row["verdict"], row["reasons"], row["nearest"])
+        for row in table
+        if several
+    ):
+        print("(Each partition's best QoS. --partition, or --format csv, shows the others.)")
 
 
 def sites(table: Table) -> None:

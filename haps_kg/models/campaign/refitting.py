@@ -23,7 +23,7 @@ from haps_kg.models.registry import Made
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.rdf.definitions import digest
-from haps_kg.store.manifest import Finding, ModelEntry
+from haps_kg.store.manifest import ModelEntry, Regression
 from haps_kg.store.snapshot import Snapshot
 
 FEWEST_RUNS = 4
@@ -93,7 +93,7 @@ def _is_plain_process(runs: pd.DataFrame) -> bool:
     return bool(in_history.all()) and not any(column.startswith("param.") for column in runs.columns)
 
 
-def _tasks(application: str, campaign: str | None, runs: pd.DataFrame, changes: list[Finding]) -> Iterator[_Task]:
+def _tasks(application: str, campaign: str | None, runs: pd.DataFrame, changes: list[Regression]) -> Iterator[_Task]:
     builds = runs[list(BUILD)].fillna("")
     for quantity in quantities.of(runs):
         seen = quantities.observed(runs, quantity)
@@ -108,7 +108,7 @@ def _tasks(application: str, campaign: str | None, runs: pd.DataFrame, changes: 
                 )
 
 
-def _since_changes(runs: pd.DataFrame, quantity: Quantity, changes: list[Finding]) -> pd.DataFrame:
+def _since_changes(runs: pd.DataFrame, quantity: Quantity, changes: list[Regression]) -> pd.DataFrame:
     """Runs at a site from before a lasting change there are left out, as long as enough are left."""
     for change in sorted(changes, key=lambda change: change.since):
         if f"predicted_{change.indicator}" == quantity.estimate:

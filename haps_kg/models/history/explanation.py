@@ -125,6 +125,9 @@ def _factors(advice: Advice, trees: Exceedance | None, private: bool) -> list[st
     chance = np.interp(math.log(amount), np.log(curves.amounts[0]), curves.chances[0])
     share, show = f"{chance:.0%}" if chance >= 0.01 else "under 1%", shower(description.found.among.target.name)
     said = [f"The model puts the chance of passing {show(amount)} at {share}."]
+    said += ["  That is its raw figure. The limit is set by the kills counted in the job's group."] * bool(
+        amount == limit
+    )
     if not trees:
         return [*said, "  The baseline goes by these jobs alone."]
     pulls: dict[str, tuple[float, int]] = {}

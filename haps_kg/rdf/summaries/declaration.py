@@ -81,6 +81,7 @@ class _Select:
         self._aggregates, self._grouped, self._limit = list[_Aggregate](), dict[str, Expression](), list[int]()
         tokens.expect("SELECT")
         clause = tokens.at
+        self._is_trimmed = tokens.sees("DISTINCT") or tokens.sees("REDUCED")  # so LIMIT does not count its groups
         while not tokens.sees("{"):
             tokens.take()
         start, self._condition = tokens.next.start, all_of(self._pattern.block())
@@ -95,6 +96,10 @@ class _Select:
         self._keys = tuple(Key(*pair) for pair in self._grouped.items() if pair[0] not in (self._site, self._month))
         if not self._grouped or len(self._keys) > MOST_KEYS:
             raise tokens.fault(f"a summary needs GROUP BY, with up to {MOST_KEYS} variables besides the site and month")
+        if len({key.iri for key in self._keys}) < len(self._keys):
+            raise tokens.fault("the variables of GROUP BY must differ by more than case and underscores")
+        if not self._pattern.is_of_jobs:
+            raise tokens.fault("its first variable must have a property of a job, or be a haps:Execution")
 
     def _clauses(self) -> None:
         """Up to the block, or to the SELECT's end."""
@@ -109,8 +114,8 @@ class _Select:
                 is_ranked = tokens.sees(")")
             elif tokens.skips("LIMIT") and is_ranked and tokens.next.text.isdigit():
                 self._limit.append(int(tokens.take().text))
-            elif tokens.take().text.upper() in ("HAVING", "OFFSET"):
-                self._limit += [0, 0]
+            elif tokens.take().text.upper() in ("HAVING", "OFFSET", "VALUES"):
+                self._is_trimmed = True
 
     def _group_by(self) -> None:
         while self._tokens.next.text.startswith(("?", "$", "(")):
@@ -129,11 +134,13 @@ class _Select:
             or function not in _AGGREGATES[:5]
             or (function == "COUNT" and not tokens.skips("*"))
         ):
-            raise tokens.fault("a summary has COUNT(*), SUM, AVG, MIN and MAX, without DISTINCT")
+            raise tokens.fault("a summary counts only with COUNT(*), and has SUM, AVG, MIN and MAX without DISTINCT")
         if function != "COUNT":
             amount = self._pattern.reader.expression()
             if amount.datatype not in NUMBERS or amount.optional:
-                raise tokens.fault(f"{function} needs a number for every job; wrap an optional one in COALESCE")
+                raise tokens.fault(
+                    f"{function} needs a number for every job; wrap an optional one, or a division, in COALESCE"
+                )
         tokens.expect(")")
         self._aggregates.append(_Aggregate(function, amount, first.start, tokens.last.end))
 
@@ -144,7 +151,7 @@ class _Select:
             )
         month = self._grouped[self._month].parts[0] if self._month else None
         by_job = any(key.expression == column("execution", "string") for key in self._keys)
-        top = self._limit[0] if by_job and len(self._limit) == len(names) == 1 else None
+        top = self._limit[0] if self._limit and by_job and len(names) == 1 and not self._is_trimmed else None
         extremes = {one.amount for one in self._aggregates if one.function in ("MIN", "MAX")}
         repeated_by = tuple(self._pattern.repeated_by)
         return [
@@ -181,7 +188,7 @@ def read(text: str, file: str, indicators: Mapping[str, Indicator]) -> Question:
     while tokens.next.text:
         if mark := MARK.match(tokens.take().text):
             while tokens.skips("PREFIX"):
-                tokens.at += 2
+                tokens.take(), tokens.take()
             select = _Select(tokens, indicators)
             summaries += (own := select.summaries([name.strip() for name in mark[1].split(",")]))
             edits += select.edits(own)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,12 +38,11 @@ def all_of(conditions: list[Expression]) -> Expression:
 
 def constant(tokens: Tokens) -> Expression:
     text = tokens.take().text
-    if text[0] == "'":
-        return value(text[1:-1])
-    try:
-        return value(json.loads(text))
-    except ValueError:
-        raise tokens.fault(f"a summary cannot use {text}; it knows {', '.join(_FUNCTIONS)} and IN") from None
+    with suppress(ValueError):
+        found = text[1:-1] if text[0] == "'" and "\\" not in text else json.loads(text)
+        if isinstance(found, str) or (found is not None and abs(found) < 1e300):
+            return value(found)
+    raise tokens.fault(f"a summary cannot use {text[:40]}; it knows {', '.join(_FUNCTIONS)} and IN")
 
 
 class Reader:
@@ -100,7 +100,9 @@ class Reader:
         if operator in ("&&", "||"):
             return truth(operator, *self._of_one_type(("boolean",), *parts))
         datatype = "double" if operator == "/" else self._result(*parts)
-        return Expression(operator, self._of_one_type(NUMBERS, *parts), datatype, any(one.optional for one in parts))
+        may_be_zero = operator == "/" and not (parts[1].operator == "value" and parts[1].parts[0])
+        optional = may_be_zero or any(one.optional for one in parts)
+        return Expression(operator, self._of_one_type(NUMBERS, *parts), datatype, optional)
 
     def _function(self, name: str, parts: list[Expression]) -> Expression:
         first = parts[0]
@@ -113,6 +115,10 @@ class Reader:
         if name == "STR" and first.datatype in ("iri", "string", "dateTime"):
             datatype = "instant's text" if first.datatype == "dateTime" else "string"
             return Expression(first.operator, first.parts, datatype, first.optional)
-        if name == "SUBSTR" and first.datatype == "instant's text" and parts[1:] == [value(1), value(7)]:
+        if (
+            name == "SUBSTR"
+            and (first.operator, first.datatype) == ("column", "instant's text")
+            and parts[1:] == [value(1), value(7)]
+        ):
             return Expression("month", first.parts, "string", first.optional)
         raise self._tokens.fault(f"a summary cannot use {name} in this way")

@@ -22,6 +22,8 @@ class Pattern:
         self._tokens, self._indicators = tokens, {one.iri: one for one in (*indicators.values(), RAN_ON)}
         self.variables: dict[str, Expression] = {}
         self.repeated_by: list[str] = []  # the columns for each of whose values a job counts once
+        self.is_of_jobs = False
+        self._absent: set[str] = set()  # the variables of a NOT EXISTS, whose meaning a later use would change
         self.reader = Reader(tokens, self.variables)
 
     def block(self, is_inner: bool = False) -> list[Expression]:
@@ -34,11 +36,14 @@ class Pattern:
             elif tokens.skips("FILTER", "NOT", "EXISTS"):
                 known = dict(self.variables)
                 conditions.append(truth("!", all_of(self.block(True))))
+                self._absent |= self.variables.keys() - known
                 self.variables.clear()
                 self.variables |= known
             elif tokens.skips("FILTER"):
                 conditions.append(self._sure(self.reader.expression()))
             elif tokens.skips("BIND", "("):
+                if is_inner:
+                    raise tokens.fault("BIND must stand outside OPTIONAL and NOT EXISTS")
                 bound = self.reader.expression()
                 tokens.expect("AS")
                 self._bind(bound)
@@ -62,7 +67,7 @@ class Pattern:
 
     def _bind(self, expression: Expression) -> None:
         token = self._tokens.take().text
-        if token[0] not in "?$" or token[1:] in self.variables:
+        if token[0] not in "?$" or token[1:] in (*self.variables, *self._absent):
             raise self._tokens.fault(f"expected a new variable, not {token}")
         self.variables[token[1:]] = expression
 
@@ -85,13 +90,19 @@ class Pattern:
             while tokens.skips("/"):
                 node, predicate = self._followed(node, predicate, conditions, is_inner), self._term()
             if predicate == TYPE and not tokens.next.text.startswith(("?", "$")):
-                conditions.append(
-                    truth("is a" if node.datatype == "iri" else "links to a", node.parts[0], self._term())
-                )
+                conditions.append(self._of_class(node, self._term(), is_inner))
             else:
                 self._object(self._followed(node, predicate, conditions, is_inner), conditions)
             if not tokens.skips(";") or tokens.next.text in (".", "}"):
                 return conditions
+
+    def _of_class(self, node: Expression, kind: str, is_inner: bool) -> Expression:
+        if node == column("execution", "iri"):
+            self.is_of_jobs |= kind == HAPS + "Execution" and not is_inner
+            return truth("is a", "execution", kind)
+        if node.datatype != "link":
+            raise self._tokens.fault("only the job, and a thing that it links to, have a class")
+        return truth("links to a", node.parts[0], kind)
 
     def _followed(self, node: Expression, predicate: str, conditions: list[Expression], is_inner: bool) -> Expression:
         if node.datatype == "link" and predicate == _NAME:
@@ -101,6 +112,7 @@ class Pattern:
         if predicate == TYPE:
             found = column(CLASS, "iri")
         elif indicator := self._indicators.get(predicate):
+            self.is_of_jobs |= not is_inner
             found = column(indicator.column, "link" if indicator.template else indicator.datatype)
         else:
             error = unknown("property of a job", short(predicate), map(short, self._indicators))

@@ -19,7 +19,8 @@ from haps_kg.rdf.vocabulary import RAN_ON
 
 Values = Any  # NumPy's floats, or pandas's array of text; a Series costs too much for a small ingest
 _ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
+    "+": operator.add, "-": operator.sub, "*": operator.mul,
+    "/": lambda a, b: np.where(b == 0, np.nan, a / b),
 }  # fmt: skip
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "=": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
