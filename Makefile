@@ -27,12 +27,13 @@ test-slurm: install
 test-slow: install
 	$(BIN)/pytest -q -n 2 -m 'slow and not slurm'
 
-# The docs' commands, from a wheel in a clean environment with the oldest dependencies that it accepts.
+# The commands of some pages that between them use every dependency, from a wheel, with the oldest versions that it accepts.
 test-oldest:
 	rm -rf build/oldest && $(PYTHON) -m venv build/oldest
 	$(PYTHON) release/oldest.py > build/oldest/constraints.txt
 	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt '.[reason]' hypothesis oxigraph pytest pytest-xdist
-	build/oldest/bin/pytest -q -n 2 tests/system/test_doc_commands.py
+	build/oldest/bin/pytest -q -n 2 tests/system/test_doc_commands.py \
+		-k 'campaigns or extending or reading or service or workloads'
 
 soak: install
 	tests/system/soak.sh

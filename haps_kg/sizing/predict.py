@@ -95,6 +95,8 @@ def _of_campaign(
         if request.params or request.params_from or not any(model.site for model in snapshot.manifest.models):
             raise no_campaign_model(snapshot, application, request.private)
         return None
+    sizer = CampaignSizer.of(snapshot, chosen)
+    values, taken = sizer.parameters(request.params, request.params_from)
     ran_at = {site for entry in chosen.values() for site in entry.run_sites}
     if not request.site and len(ran_at) > 1:
         raise HapsError(
@@ -103,8 +105,6 @@ def _of_campaign(
     request = _at_its_site(snapshot, request, request.site or min(ran_at))
     if not prefers_campaign(snapshot, chosen, request.site or "", specific):
         return None
-    sizer = CampaignSizer.of(snapshot, chosen)
-    values, taken = sizer.parameters(request.params, request.params_from)
     row: Row = request.row() | values
     if request.question.is_script:
         partition = Rulebook.of(snapshot.definitions).site(request.site or "").partition(request.job.partition)

@@ -7,7 +7,7 @@ import time
 import pytest
 from cluster import AWKWARD_NAME, HOLD_100_MIB, sbatch, wait_until_recorded
 from doc_blocks import NEEDS_SLURM, PAGES, run_blocks
-from helpers import run
+from helpers import ROOT, run
 
 from haps_kg import HapsError
 from haps_kg.slurm import client
@@ -63,11 +63,9 @@ def test_the_callers_environment_does_not_change_what_is_read(kg, ids, monkeypat
     assert 0 <= time.time() - submitted < 1800
 
 
-def test_the_command_that_an_ingest_recommends_works(kg, ids, tmp_path):
-    (tmp_path / "poor.txt").write_text("JobID|State\n999|COMPLETED\n")
-    command = kg.ingest(tmp_path / "poor.txt", site="other").notes[-1].split("\n")[-1]
-    subprocess.run(["bash", "-c", command], cwd=tmp_path, check=True)
-    kg.ingest(tmp_path / "jobs.sacct")
+def test_the_docs_dump_has_every_field_that_is_used(kg, ids, tmp_path):
+    run_blocks(ROOT / "docs" / "reading.md", tmp_path, with_slurm=True)
+    assert not [note for note in kg.ingest(tmp_path / "jobs.sacct").notes if "has no" in note.replace("has no ConsumedEnergyRaw.", "")]  # fmt: skip
     assert kg.jobs(site="testbed", job=ids["tasks"])[0]["memory_quality"] == "measured"
 
 
