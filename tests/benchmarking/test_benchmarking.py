@@ -49,6 +49,7 @@ def test_a_setting_that_slows_the_example_is_named(kg, tmp_path, monkeypatch):
     assert kg.validate().rows == []
 
 
+@pytest.mark.slow
 def test_a_failed_or_hung_run_is_recorded_and_the_rest_go_on(kg, bench, tmp_path):
     command = "case $how in fail) echo oops; exit 3;; hang) sleep 600 & echo $! > child; wait;; esac"
     first = bench(f'run = "{command}"\ntimeout = "2s"\n[parameters]\nhow = ["fail", "hang", "pass"]')

@@ -34,6 +34,7 @@ ANSWERING = [
 
 
 @pytest.mark.parametrize("words", ANSWERING, ids=" ".join)
+@pytest.mark.slow
 def test_json_is_a_list_of_flat_objects_and_csv_says_the_same(trained_kg, words):
     table, as_json, as_csv = (run(trained_kg, *words, "--format", form).stdout for form in ("table", "json", "csv"))
     rows, lines = json.loads(as_json), list(csv.DictReader(as_csv.splitlines(True)))

@@ -185,6 +185,7 @@ def test_a_task_is_found_by_its_raw_id_and_a_parameter_in_any_case(kg, ingest):
     assert [(job["job_id"], job["param.imsize"]) for job in kg.jobs()] == [("90_3", 5), ("90_4", 9)]
 
 
+@pytest.mark.slow
 def test_tz_may_be_a_path(kg, file, monkeypatch):
     monkeypatch.setenv("TZ", ":/usr/share/zoneinfo/Europe/Paris")
     kg.ingest(file("job_id,submitted\n1,2026-01-01T12:00:00\n2,2026-07-01T12:00:00\n"))

@@ -31,6 +31,7 @@ def spooled(kg):
     return list(Spool(kg.path).records().values())
 
 
+@pytest.mark.slow
 def test_500_tasks_tracking_at_once_lose_nothing(kg):
     # Forked, and held until all exist, so that they really race to make the folder and to write.
     program = """
@@ -178,9 +179,9 @@ def test_a_model_of_simulated_runs_changes_no_real_job(new_kg, file):
         (kg := new_kg()).ingest(file(run_table(solver_runs() + solver_runs(seed=2))), **options)
         kg.train()
         job = {"site": "lab", "application": "solver", "params": {"size": 300}, "dry_run": True}
-        return kg.submit("-t600", "-N2", "--wrap=true", **job)[0]["command"]
+        return kg.submit("-t600", "-N2", "-n64", "--wrap=true", **job)[0]["command"]
 
-    assert "--time=00:" in command() and command(simulated=True) == "sbatch -t600 -N2 --wrap=true"
+    assert "--time=00:" in command() and command(simulated=True) == "sbatch -t600 -N2 -n64 --wrap=true"
 
 
 def test_haps_records_become_parameters_and_metrics(kg, file):

@@ -114,6 +114,7 @@ def test_the_bundled_rules(read, column, text, application):
     assert read(f"job_id,{column}\n1,{text}\n")["1"]["application"] == application
 
 
+@pytest.mark.slow
 def test_a_number_in_a_name_is_a_size_only_where_use_follows_it(learnt):
     def images(chance):
         side = chance.choice([1, 2, 3])

@@ -186,6 +186,7 @@ def site(memory_gib, hours=100):
         haps:hasNodeType :node ; haps:maxTime {int(hours * 3600)} ."""
 
 
+@pytest.mark.slow
 def test_a_limit_changed_in_turtle_changes_a_history_models_answer(kg, learnt):
     ask = learnt(simulated_jobs() + simulated_jobs(4, name="big", state="OUT_OF_MEMORY"))
     for gib, advised in ((256, 64), (48, 48), (32, 32)):
@@ -194,6 +195,7 @@ def test_a_limit_changed_in_turtle_changes_a_history_models_answer(kg, learnt):
         assert answer[MEMORY] == advised * GIB and ("QoS give only" in answer["warnings"]) == (gib < 64)
 
 
+@pytest.mark.slow
 def test_a_limit_changed_in_turtle_changes_a_campaign_models_answer(kg, file):
     kg.ingest(file(run_table(solver_runs(), partition="main")))
     kg.train()

@@ -142,6 +142,7 @@ def test_the_compiled_shapes_and_pyshacl_give_the_same_verdicts(rows):
     assert {job for job, *_ in ours - theirs} <= {job for job, _ in malformed}
 
 
+@pytest.mark.slow
 def test_validate_gives_the_standard_report_and_exits_1_on_a_fault(kg):
     kg.ingest(capture("sacct-wide-P2.txt"), timezone="UTC")
     done = run(kg, "validate")

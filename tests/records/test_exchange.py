@@ -69,6 +69,7 @@ def test_any_runs_come_back_from_an_export(new_kg, file, form, runs):
 
 
 @pytest.mark.parametrize("form", ["jopins", "turtle", "parquet", "csv", "json"])
+@pytest.mark.slow
 def test_real_jobs_come_back(captured_kg, kg, file, form):
     out = file(run(captured_kg, "jobs", "--format", form).stdout if form in ("csv", "json") else b"")
     if form not in ("csv", "json"):

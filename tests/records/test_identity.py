@@ -68,6 +68,7 @@ def test_a_revoked_sibling_takes_nothing_from_the_job_that_ran(kg, ingest, order
 
 
 @pytest.mark.parametrize("jobs", [1, 5])
+@pytest.mark.slow
 def test_a_corrected_zone_moves_the_jobs(kg, ingest, jobs):
     dump = HEADER + "\n" + "".join(sacct_job(number, EPOCH + 100 * number, 500) for number in range(jobs))
     ingest(dump)
@@ -98,6 +99,7 @@ def test_a_job_that_repeats_each_hour_is_not_taken_for_a_wrong_zone(kg, ingest):
     ("zone", "summer", "winter"),
     [("CET-1CEST,M3.5.0,M10.5.0/3", "10", "11"), ("<+03>-3", "09", "09"), (":{}", "16", "17"), ("{}", "16", "17")],
 )
+@pytest.mark.slow
 def test_tz_may_be_a_rule_or_a_file(kg, file, zone, summer, winter):
     copy = file((files("tzdata") / "zoneinfo" / "America" / "New_York").read_bytes())
     dump = file("JobID|Submit\n1|2026-07-01T12:00:00\n2|2026-12-01T12:00:00\n3|2026-12-02 12:00\n")
@@ -161,6 +163,7 @@ def test_a_store_that_knows_no_zones_takes_a_correction(kg, ingest):
 
 
 @pytest.mark.parametrize("zone", ["Europe/Paris", "Europe/London"])
+@pytest.mark.slow
 def test_a_corrected_zone_moves_winter_summer_and_repeating_jobs_alike(kg, ingest, new_kg, file, zone):
     hourly = [sacct_job(77, EPOCH + 3600 * hour, 500) for hour in range(5)]
     dump = f"{HEADER}\n{''.join(hourly)}{sacct_job(1, EPOCH + 5, 9)}{sacct_job(2, EPOCH + 180 * 86400, 9)}"

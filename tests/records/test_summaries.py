@@ -71,6 +71,7 @@ OWN = [
 ]
 
 
+@pytest.mark.slow
 def test_a_new_question_is_one_file_and_may_be_changed_or_removed(kg, ingest):
     ingest(runs(1))
     for step, text in enumerate(OWN):
