@@ -108,7 +108,7 @@ class Source:
         if "\0" in head or head.count("\ufffd") > max(len(head) / 5, 8):
             raise HapsError(f"{self.name} is a binary file. Expected sacct output, a run table, JoPInS or Turtle.")
         if not head.strip():
-            raise HapsError(f"{self.name} is empty. If sacct made it, see whether sacct printed an error.")
+            raise HapsError(f"{self.name} is empty. Check the path, and whether what wrote it printed an error.")
         return head
 
     def whole(self, most: int) -> str:

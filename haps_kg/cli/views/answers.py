@@ -61,7 +61,8 @@ def one(table: Table) -> None:
     fit = f"{row['verdict']}: {row['reasons']}"
     _print_labelled({"Fit": fit, "Warning": row["warnings"], "Evidence": row["evidence"], "Model": row["model"]})
     if row["explanation"]:
-        print("\n" + harmless(row["explanation"]))
+        for line in ["", *row["explanation"].split("\n")]:
+            print(paragraph(line))
 
 
 def recommendation(lines: str, table: Table) -> None:

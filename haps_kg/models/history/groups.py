@@ -31,7 +31,7 @@ _MEANINGS = {
     Group.FIRST: "first of their kind",
     Group.AFTER_KILL: "after a relative was killed",
     Group.UNFINISHED: "with relatives that run on",
-    Group.LARGER: "of a size not seen before",
+    Group.LARGER: "larger, or of an unusual size",
     Group.UNSAID: "with a feature not given",
     Group.FEW: f"with 1 to {MOST_FEW} finished relatives",
     Group.SOME: f"with {MOST_FEW + 1} to {MOST_SOME} finished relatives",
