@@ -1,7 +1,6 @@
 """The one way to ask a server. It uses no proxy and follows no redirect, so a secret reaches only the one named."""
 
 import ipaddress
-import ssl
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import urlsplit
@@ -28,6 +27,8 @@ def send(
     timeout_s: float = _CONNECT_S,
 ) -> "httpx.Response":
     """POST a body, or else GET. A centre's certificate authority is in the system's list, or in SSL_CERT_FILE."""
+    import ssl
+
     import httpx
 
     parts = urlsplit(server)

@@ -192,7 +192,8 @@ def _by_the_rules(rulebook: Rulebook, cases: list[tuple[Place, Resources, Case]]
         for model, held in {"": case.amounts, **measures.of_whole_nodes(case.allocation)}.items()
         for measure, amount in held.items()
     ]
-    for rule in _RULES if cases else ():
+    has_gpus = any(case.allocation.busiest.gpus for _, _, case in cases)
+    for rule in (rule for rule in _RULES if cases and (has_gpus or rule != "gpus")):
         query = bind(resources.query_text(f"feasibility/{rule}"), values)
         found = rulebook.graph.select(query, amounts if rule == "limits" else None)
         for row in found:
