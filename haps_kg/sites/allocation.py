@@ -105,7 +105,8 @@ def _share(job: Resources, partition: Partition, node: NodeType, tasks: int, who
         cores = max(math.ceil(cores / in_socket), dealt_out) * in_socket
     cores = max(cores, node.cores_per_node or 0) if whole else cores
     by_thread = partition.allocation_unit == "thread" and not whole
-    each = {"node": 1, "cpu": asked if by_thread else cores * used, "gpu": gpus}[job.memory_per]
+    held_gpus = max(gpus, node.gpus_per_node * whole)
+    each = {"node": 1, "cpu": asked if by_thread else cores * used, "gpu": held_gpus}[job.memory_per]
     memory = node.usable_memory if job.memory == ALL else job.memory and job.memory * each
     return Share(asked, asked if by_thread else cores * threads, memory, gpus)
 

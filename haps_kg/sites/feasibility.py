@@ -108,6 +108,11 @@ def allocations(place: Place, job: Resources) -> list[Allocation]:
             and (most := min(filter(None, (job.most_nodes, job.tasks, least.available, cap)))) > least.nodes
         ):
             found.append(allocate(replace(job, nodes=most, most_nodes=None), partition, node))
+        if partition.allocation_unit == "socket" and job.gpus and node.cores_per_node:
+            # For its GPUs, SLURM may take a core of each socket, and so give it them all.
+            wide = replace(job, least_cpus=node.cores_per_node * used_threads(job, node))
+            as_much_memory = replace(wide, memory=least.busiest.memory, memory_per="node")
+            found += [one for one in (allocate(each, partition, node) for each in (wide, as_much_memory)) if one.placed]
     return found
 
 

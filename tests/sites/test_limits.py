@@ -184,3 +184,16 @@ def test_what_slurm_assumes_before_it_chooses_nodes_can_refuse_a_job(kg, file, s
     [row] = kg.fit(file(f"#!/bin/sh\n#SBATCH -t5 {options}\n"), site="lab")
     assert row["verdict"] == "unsure" and reason in row["reasons"]
     assert kg.fit(file("#!/bin/sh\n#SBATCH -t5 -N2 -n4 -c32 --mem=120G\n"), site="lab")[0]["verdict"] == "fits"
+
+
+def test_memory_for_each_gpu_counts_all_those_of_a_whole_node(kg, file):
+    kg.import_site(file(slurm_site("OverSubscribe=EXCLUSIVE", "Gres=gpu:4")))
+    scripts = (f"#!/bin/sh\n#SBATCH -t5 --gpus-per-node=1 --mem-per-gpu={size}\n" for size in ("60G", "70G"))
+    assert [kg.fit(file(script), site="lab")[0]["verdict"] for script in scripts] == ["fits", "no"]
+
+
+def test_where_sockets_are_allocated_a_job_with_gpus_may_get_them_all(kg, file):
+    config = "SelectTypeParameters = CR_SOCKET_MEMORY"
+    kg.import_site(file(slurm_site(node="Gres=gpu:4", qos=["normal MaxTRESPerNode=cpu=32"], config=config)))
+    scripts = (f"#!/bin/sh\n#SBATCH -t5 -c4 --mem=1G {gpus}\n" for gpus in ("", "--gpus-per-node=1"))
+    assert [kg.fit(file(script), site="lab")[0]["verdict"] for script in scripts] == ["fits", "unsure"]
