@@ -21,7 +21,13 @@ test: install
 test-system: install
 	$(MAKE) -j2 --output-sync test-slurm test-slow
 
-test-slurm: install
+# Snakemake has an environment of its own, as it would have on a cluster.
+build/snakemake/.installed: tests/system/slurm/snakemake-requirements.txt
+	$(PYTHON) -m venv build/snakemake
+	build/snakemake/bin/pip install --quiet --requirement $<
+	touch $@
+
+test-slurm: install build/snakemake/.installed
 	tests/system/slurm/cluster.sh $(BIN)/pytest -q tests/system/slurm
 
 test-slow: install

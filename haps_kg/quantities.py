@@ -10,6 +10,7 @@ MIB, GIB = 2**20, 2**30
 # No advice goes below this: SLURM only samples memory, and a shell or a module command needs some of its own.
 LEAST_MEMORY = 128 * MIB
 LEAST_RISK, DEFAULT_RISK, MOST_RISK = 0.001, 0.05, 0.5
+DEFAULT_RETRY_RISK = 0.02  # for a pipeline, whose many tasks make a retry somewhere all but certain
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 _NUMBER = r"\d{1,18}(?:\.\d{1,18})?"
 _TIME_UNIT = r"(?:w(?:eeks?)?|d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)"

@@ -52,6 +52,7 @@ def pytest_runtest_setup(item):
     # Under CI nothing is skipped, so a missing program fails its tests.
     programs = {
         "reasoner": "java",
+        "groovy": "groovy",
         "browser": "chromium",
         "influx": "influxd",
         "virtuoso": "virtuoso-t",

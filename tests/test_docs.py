@@ -36,3 +36,5 @@ def test_the_example_is_what_its_generator_writes():
     assert (folder / "simulated-runs.csv").read_text() == generator["table"]()
     folder = ROOT / "examples" / "roofline"
     assert (folder / "simulated-runs.csv").read_text() == runpy.run_path(str(folder / "simulate.py"))["table"]()
+    folder = ROOT / "examples" / "pipeline"
+    assert (folder / "simulated-trace.txt").read_text() == runpy.run_path(str(folder / "simulate.py"))["trace"]()

@@ -7,6 +7,7 @@ from haps_kg.api.graph import GraphUse
 from haps_kg.api.loop import Loop
 from haps_kg.api.models import Models
 from haps_kg.api.performance import Performance
+from haps_kg.api.pipelines import Pipelines
 from haps_kg.api.planning import Planning
 from haps_kg.api.records import Records
 from haps_kg.api.sites import Sites
@@ -14,7 +15,7 @@ from haps_kg.api.sizing import Sizing
 from haps_kg.api.upkeep import Upkeep
 
 
-class KnowledgeGraph(Records, GraphUse, Sites, Models, Sizing, Planning, Performance, Loop, Upkeep):
+class KnowledgeGraph(Records, GraphUse, Sites, Models, Sizing, Pipelines, Planning, Performance, Loop, Upkeep):
     """A store of jobs, sites and models: the folder or URL given, else `HAPS_KG_STORE`, else the user's data folder.
 
     Sizes and times are text as for sbatch ("400G", "2-12:00:00", "69h"), or numbers of bytes and seconds.

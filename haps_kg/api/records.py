@@ -1,6 +1,5 @@
 """Bringing jobs in, listing them and taking them out."""
 
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +16,7 @@ from haps_kg.results import Table
 class Records(Base):
     def ingest(
         self,
-        *files: Annotated[File, Arg("sacct output, run tables, JoPInS, Turtle or telemetry; - is standard input.")],
+        *files: Annotated[File, Arg("sacct output, run tables, traces, benchmarks and more; - is standard input.")],
         site: Annotated[str | None, Arg("The site that the jobs ran at. Default: the dump's Cluster.")] = None,
         timezone: Annotated[str | None, Arg("The zone that times are written in. Default: this machine's.")] = None,
         fields: Annotated[Names, Arg("sacct's fields, in order, for a dump with no header.", "A,B", commas=True)] = (),
@@ -30,6 +29,7 @@ class Records(Base):
         higher: Annotated[Names, Arg("A metric that is better when higher.")] = (),
         lower: Annotated[Names, Arg("A metric that is better when lower.")] = (),
         application: Annotated[str | None, Arg("The application of the records that name none.")] = None,
+        pipeline: Annotated[str | None, Arg("The pipeline that a trace or benchmarks are of.")] = None,
         strict: Annotated[bool, Arg("Store nothing if any record is invalid.")] = False,
         rules: Annotated[File | None, Arg("Rules that derive application and parameters from names.")] = None,
         pseudonymise: Annotated[bool, Arg("Replace users, accounts, names and paths by keyed pseudonyms.")] = False,
@@ -42,11 +42,11 @@ class Records(Base):
         all_users: Annotated[bool, Arg("With --from-sacct: everyone's jobs that you may see.")] = False,
     ) -> Table:
         """Read jobs into the store, from all the files or none. The format is found from the content."""
-        from haps_kg.ingest import live, pipeline
+        from haps_kg.ingest import live
+        from haps_kg.ingest.pipeline import Options, ingest_all
         from haps_kg.ingest.reading import Dialect
         from haps_kg.records.privacy import pseudonyms
-        from haps_kg.sources.clustercockpit import Archive
-        from haps_kg.sources.opening import open_sources
+        from haps_kg.sources.gathering import gather
 
         if bool(files) == from_sacct:
             raise HapsError("Give files to read (- for standard input), or --from-sacct, but not both.")
@@ -55,7 +55,7 @@ class Records(Base):
         directions = dict.fromkeys(parsing.listed(higher), "higher") | dict.fromkeys(parsing.listed(lower), "lower")
         dialect = Dialect(timezone, time_format, parsing.listed(fields), delimiter, decimal, parsing.listed(metrics))
         key = pseudonyms.held_key(create=True) if pseudonymise else None
-        options = pipeline.Options(
+        options = Options(
             parsing.site(site),
             dialect,
             Path(rules) if rules else None,
@@ -65,6 +65,7 @@ class Records(Base):
             parsing.listed(tunable),
             application,
             directions,
+            pipeline=pipeline,
             may_describe_sites=not self._for_caller,
         )
         if from_sacct:
@@ -72,11 +73,7 @@ class Records(Base):
                 self._store, options, quantities.parse_instant(since or "90d", "--since"), all_users
             )
         with ExitStack() as stack:
-            each = (
-                [Archive(Path(f))] if Path(f).is_dir() else stack.enter_context(open_sources(os.fspath(f)))
-                for f in files
-            )
-            return pipeline.ingest_all(self._store, list(each), options)
+            return ingest_all(self._store, gather(files, stack), options)
 
     def jobs(
         self,

@@ -45,6 +45,7 @@ BY_TASK: dict[str, dict[str, Function | Group]] = {
         ),
     },
     "Plan many jobs": {
+        "tune": sizing.tune,
         "plan": command(Graph.plan, plans.plan, ("no plan is likely to keep the deadline and budget", _likely_to_miss)),
         "explore": command(Graph.explore, plans.explore),
     },

@@ -20,6 +20,14 @@ class RdfFormat(StrEnum):
     turtle = "turtle"
 
 
+class TuneFormat(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    nextflow = "nextflow"
+    snakemake = "snakemake"
+
+
 def _use_threads(count: int | None) -> None:
     if count:
         os.environ[threads.VARIABLE] = str(count)
@@ -47,6 +55,9 @@ Store = Annotated[
 ]
 Form = Annotated[Format, Option("--format", metavar="|".join(Format), help="How to print the result.")]
 RdfForm = Annotated[RdfFormat, Option("--format", metavar="|".join(RdfFormat), help="How to print the result.")]
+TuneForm = Annotated[
+    TuneFormat, Option("--format", metavar="FORMAT", help="table, json or csv; or a config for nextflow or snakemake.")
+]
 Server = Annotated[
     str | None,
     Option(

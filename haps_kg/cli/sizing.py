@@ -1,4 +1,4 @@
-"""Commands that size a job, and that list the models."""
+"""Commands that size a job or a pipeline, and that list the models."""
 
 from functools import partial
 from typing import Annotated
@@ -9,7 +9,7 @@ from haps_kg.api import KnowledgeGraph
 from haps_kg.cli import options
 from haps_kg.cli.console import Format, show
 from haps_kg.cli.mirror import Call, mirrors
-from haps_kg.cli.views import answers, models
+from haps_kg.cli.views import answers, models, pipelines
 from haps_kg.errors import HapsError
 
 
@@ -39,6 +39,14 @@ def recommend(
     show(result := call(), form, partial(answers.recommendation, "haps_resources" if haps else "sbatch"))
     if result[0]["verdict"] == "no":
         raise Exit(1)
+
+
+@mirrors(KnowledgeGraph.tune)
+def tune(call: Call, form: options.TuneForm = options.TuneFormat.table) -> None:
+    if form.value in Format.__members__:
+        show(call(), Format(form), pipelines.tuning)
+    else:
+        print(call.graph.tuned_config(form.value, **call.arguments), end="")
 
 
 @mirrors(KnowledgeGraph.models)

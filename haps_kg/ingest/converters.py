@@ -137,7 +137,7 @@ def _if_hosts(text: str) -> Reading:
     return hosts.count(text) if _hosts(text) else None
 
 
-CONVERTERS = {
+SACCT_CONVERTERS = {
     "text": Converter(_text, "text", is_text=True, takes_cut=True),
     "path": Converter(_text, "path", is_text=True, takes_cut=True),
     "word": Converter(_text, "word", is_text=True, takes_cut=True),

@@ -92,8 +92,8 @@ class Clock:
         if self.pattern is None and _RELATIVE.fullmatch(text) and (self.dateless or ":" in text):
             self.dateless = True
             return None
-        if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
-            seconds, doubt = float(int(float(text))), 0.0
+        if epoch := re.fullmatch(r"(\d{9,10})(\d{3})?(\.\d+)?", text):  # in seconds or milliseconds
+            seconds, doubt = float(epoch[1]), 0.0
         else:
             instant, doubt = self._parsed(text)
             self.used_zone |= instant.tzinfo is None

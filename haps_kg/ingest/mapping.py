@@ -1,4 +1,4 @@
-"""The files in mappings/, and running sacct's over rows of text."""
+"""The files in mappings/, and running those that map fields over rows of text."""
 
 from collections import Counter
 from pathlib import Path
@@ -12,8 +12,9 @@ from haps_kg import resources
 from haps_kg.errors import HapsError
 from haps_kg.ingest import column_converters
 from haps_kg.ingest.columns import Column, convert
-from haps_kg.ingest.converters import CONVERTERS, Reading, tres
+from haps_kg.ingest.converters import SACCT_CONVERTERS, Reading, tres
 from haps_kg.ingest.instants import Clock
+from haps_kg.ingest.task_converters import TASK_CONVERTERS
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.records.batch import DOUBT, nothing
 from haps_kg.sources import toml_tables
@@ -21,6 +22,7 @@ from haps_kg.sources.sacct_layouts import Catalogue
 from haps_kg.sources.sacct_looks import CUT, LOOKS
 
 _FILE = "mappings/sacct.toml"
+CONVERTERS = SACCT_CONVERTERS | TASK_CONVERTERS
 _NO_FAULTS = pd.Series([], pd.Index([], int), "str")
 
 
@@ -36,7 +38,7 @@ def load(name: str, extensions: Path | None) -> dict[str, Any]:
 
 
 class Origin(toml_tables.TomlTable):
-    """One place in sacct's output that a column can be read from."""
+    """One place in a source's rows that a column can be read from."""
 
     field: str
     read: Literal[("instant", *CONVERTERS)]  # type: ignore[valid-type]
@@ -59,23 +61,19 @@ class Origin(toml_tables.TomlTable):
         return converter.read(cell) if cell and (converter.takes_cut or not cell.endswith(CUT)) else None
 
 
-class SacctMapping:
-    def __init__(self, definitions: Definitions) -> None:
-        file = toml_tables.validated(_SacctFile, load("sacct", definitions.extensions), _FILE)
-        self.columns = {name: _checked(name, origins, definitions) for name, origins in file.columns.items()}
-        self.gaps = file.gaps
-        looks = {origin.field: LOOKS[origin.look] for origins in self.columns.values() for origin in origins}
-        others = {name: LOOKS[look] for look, names in file.looks.items() for name in names}
-        widths = {name: int(width) for name, width in (entry.split("%") for entry in file.widths)}
-        self.catalogue = Catalogue(looks | others, frozenset(looks), widths)
+class FieldMapping:
+    def __init__(self, columns: dict[str, list[Origin]], definitions: Definitions, file: str) -> None:
+        self.columns = {
+            name: _checked(f"{file}, column {name}", name, one, definitions) for name, one in columns.items()
+        }
+        self.origins = [origin for origins in columns.values() for origin in origins]
 
     def apply(self, cells: pd.DataFrame, clock: Clock) -> tuple[pd.DataFrame, "pd.Series[str]"]:
         """Each row's own values, and the faults of the rows that have one."""
         columns, faults = dict[str, "pd.Series[Any]"](), []
-        for origins in self.columns.values():
-            for origin in origins:
-                if origin.read == "instant" and origin.field in cells:
-                    clock.learn(cells[origin.field])
+        for origin in self.origins:
+            if origin.read == "instant" and origin.field in cells:
+                clock.learn(cells[origin.field])
         for name, origins in self.columns.items():
             values, doubts = nothing(cells.index, origins[0].is_text), np.zeros(len(cells))
             for origin in origins:
@@ -91,6 +89,17 @@ class SacctMapping:
                     faults.append(_NO_FAULTS if origin.lenient else column.faults)
             columns |= {name: values, DOUBT + name: pd.Series(doubts, cells.index)}
         return pd.DataFrame(columns), pd.concat(faults)
+
+
+class SacctMapping(FieldMapping):
+    def __init__(self, definitions: Definitions) -> None:
+        file = toml_tables.validated(_SacctFile, load("sacct", definitions.extensions), _FILE)
+        super().__init__(file.columns, definitions, _FILE)
+        self.gaps = file.gaps
+        looks = {origin.field: LOOKS.get(origin.look, LOOKS["word"]) for origin in self.origins}
+        others = {name: LOOKS[look] for look, names in file.looks.items() for name in names}
+        widths = {name: int(width) for name, width in (entry.split("%") for entry in file.widths)}
+        self.catalogue = Catalogue(looks | others, frozenset(looks), widths)
 
     def over_steps(
         self, jobs: pd.DataFrame, cells: pd.DataFrame, owners: "pd.Series[int]", clock: Clock
@@ -136,8 +145,8 @@ class _SacctFile(toml_tables.TomlTable):
     columns: dict[str, Annotated[list[Origin], BeforeValidator(toml_tables.listed)]]
 
 
-def _checked(column: str, origins: list[Origin], definitions: Definitions) -> list[Origin]:
-    place, kinds = f"{_FILE}, column {column}", {origin.is_text for origin in origins}
+def _checked(place: str, column: str, origins: list[Origin], definitions: Definitions) -> list[Origin]:
+    kinds = {origin.is_text for origin in origins}
     if not column.startswith("_") and column not in definitions.indicators:
         raise HapsError(f'{place}: no indicator has haps:column "{column}". Declare it in an ontology file.')
     if len(kinds) != 1 or (column in definitions.indicators and kinds != {definitions.indicators[column].is_text}):

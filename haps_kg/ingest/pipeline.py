@@ -15,8 +15,9 @@ from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.rdf.definitions import digest
 from haps_kg.rdf.triples import segments
+from haps_kg.rdf.vocabulary import PIPELINE
 from haps_kg.records import parameter_roles, parquet, spellings
-from haps_kg.records.batch import DOUBT, Batch
+from haps_kg.records.batch import ASSUMED, DOUBT, Batch
 from haps_kg.records.commit import Committer
 from haps_kg.records.identity import renaming
 from haps_kg.records.identity.renaming import DEFAULT_SITE
@@ -47,6 +48,7 @@ class Options:
     directions: Mapping[str, str] = field(default_factory=dict)  # for metrics by name: higher or lower
     join: Callable[[Batch], None] | None = None  # adds what is known of the jobs from elsewhere
     may_describe_sites: bool = True
+    pipeline: str | None = None
 
 
 class NoJobs(HapsError):
@@ -79,6 +81,7 @@ class Ingest:
             self._reading.clock.zone_name,
             options.simulated,
             options.application,
+            options.pipeline,
             options.key and options.key.secret,
         )
         patterns = [({c: p.pattern for c, p in rule.patterns.items()}, rule.values) for rule in self._rules]
@@ -148,6 +151,7 @@ class Ingest:
             self._warnings[f"what a rule caught was left out: {faults[0]}"] += len(faults)
         if application := options.application or (self._reading.is_exacb and Path(self._source.name).stem):
             frame["application"] = frame.application.fillna(application)
+        self._name_tasks(batch)
         key, hidden = pseudonyms.for_rows(manifest, frame, options.key)
         rules.name_processes(frame, key, hidden)
         if key:
@@ -156,6 +160,19 @@ class Ingest:
             self._rejected.private = True
             self._entry.source = key.disguise("path", self._source.name) if key else self._reading.format
         spellings.unify(manifest, batch)  # again, for what the rules gave
+
+    def _name_tasks(self, batch: Batch) -> None:
+        frame, pipeline = batch.frame, (self._options.pipeline or "").strip()
+        if pipeline and not self._reading.is_of_tasks:
+            self._warnings["--pipeline is for traces and benchmarks, and was not used"] += len(frame)
+        elif pipeline:
+            frame[PIPELINE], frame[DOUBT + PIPELINE] = pd.Series(pipeline, frame.index, dtype="str"), 0.0
+        if batch.likely_applications is not None and (unnamed := frame.application.isna()).any():
+            frame["application"] = frame.application.fillna(batch.likely_applications)
+            frame.loc[unnamed, DOUBT + "application"] = ASSUMED
+            names = frame.application[unnamed].dropna().unique().tolist()
+            said = f"rules were named from the files' paths: {', '.join(names[:5])}{', ...' * (len(names) > 5)}"
+            self._warnings[f"{said}. If that is wrong, give --rules, or use --benchmark-extended"] += int(unnamed.sum())
 
     def _judge(self) -> None:
         name, rejected = self._source.name, self._rejected

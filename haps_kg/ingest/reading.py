@@ -10,17 +10,19 @@ from haps_kg.errors import HapsError, unknown
 from haps_kg.ingest import mapping
 from haps_kg.ingest.formats import exacb, sacct, samples
 from haps_kg.ingest.formats.clustercockpit import ArchiveReading
+from haps_kg.ingest.formats.nextflow import TraceMapping
 from haps_kg.ingest.formats.run_table import TableMapping
+from haps_kg.ingest.formats.snakemake import BenchmarkMapping
 from haps_kg.ingest.instants import Clock, zone_named
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.ingest.numbers import Numbers
 from haps_kg.rdf import from_turtle as rdf
 from haps_kg.rdf.definitions import Definitions
-from haps_kg.rdf.vocabulary import Parameter
+from haps_kg.rdf.vocabulary import NEXTFLOW, SNAKEMAKE, Parameter
 from haps_kg.records.batch import ASSUMED, DOUBT, Batch, completed
 from haps_kg.records.exchange import jopins
 from haps_kg.results import Row
-from haps_kg.sources import run_table, sacct_json, sacct_text
+from haps_kg.sources import nextflow, run_table, sacct_json, sacct_text, snakemake
 from haps_kg.sources.clustercockpit import Archive
 from haps_kg.sources.detect import detect
 from haps_kg.sources.source import Rows, Source
@@ -70,6 +72,8 @@ class Reading:
         if isinstance(self.source, Archive):
             self.format = "clustercockpit"
             return
+        if self._find_tasks():
+            return
         self.format = detect(
             self.source, self.sacct.catalogue, self.table.headings.is_column, bool(self.dialect.fields)
         )
@@ -84,6 +88,22 @@ class Reading:
         if self.is_table and self.format not in _RUN_TABLES:
             raise HapsError(f"{self.source.name} is {self.format}, and a run table is needed: CSV, TSV or Parquet.")
 
+    def _find_tasks(self) -> bool:
+        source = self.source
+        if isinstance(source, snakemake.Benchmarks):
+            self.format = SNAKEMAKE
+            return True
+        if self.is_table or self.dialect.fields or source.magic.startswith(b"PAR1"):
+            return False
+        self._traces = TraceMapping(self.definitions)
+        self._layout = nextflow.layout_of(source, self._traces.looks)
+        self.format = NEXTFLOW if self._layout else SNAKEMAKE if snakemake.is_benchmark(source.head) else ""
+        return self.is_of_tasks
+
+    @property
+    def is_of_tasks(self) -> bool:
+        return self.format in (NEXTFLOW, SNAKEMAKE)
+
     @property
     def is_sacct(self) -> bool:
         return self.format.startswith("sacct")
@@ -93,7 +113,12 @@ class Reading:
         return self.format in _RUN_TABLES and not (self.is_telemetry or self.is_exacb)
 
     def batches(self) -> Iterator[Batch]:
-        yield from self._sacct_batches() if self.is_sacct else self._table_batches()
+        if self.format == SNAKEMAKE:
+            yield from BenchmarkMapping(self.definitions).batches(self.source, self.clock)
+        elif self.format == NEXTFLOW and self._layout:
+            yield from self._traces.batches(self.source, self._layout, self.clock, self.notes)
+        else:
+            yield from self._sacct_batches() if self.is_sacct else self._table_batches()
         if self.clock.used_zone and self.dialect.timezone is None:
             self.notes.append(
                 f"times were read as {self.clock.zone_name}; give --timezone if they were written in another zone"

@@ -18,7 +18,7 @@ from haps_kg.ingest.formats.run_table import open_value, value_of
 from haps_kg.ingest.numbers import Numbers
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.triples import by_value
-from haps_kg.rdf.vocabulary import Indicator
+from haps_kg.rdf.vocabulary import ENGINE, PIPELINE, PIPELINE_RUN, Indicator
 from haps_kg.records.batch import DOUBT, fault, nothing
 from haps_kg.records.privacy.pseudonyms import Key
 from haps_kg.sources import toml_tables
@@ -31,7 +31,6 @@ MATCHED = {
     "user": "user",
     "account": "account",
 }
-ENGINE = "haps.workflow_engine"
 _AS_TEXT = BeforeValidator(lambda value: value if isinstance(value, list | dict) else str(value))
 _Pattern = Annotated[re.Pattern[str], toml_tables.pattern(), _AS_TEXT]
 _Value = Annotated[str, _AS_TEXT]
@@ -126,9 +125,13 @@ def apply(rules: list[Rule], frame: pd.DataFrame, doubt: float = 1) -> tuple["pd
 
 
 def name_processes(frame: pd.DataFrame, key: Key | None, rows: "pd.Series[bool] | bool" = True) -> None:
-    """Apply the bundled rules. What they take from a job's name is kept as private as that name."""
-    unnamed = frame.application.isna()
+    """Apply the bundled rules. The names of processes and pipelines are kept as private as those of jobs."""
+    unnamed = frame.application.isna() | (frame[PIPELINE_RUN].notna() if PIPELINE_RUN in frame else False)
     apply(_bundled(), frame, doubt=2)
     if key:
         hidden = by_value(frame.application[unnamed], partial(key.disguise, "process"))
         frame["application"] = frame.application.mask(unnamed & rows, hidden)
+        if PIPELINE in frame:
+            frame[PIPELINE] = frame[PIPELINE].mask(
+                rows & unnamed, by_value(frame[PIPELINE], partial(key.disguise, "process"))
+            )

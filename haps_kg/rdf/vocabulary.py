@@ -6,6 +6,10 @@ from haps_kg.rdf.sparql import Graph
 from haps_kg.rdf.terms import HAPS, OWL, QUDT, RDFS, SKOS, TYPE, UNIT, XSD, Iri, Subject, describe, mint, plain
 
 OPEN_PREFIXES = ("param.", "metric.")
+# The columns of a workflow engine's tasks, and the engines whose own records are read.
+ENGINE, PIPELINE, PIPELINE_RUN = "haps.workflow_engine", "haps.pipeline", "haps.pipeline_run"
+PROCESS, TASK_HASH = "haps.process", "haps.task_hash"
+NEXTFLOW, SNAKEMAKE = "nextflow", "snakemake"
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Batch:
     refusals: list[Refusal] = field(default_factory=list)
     warnings: Counter[str] = field(default_factory=Counter)  # each with how many records it concerns
     parameters: list[Parameter] = field(default_factory=list)  # those that the source describes
+    likely_applications: "pd.Series[str] | None" = None  # for the records to which nothing else gives one
 
     def refuse(self, reasons: "pd.Series[str]") -> None:
         """Set aside the records that have a reason."""

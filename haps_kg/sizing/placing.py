@@ -65,7 +65,7 @@ def site_warnings(partition: Partition, memory: int | None) -> list[str]:
     return [f"{site.name} takes no --mem: memory comes with cores, so ask for {enough}"]
 
 
-def _reasons(rulebook: Rulebook, question: Question, best: Advice) -> tuple[Verdict, str]:
+def verdict_of(rulebook: Rulebook, question: Question, best: Advice) -> tuple[Verdict, str]:
     judged, job = best.judged, best.job
     unknown_limits = [("time", job.time_s), ("memory", job.memory is not None or job.needed_memory)]
     words = [f"its {name} is not known" for name, known in unknown_limits if not known and judged.place.partition.iri]
@@ -80,20 +80,27 @@ def _as_amounts(job: Resources) -> Resources:
     return replace(job, memory=job.memory or job.needed_memory, needed_memory=None, least_cpus=None)
 
 
+def best_advice(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> tuple[Advice, list[str]]:
+    """The model's limits as the best place takes them, and what to say besides its own warnings."""
+    need, site = answer.need, rulebook.site(answer.need.site)
+    _check_names(site, question.job, answer)
+    limits = need.advised_time_limit_s, need.advised_memory_limit_bytes
+    advised, said = advice.with_limits(question, *limits, answer.nodes)
+    return _chosen(rulebook, site, question, advised, answer), said
+
+
 def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answer:
     """The answer with its verdict, lines and warnings, and with the limits that those lines set."""
     need, site = answer.need, rulebook.site(answer.need.site)
-    _check_names(site, question.job, answer)
     question = replace(question, job=replace(question.job, disk=need.advised_disk_bytes))
     limits = need.advised_time_limit_s, need.advised_memory_limit_bytes
-    advised, said = advice.with_limits(question, *limits, answer.nodes)
-    best = _chosen(rulebook, site, question, advised, answer)
+    best, said = best_advice(rulebook, question, answer)
     place, job = best.judged.place, best.job
     memory = limits[1] and (job.node_memory(answer.nodes) if site.takes_memory else job.needed_memory or limits[1])
     where = dialects.place_options(place) if place.partition.iri else {}
     if "," in (job.partition or ""):
         where = where and where | {"partition": job.partition}
-    verdict, reasons = _reasons(rulebook, question, best)
+    verdict, reasons = verdict_of(rulebook, question, best)
     warnings = [
         *question.remarks_at(site),
         *need.warnings,

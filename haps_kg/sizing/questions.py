@@ -11,6 +11,7 @@ from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.models.history.timelines import Keyring
 from haps_kg.rdf.triples import by_value
+from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.results import Row
 from haps_kg.sizing.request import JOB_MEMORY
@@ -21,7 +22,7 @@ ASSUMABLE = ("partition", *REQUEST)
 def framed(site: SiteModels, requests: list[Row]) -> pd.DataFrame:
     """The rules that an ingest would apply to these jobs are applied here too."""
     snapshot = site.snapshot
-    types = dict.fromkeys([*rules.MATCHED.values(), rules.ENGINE, "qos"], "str") | site.jobs.features.dtypes
+    types = dict.fromkeys([*rules.MATCHED.values(), ENGINE, "qos"], "str") | site.jobs.features.dtypes
     types[JOB_MEMORY] = "float64"
     frame = pd.DataFrame(requests, columns=list(types)).astype(types)
     rules.apply(rules.own(snapshot.definitions), frame)

@@ -57,10 +57,6 @@ class Archive(Source):
             below[:] = sorted(below) if len(Path(place).relative_to(self.folder).parts) < 4 else []
             self.clusters += [Path(place, "cluster.json")] * ("cluster.json" in files)
             self.jobs += [Path(place)] * bool({"meta.json", "data.json", "data.json.gz"} & set(files))
-        if not self.jobs:
-            raise HapsError(
-                f"{folder} is a folder, and holds no job of a ClusterCockpit archive. Give its files one by one."
-            )
         self.size = len(self.jobs)
 
     @property

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from haps_kg.ingest import mapping
 from haps_kg.ingest.columns import convert
-from haps_kg.ingest.converters import CONVERTERS
+from haps_kg.ingest.converters import SACCT_CONVERTERS
 
 EDGES = [
     "", "0", "0K", "007", "1K", "1k", "12M", "3G", "1T", "1.50G", "4294967294", "4294967295", "4294967294K", "999999999999999G", "5?",
@@ -21,13 +21,13 @@ CELLS = st.one_of(
 LISTS = ["mem={}", "cpu=1,MEM={},vmem=5", "vmem={}", "gres/mem=2,mem=1,mem={}", "mem={},cpu", "mem={},cpu=\x1a"]
 
 
-@pytest.mark.parametrize("name", CONVERTERS)
+@pytest.mark.parametrize("name", SACCT_CONVERTERS)
 @settings(max_examples=3)
 @given(drawn=st.lists(CELLS, min_size=30, max_size=30))
 def test_a_shortcut_agrees_with_its_converter(name, drawn):
     texts = [*EDGES, *drawn]
     for key, column in ((None, texts), ("mem", [form.format(text) for form in LISTS for text in texts])):
-        if not (key and CONVERTERS[name].is_text):
+        if not (key and SACCT_CONVERTERS[name].is_text):
             origin, cells = mapping.Origin(field="Field", read=name, key=key), pd.Series(column, dtype="str")
             quick, slow = (
                 mapping.read_column(cells, origin, None),

@@ -101,6 +101,9 @@ def test_no_question_goes_untested(graph):
         *AMONG,
         "how-good-are-the-published-models",
         "which-limits-were-tightened",
+        "what-did-each-pipeline-run-use",  # in test_traces, as are the next two
+        "which-processes-get-killed",
+        "which-processes-reserve-most-unused-memory",
         "which-applications-are-memory-bound",  # in test_workloads
         "what-changes-come-with-regressions",  # in test_regressions, as is the next
         "which-applications-got-slower-after-a-compiler-change",

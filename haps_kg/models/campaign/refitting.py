@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from haps_kg.errors import unknown
-from haps_kg.ingest.rules import ENGINE
 from haps_kg.models import importance, registry, scoring
 from haps_kg.models.campaign import quantities
 from haps_kg.models.campaign import runs as stored
@@ -23,6 +22,7 @@ from haps_kg.models.registry import Made
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.rdf.definitions import digest
+from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.store.manifest import ModelEntry, Regression
 from haps_kg.store.snapshot import Snapshot
 

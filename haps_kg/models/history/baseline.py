@@ -1,26 +1,41 @@
 """The baseline: a job will use about what the most similar jobs used. It needs no training."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from haps_kg.models.history.description import Description
-from haps_kg.models.history.inputs import median
+from haps_kg.models.history.inputs import Matrix, median
 from haps_kg.models.targets import Floats
 
 # Before similar jobs show their own spread, it is taken to be this, in natural logarithms, on the weight of two jobs.
-_PRIOR_SPREAD = 0.5
+PRIOR_SPREAD, _PRIOR_WEIGHT = 0.5, 2
 _FADING = 0.95
 
 
 def chances(description: Description, amounts: Floats) -> Floats:
-    """For each amount, the chance of using more: the similar jobs' own shares, smoothed, with a tail for the unseen."""
     values, new = description.closest, description.kinds_known[:, None] > 0
-    values = np.where(new, description.other_kinds, values) if new.any() else values
+    return exceeded(np.where(new, description.other_kinds, values) if new.any() else values, amounts, _FADING)
+
+
+def _spread(logs: Matrix, prior: float) -> Floats:
+    count, own = (~np.isnan(logs)).sum(axis=1), np.nan_to_num(median(np.abs(logs - median(logs)[:, None])))
+    return np.asarray((count * own + _PRIOR_WEIGHT * prior) / (count + _PRIOR_WEIGHT))
+
+
+def usual_spread(kinds: Sequence[Floats]) -> float:
+    """What to expect of one more kind of job, going by how much each of these varies."""
+    spreads = [_spread(np.log(values[None]).astype(np.float32), 0)[0] for values in kinds]
+    return float((sum(spreads) + _PRIOR_WEIGHT * PRIOR_SPREAD) / (len(spreads) + _PRIOR_WEIGHT))
+
+
+def exceeded(values: Floats, amounts: Floats, fading: float = 1, prior: float = PRIOR_SPREAD) -> Floats:
+    """For each amount, the chance of using more: the similar jobs' own shares, smoothed, with a tail for the unseen."""
     logs = np.log(values).astype(np.float32)
     known = ~np.isnan(logs)
     count = known.sum(axis=1)
-    weights = (known * _FADING ** np.arange(logs.shape[1])).astype(np.float32)
-    spread = np.nan_to_num(median(np.abs(logs - median(logs)[:, None])))
-    spread = (count * spread + 2 * _PRIOR_SPREAD) / (count + 2)
+    weights = (known * fading ** np.arange(logs.shape[1])).astype(np.float32)
+    spread = _spread(logs, prior)
     width = (0.4 * spread * np.maximum(count, 1) ** -0.2).astype(np.float32)
     wanted = np.log(amounts).astype(np.float32)
     gaps = (np.nan_to_num(logs)[:, None, :] - wanted[:, :, None]) / (2 * width[:, None, None])

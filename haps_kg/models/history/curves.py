@@ -20,6 +20,10 @@ _LOST_TO_MEMORY = 1 / 3
 MOST_CHANCE_PER_LEVEL, _MOST_CHANCE = 6, 0.25
 
 
+def most_chance(level: float) -> float:
+    return min(MOST_CHANCE_PER_LEVEL * level, max(_MOST_CHANCE, level))
+
+
 @dataclass(frozen=True)
 class Curves:
     """For each job, ascending amounts and the chance that it uses more than each. No job uses more than its request."""
@@ -85,7 +89,7 @@ def limits_by_level(curves: Curves, costs: KillCosts, limits: Floats) -> Floats:
     unasked, by_level = np.isnan(curves.asked), []
     for level in RISK_LEVELS:
         price = _KILL_PRICE * chances / level + at_stake * (_MIDDLE_LEVEL / level) ** _WORK_POWER
-        allowed = min(MOST_CHANCE_PER_LEVEL * level, max(_MOST_CHANCE, level))
+        allowed = most_chance(level)
         worth = np.where(chances <= allowed, gain - price, -1)
         best = worth.argmax(axis=1)
         chosen = np.where(_chosen(worth, best) > 0, _chosen(limits, best), np.nan)

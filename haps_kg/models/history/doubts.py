@@ -20,7 +20,7 @@ _LEAST_WIDENING = 0.15
 _MOST_WIDENING = 2
 _NOTICEABLE = 1.05
 _MARGIN = 1.1
-_ABOVE_A_BOUND, ABOVE_A_KILL = 1.25, 2
+ABOVE_A_BOUND, ABOVE_A_KILL = 1.25, 2
 _ABOVE_OTHER_KINDS = 1.25
 # In natural logarithms: how much relatives are taken to vary before they show it, and the most margin for being few.
 _PRIOR_SPREAD, _MOST_MARGIN = 0.4, 0.5
@@ -127,7 +127,7 @@ def _shown_already(scaling: Scaling) -> Floats:
     found, same = scaling.found, scaling.found.levels[SAME_REQUEST]
     shown = np.fmax(np.where(same.bound_age > same.age, np.nan, same.bound), same.longest_running)
     last = np.where(scaling.follows_size, scaling.values[:, 0], same.values[:, 0])
-    least = np.fmax(_NOTICEABLE * last, np.where(shown <= _most(same.values), np.nan, _ABOVE_A_BOUND * shown))
+    least = np.fmax(_NOTICEABLE * last, np.where(shown <= _most(same.values), np.nan, ABOVE_A_BOUND * shown))
     return np.fmax(least, np.where(found.levels[RELATIVES].count == 0, _for_a_new_kind(found), np.nan))
 
 
@@ -179,7 +179,7 @@ def doubts(scaling: Scaling) -> Doubts:
             np.nan,
         ),
         np.where(np.isnan(found.asked), ABOVE_A_KILL * killed_at * growth, np.inf * killed_at),
-        np.where(lacking, _ABOVE_A_BOUND * _most(taken(seen.value, found.relatives)), np.nan),
+        np.where(lacking, ABOVE_A_BOUND * _most(taken(seen.value, found.relatives)), np.nan),
         np.where(outrun >= 1, np.inf, np.where(overdue > 0, (1 + outrun) * nearest, np.nan)),
         np.where(brief, np.inf, np.where((briefs[:, :DEPTH] == 1).any(axis=1), _NOTICEABLE * sampled, np.nan)),
     ]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.vocabulary import PIPELINE, PROCESS
 from haps_kg.records.derived import hidden_kills, roofline
 from haps_kg.sites.billing import Holding, bill
 from haps_kg.sites.roofs import Roofs
@@ -118,5 +119,6 @@ def derive(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
     return jobs.assign(
         **finite,
         **{str(name): values for name, values in roofline.placed(jobs, site_facts.roofs).items()},
+        **{PROCESS: jobs.application.where(jobs[PIPELINE].notna())},
         energy_scope=scope.where(jobs.energy_j.notna()),
     )

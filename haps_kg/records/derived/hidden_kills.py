@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from haps_kg.rdf.vocabulary import PIPELINE_RUN
+
 # A peak this near the limit killed the job or, if the job lived, is file cache that grew to fill it.
 NEAR_LIMIT = 0.98
 _KILL, _WARNINGS = 9, (10, 12, 24)  # USR1, USR2 and XCPU, which --signal sends ahead of the limit
@@ -20,10 +22,12 @@ def marked(jobs: pd.DataFrame) -> pd.DataFrame:
         return jobs
     limit, left = jobs.time_limit_s, jobs.time_limit_s - jobs.runtime_s
     at_the_end = left <= np.maximum((1 - NEAR_LIMIT) * limit, np.minimum(_LAST_SECONDS, limit / 10))
-    time = failed & (at_the_end | (_by_signal(jobs, *_WARNINGS) & (left <= limit / 2)))
+    # An engine says itself when it stops a task, so there the signal is enough.
+    is_task = jobs[PIPELINE_RUN].notna()
+    time = failed & (at_the_end | (_by_signal(jobs, *_WARNINGS) & (is_task | (left <= limit / 2))))
     # Memory is sampled, so the last peak before a kill can be well short of the limit.
     used = jobs.memory_bytes / np.fmax(jobs.memory_limit_bytes, jobs.allocated_memory_bytes)
-    memory = failed & ~time & _by_signal(jobs, _KILL) & (used >= 0.5)
+    memory = failed & ~time & _by_signal(jobs, _KILL) & (is_task | (used >= 0.5))
     return jobs.assign(
         cut_cause=jobs.cut_cause.mask(time, "time").mask(memory, "memory"),
         cut_short=jobs.cut_short.mask(time | memory, 1),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from haps_kg.rdf.terms import BASE
 from haps_kg.rdf.triples import instants, segments
+from haps_kg.rdf.vocabulary import ENGINE, PIPELINE_RUN, TASK_HASH
 from haps_kg.records.batch import ASSUMED, DOUBT, content_of, given, nothing
 from haps_kg.slurm.states import UNFINISHED
 
@@ -16,6 +17,7 @@ _SEVERAL = "several executions have this job id; add Submit, to the second, to t
 _UNLIKE = "an earlier row has this job id, and another {}; give each run an id of its own, or an array_task_id"
 # What two looks at one finished job agree on, whatever their fields and units.
 _CERTAIN = ["user", "name", "partition", "nodes", "cpus", "state", "started", "ended", "runtime_s"]
+_NOTICED_WITHIN_S = 120  # between SLURM's submit time and an engine's
 _NOT_FINAL = (*UNFINISHED, "REVOKED")  # a federation revokes the copies of a job that another cluster started
 
 
@@ -70,13 +72,25 @@ class _Known:
     started: float
     ended: float
     state: str | None  # if final
+    task: str | None  # if a trace has it: its hash, or nothing
+    is_foreign: bool  # its job's name is not one that an engine gives
 
     def agrees(self, other: "_Known") -> bool:
         """Whether nothing but the submit times could tell the two apart."""
         same_state = None in (self.state, other.state) or self.state == other.state
         return same_state and not abs(self.started - other.started) >= max(self.precision, other.precision, 60)
 
-    def is_other_try(self, other: "_Known") -> bool:
+    def is_other_run(self, other: "_Known") -> bool:
+        return self._is_other_try(other) if self.task is None and other.task is None else self._is_other_task(other)
+
+    def _is_other_task(self, other: "_Known") -> bool:
+        """A task that ran outside SLURM has a process id, which another task or any job may have too."""
+        apart = abs(self.submitted - other.submitted)
+        if self.task is not None and other.task is not None:
+            return self.task != other.task if self.task and other.task else apart > _NOTICED_WITHIN_S
+        return (self.is_foreign or other.is_foreign) and not apart <= _NOTICED_WITHIN_S
+
+    def _is_other_try(self, other: "_Known") -> bool:
         """With no submit time to tell: whether one had ended when the other began, and not just by its zone."""
         gap = self.started - other.started
         shifted = gap % 900 == 0 and self.ended - other.ended == gap
@@ -86,10 +100,13 @@ class _Known:
 
 def _facts(frame: pd.DataFrame, iris: "pd.Series[str]") -> list[_Known]:
     doubts = frame.reindex(columns=[DOUBT + "submitted", DOUBT + "state"]).fillna(0)
-    final = frame.state.notna() & ~frame.state.isin(_NOT_FINAL) & (doubts.iloc[:, 1] < ASSUMED)
+    is_task = frame[PIPELINE_RUN].notna()  # its engine sees FAILED where SLURM may know why
+    final = ~is_task & frame.state.notna() & ~frame.state.isin(_NOT_FINAL) & (doubts.iloc[:, 1] < ASSUMED)
     states = [state if is_final else None for state, is_final in zip(frame.state.tolist(), final.tolist(), strict=True)]
     columns = (iris, frame.submitted, doubts.iloc[:, 0].clip(lower=1), frame.started, frame.ended)
-    return list(map(_Known, *(column.tolist() for column in columns), states))
+    tasks = [own if known else None for own, known in zip(frame[TASK_HASH].fillna(""), is_task, strict=True)]
+    foreign = frame[ENGINE].isna() & frame.name.notna()
+    return list(map(_Known, *(column.tolist() for column in columns), states, tasks, foreign.tolist()))
 
 
 def first_iris(frame: pd.DataFrame) -> "pd.Series[str]":
@@ -134,13 +151,14 @@ def _note(known: list[_Known], record: _Known) -> None:
         return
     if not math.isnan(record.submitted) and (math.isnan(same.submitted) or record.precision < same.precision):
         same.submitted, same.precision = record.submitted, record.precision
-    same.state = same.state or record.state
+    same.state, same.is_foreign = same.state or record.state, same.is_foreign or record.is_foreign
+    same.task = same.task or (same.task if record.task is None else record.task)
     same.started = record.started if math.isnan(same.started) else same.started
     same.ended = record.ended if math.isnan(same.ended) else same.ended
 
 
 def _place(known: list[_Known], record: _Known) -> str | None:
-    possible = [one for one in known if not one.is_other_try(record)]
+    possible = [one for one in known if not one.is_other_run(record)]
     if math.isnan(record.submitted):
         matches = [one for one in possible if one.agrees(record)]
         if possible and len(matches) != 1:

@@ -74,6 +74,7 @@ done
 chmod 600 "$base/etc/slurmdbd.conf"
 mknod "$base/dev/gpu0" c 1 3
 mknod "$base/dev/gpu1" c 1 3
+mount --bind "$base/etc" /etc/slurm  # Snakemake drops SLURM_CONF from a job's environment
 export SLURM_CONF=$base/etc/slurm.conf HAPS_KG_TEST_WORK=$base/work
 
 slurmdbd

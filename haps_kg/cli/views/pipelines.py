@@ -1,0 +1,66 @@
+"""`tune` for people."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from haps_kg.cli.tables import paragraph, print_rows
+from haps_kg.cli.views.cells import hours, percent
+from haps_kg.quantities import counted, show_duration, show_size
+from haps_kg.results import Row, Table
+
+_WIDEST = 27
+
+
+def _size(size: float) -> str:
+    return show_size(size).replace(" ", "").removesuffix("iB")
+
+
+def _time(seconds: float) -> str:
+    return show_duration(seconds).replace(" ", "").replace("min", "m")
+
+
+def _cell(show: Callable[[float], str], asked: float | None, used: float | None, advised: float | None) -> str:
+    amounts = ["?" if amount is None else show(amount) for amount in (asked, used)]
+    return f"{amounts[0]} ({amounts[1]})" + ("" if advised in (None, asked) else f" > {show(advised or 0)}")
+
+
+def _for_people(row: Row, label: str) -> Row:
+    memory = _cell(_size, row["memory_limit_bytes"], row["memory_bytes"], row["advised_memory_limit_bytes"])
+    time = _cell(_time, row["time_limit_s"], row["runtime_s"], row["advised_time_limit_s"])
+    return {
+        "process": label if len(label) <= _WIDEST else f"{label[:8]}..{label[10 - _WIDEST :]}",
+        "tasks": row["runs"],
+        "CPUs": _cell(
+            lambda count: f"{round(count, 1):g}", row["requested_cpus"], row["busy_cpus"], row["advised_cpus"]
+        ),
+        "memory": memory + "*" * bool(row["memory_bytes_per_input_byte"]),
+        "time": time + "*" * bool(row["time_s_per_input_gib"]),
+        "saves": "no fit" if row["fits"] is False else percent(row["saved_share"]),
+    }
+
+
+def _totals(rows: list[Row]) -> str:
+    tasks = sum(row["runs"] for row in rows)
+    savings = {"core-hours": "saved_core_hours", "GiB-hours of memory": "saved_memory_gib_hours"}
+    totals = {unit: [row[column] for row in rows if row[column] is not None] for unit, column in savings.items()}
+    saved = " and ".join(f"{hours(sum(some)):,} {unit}" for unit, some in totals.items() if some)
+    retried = sum(row["retry_chance"] * row["runs"] for row in rows) / max(tasks, 1)
+    said = f"That would have saved {saved} on" if saved else "No saving is known, nor any request, for"
+    return f"{said} these {counted(tasks, 'task')}. Expect {retried:.1%} of tasks to need a retry."
+
+
+def tuning(table: Table) -> None:
+    from haps_kg.pipelines.table import short_names
+
+    by_pipeline = defaultdict(list)
+    for row in table:
+        by_pipeline[row.get("pipeline")].append(row)
+    for name, rows in by_pipeline.items():
+        if len(by_pipeline) > 1:
+            print(paragraph(f"Pipeline {name}" if name else "Known only from accounting"))
+        print_rows(map(_for_people, rows, short_names([row["application"] for row in rows])))
+        print(f"\n{paragraph(_totals(rows))}\n")
+    said = "Each cell is: asked (used) > advised. `saves` is a share of all the cores and memory held."
+    if any(row["memory_bytes_per_input_byte"] or row["time_s_per_input_gib"] for row in table):
+        said += " * is for the largest input; the config has a formula of each task's own."
+    print(paragraph(f"{said} For a config, add --format nextflow or --format snakemake."))

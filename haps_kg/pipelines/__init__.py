@@ -1,0 +1,1 @@
+"""Limits for the processes of a pipeline, and the configs that set them."""

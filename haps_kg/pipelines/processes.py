@@ -1,0 +1,130 @@
+"""The store's tasks, by process, and what each process asked for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from haps_kg import login, resources
+from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.models.history.kinds import as_in_job_names
+from haps_kg.models.targets import MEMORY, TIME, Floats, Target
+from haps_kg.pipelines.engines import ENGINES
+from haps_kg.rdf.vocabulary import ENGINE, PIPELINE, PIPELINE_RUN, SNAKEMAKE
+from haps_kg.records.privacy import pseudonyms
+from haps_kg.slurm.states import UNFINISHED
+from haps_kg.store import cache
+from haps_kg.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    engine: str
+    pipeline: str | None  # None for one that is known only from accounting
+    name: str
+    tasks: pd.DataFrame  # every attempt
+
+    @cached_property
+    def completed(self) -> pd.DataFrame:
+        return self.tasks[self.tasks.state.eq("COMPLETED") & ~self.tasks.is_killed]
+
+    @cached_property
+    def requests(self) -> dict[Target, Floats]:
+        """Those of the first attempts in the run that asked for most, since later runs may have been tuned."""
+        return {target: _first_requests(self.tasks, target.asked or "") for target in (MEMORY, TIME)}
+
+    def request(self, target: Target) -> int | None:
+        """The largest, where they vary."""
+        return int(found.max()) if len(found := self.requests[target]) else None
+
+    @cached_property
+    def cpus(self) -> int | None:
+        first = self.tasks.cpus[self.tasks["haps.attempt"].fillna(1).eq(1)]
+        return int(first.max()) if first.count() else None
+
+    @cached_property
+    def memory_per(self) -> str:
+        return self.usual("haps.memory_per") or "node"
+
+    @property
+    def memory_follows_cpus(self) -> bool:
+        """A site's default may be for each CPU."""
+        return self.memory_per == "cpu" or self.request(MEMORY) is None
+
+    @property
+    def is_simulated(self) -> bool:
+        return bool(self.tasks.simulated.eq(1).any())
+
+    def usual(self, column: str) -> str | None:
+        return next(iter(self.tasks[column].mode()), None)
+
+
+def _first_requests(tasks: pd.DataFrame, column: str) -> Floats:
+    asked, attempt = tasks[column], tasks["haps.attempt"]
+    if (killed := tasks.is_killed & attempt.isna()).any():  # then a retry shows by following a kill of its name
+        attempt = attempt.fillna((asked > asked.where(killed).groupby(tasks.name).transform("min")) + 1)
+    first = asked[~(attempt > 1)].dropna()
+    if (runs := tasks[PIPELINE_RUN].fillna("")).nunique() > 1 and len(first):
+        first = first[runs[first.index] == first.groupby(runs).mean().idxmax()]
+    return np.asarray(first, np.float64)
+
+
+def _tasks(snapshot: Snapshot, site: str, user: str | None) -> pd.DataFrame:
+    """Those of every trace and benchmark, and the user's own from accounting."""
+    tasks = cache.executions(snapshot, resources.query_text("features/tasks"), site)
+    tasks = tasks[tasks[ENGINE].isin(list(ENGINES)) & tasks.application.notna()].sort_values("execution")
+    users = tasks.user.dropna().unique().tolist()
+    name = users[0] if len(users) == 1 and not user else user or login.name() or ""
+    own = tasks.user.isna() | tasks.user.eq(pseudonyms.as_stored(snapshot.manifest, site, "user", name))
+    tasks = tasks[tasks[PIPELINE].notna() | own]
+    return tasks.assign(
+        cpus=tasks.requested_cpus.fillna(tasks.cpus),
+        is_killed=tasks.cut_cause.isin(["time", "memory"]),
+        # A benchmark has no dates, and all that matters here is whether a task has ended.
+        started=np.nan,
+        ended=np.where(tasks.state.isin(UNFINISHED), np.nan, 0),
+        memory_granted=tasks.memory_limit_bytes,
+        time_limit_s=tasks.original_time_limit_s.fillna(tasks.time_limit_s),
+    )
+
+
+def _grouped(tasks: pd.DataFrame) -> list[Process]:
+    """Accounting counts where the engine has measured nothing, and for kills, of which Snakemake keeps no record."""
+    kinds, measured = tasks[ENGINE] + " " + as_in_job_names(tasks.application), tasks[PIPELINE].notna()
+    kills = tasks[~measured & tasks[ENGINE].eq(SNAKEMAKE) & tasks.is_killed]
+    chosen = tasks[measured | ~kinds.isin(kinds[measured])]
+    found = []
+    for (engine, pipeline, name), own in chosen.groupby([ENGINE, chosen[PIPELINE].fillna(""), "application"]):
+        lost = kills[kills.application == name] if pipeline and engine == SNAKEMAKE else kills.iloc[:0]
+        own = pd.concat([own, lost.assign(**{"haps.attempt": np.inf})]) if len(lost) else own
+        # Simulated tasks stand in only where nothing was measured.
+        own = own[own.simulated != 1] if (own.simulated != 1).any() else own
+        found.append(Process(str(engine), str(pipeline) or None, str(name), own.reset_index(drop=True)))
+    return found
+
+
+def find(snapshot: Snapshot, site: str | None, pipeline: str | None, user: str | None) -> tuple[str, list[Process]]:
+    """The site where they ran, and the processes. That is another site only if `site` has none."""
+    if site is not None and site not in snapshot.known_sites:
+        raise unknown("site", site, snapshot.known_sites)
+    found: dict[str, list[Process]] = {}
+    for name in sorted(snapshot.manifest.sites_with_jobs, key=lambda name: (name != site, name)):
+        found[name] = _grouped(_tasks(snapshot, name, user))
+        if name == site and _of_pipeline(found[name], pipeline):
+            break
+    if not any(found.values()):
+        raise NoAnswer(
+            "The store holds no tasks of a pipeline. Ingest a Nextflow trace, or a folder of Snakemake's benchmarks."
+        )
+    chosen = {name: some for name, every in found.items() if (some := _of_pipeline(every, pipeline))}
+    if not chosen:
+        known = {one.pipeline for every in found.values() for one in every if one.pipeline}
+        raise unknown("pipeline", pipeline or "", known)
+    if len(chosen) > 1:
+        raise HapsError(f"Pipelines have run at several sites. Choose one with --site: {', '.join(chosen)}.")
+    return next(iter(chosen.items()))
+
+
+def _of_pipeline(processes: list[Process], pipeline: str | None) -> list[Process]:
+    return [one for one in processes if not pipeline or (one.pipeline or "").lower() == pipeline.lower()]

@@ -1,0 +1,142 @@
+"""Snakemake's benchmarks: a small file for each task, as TSV or JSON lines, plain or extended."""
+
+import ast
+import csv
+import hashlib
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from haps_kg.errors import HapsError
+from haps_kg.sources.opening import open_source
+from haps_kg.sources.source import Rows, Source, encodable
+
+MOST_FILES, MOST_CHARACTERS = 200_000, 50_000_000  # in a folder, and in one file
+_HEADER = re.compile(r'\s*(?:[^\n]*[\t,;])?"?s"?([\t,;])"?h:m:s\b')
+_JSON_LINE = re.compile(r'\s*\{[^\n]*"h:m:s"')
+_FOLDER = re.compile(r"(.*[_.-])?bench(marks?|marking)?", re.IGNORECASE)
+_BATCH_ROWS, _PEEK_BYTES = 20_000, 4096
+_CUT_OFF = "the row is cut off, or does not have the fields of the header"
+
+
+def is_benchmark(head: str) -> bool:
+    return bool(_HEADER.match(head) or _JSON_LINE.match(head))
+
+
+def is_benchmark_file(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return is_benchmark(file.read(_PEEK_BYTES).decode("utf-8-sig", "replace"))
+
+
+def _known_as(path: Path, top: Path) -> str:
+    """From the folder that is named for benchmarks, if any, so that a file has one name however it is given."""
+    whole = path.absolute()
+    top = next((folder for folder in whole.parents[:6] if _FOLDER.fullmatch(folder.name)), top.absolute())
+    return encodable(f"{top.resolve().name}/{whole.relative_to(top).as_posix()}")
+
+
+def files_within(folder: Path) -> dict[Path, str]:
+    """The benchmarks at any depth, each with the path that it is known by."""
+    paths = list[Path]()
+    for place, below, files in os.walk(folder):
+        below[:] = sorted(name for name in below if not name.startswith("."))
+        paths += (Path(place, name) for name in sorted(files) if not name.startswith("."))
+        if len(paths) > MOST_FILES:
+            raise HapsError(f"{folder} holds over {MOST_FILES:,} files. Give the folder of the benchmarks alone.")
+    return {path: _known_as(path, folder) for path in paths if is_benchmark_file(path)}
+
+
+class Benchmarks(Source):
+    """Many files as one source, since there is a file for each task."""
+
+    def __init__(self, name: str, files: dict[Path, str]) -> None:
+        super().__init__(encodable(name), io.BytesIO())
+        self._files, self._read, self.size = files, 0, len(files)
+
+    @classmethod
+    def of_files(cls, paths: Sequence[Path]) -> "Benchmarks":
+        name = paths[0].name if len(paths) == 1 else f"{len(paths):,} benchmarks"
+        return cls(name, {path: _known_as(path, path.parent) for path in paths})
+
+    @property
+    def position(self) -> int:
+        return self._read
+
+    def texts(self) -> Iterator[tuple[str, str]]:
+        for self._read, (path, name) in enumerate(self._files.items()):  # noqa: B020
+            with open_source(path) as source:
+                yield name, source.whole(MOST_CHARACTERS)
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for path, name in self._files.items():
+            digest.update(name.encode() + path.read_bytes())
+        return digest.hexdigest()
+
+
+def _mapping(value: object) -> dict[Any, Any]:
+    """In TSV it is written as Python shows it. One that holds more than plain values is left out."""
+    if isinstance(value, str):
+        try:
+            value = ast.literal_eval(value)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _cells(row: dict[str, Any]) -> dict[str, str]:
+    sizes = _mapping(row.get("input_size_mb")).values()
+    known = sizes and all(isinstance(size, int | float) for size in sizes)
+    row |= {f"resources.{name}": value for name, value in _mapping(row.pop("resources", None)).items()}
+    row |= {"input_size_mb": sum(sizes) if known else None}
+    # Both may hold anything, and neither is read.
+    kept = ((name, value) for name, value in row.items() if name not in ("params", "wildcards") and value is not None)
+    return {encodable(name): encodable(str(value)).strip() for name, value in kept}
+
+
+def _rows_of(text: str) -> Iterator[tuple[int, dict[str, str] | None]]:
+    """Each line's number, and its cells if it is whole."""
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not (header := _HEADER.match(text)):
+        for number, line in lines:
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                row = None
+            yield number, _cells(row) if isinstance(row, dict) and "s" in row else None
+        return
+    csv.field_size_limit(MOST_CHARACTERS)
+    fields, *rows = ([cell.strip() for cell in next(csv.reader([line], delimiter=header[1]))] for _, line in lines)
+    for (number, _), cells in zip(lines[1:], rows, strict=True):
+        if cells != fields:
+            yield number, _cells(dict(zip(fields, cells, strict=True))) if len(cells) == len(fields) else None
+
+
+def _batch(found: Iterable[tuple[str, int, dict[str, str] | None]]) -> Rows:
+    rows = [(path, number, cells and cells | {"path": path}) for path, number, cells in found]
+    fields = list(dict.fromkeys(["path", *(name for _, _, cells in rows for name in cells or ())]))
+    return Rows(
+        fields,
+        [[(cells or {"path": path}).get(name, "") for name in fields] for path, _, cells in rows],
+        [number for _, number, _ in rows],
+        [path for path, _, _ in rows],
+        {index: _CUT_OFF for index, (_, _, cells) in enumerate(rows) if not cells},
+    )
+
+
+def read(source: Source) -> Iterator[Rows]:
+    """A row's text is the path of its file."""
+    texts = source.texts() if isinstance(source, Benchmarks) else [(source.name, source.whole(MOST_CHARACTERS))]
+    found = list[tuple[str, int, dict[str, str] | None]]()
+    for path, text in texts:
+        found += ((path, number, cells) for number, cells in _rows_of(text))
+        if len(found) >= _BATCH_ROWS:
+            yield _batch(found)
+            found = []
+    yield _batch(found)
