@@ -20,6 +20,7 @@ from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.triples import by_value
 from haps_kg.rdf.vocabulary import ENGINE, PIPELINE, PIPELINE_RUN, Indicator
 from haps_kg.records.batch import DOUBT, fault, nothing
+from haps_kg.records.identity.naming import as_in_job_names
 from haps_kg.records.privacy.pseudonyms import Key
 from haps_kg.sources import toml_tables
 
@@ -129,7 +130,7 @@ def name_processes(frame: pd.DataFrame, key: Key | None, rows: "pd.Series[bool] 
     unnamed = frame.application.isna() | (frame[PIPELINE_RUN].notna() if PIPELINE_RUN in frame else False)
     apply(_bundled(), frame, doubt=2)
     if key:
-        hidden = by_value(frame.application[unnamed], partial(key.disguise, "process"))
+        hidden = by_value(as_in_job_names(frame.application[unnamed]), partial(key.disguise, "process"))
         frame["application"] = frame.application.mask(unnamed & rows, hidden)
         if PIPELINE in frame:
             frame[PIPELINE] = frame[PIPELINE].mask(

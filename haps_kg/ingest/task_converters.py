@@ -69,5 +69,6 @@ TASK_CONVERTERS = {
     "milliseconds": Converter(_milliseconds, "span"),
     "minutes": Converter(_times(60), "count"),
     "trace_bytes": Converter(_bytes, "size"),
+    "input_mebibytes": Converter(lambda text: float(round(_decimal(text) * MIB)), "size"),  # which may be 0
     "decimal_mebibytes": Converter(_times(MIB), "size"),
 }

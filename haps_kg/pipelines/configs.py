@@ -32,7 +32,7 @@ def by_attempt(one: Tuned) -> dict[str, list[int]]:
     """`cpus`, `memory` and `time`, where the config sets them. Memory is in the form in which it was asked for."""
     jobs = one.attempts.jobs
     amounts = {
-        "cpus": [job.cpu_count for job in jobs if one.cpus or job.needed_memory],
+        "cpus": [job.cpu_count for job in jobs if one.cpus or (one.memory and job.needed_memory)],
         "memory": [job.memory for job in jobs if one.memory and job.memory],
         "time": [job.time_s for job in jobs if one.time and job.time_s],
     }
@@ -41,7 +41,7 @@ def by_attempt(one: Tuned) -> dict[str, list[int]]:
 
 def remarks(one: Tuned) -> list[str]:
     unfit = [f"cannot fit {one.attempts.reasons}"] * (one.attempts.verdict is NO)
-    return [f"{one.process.name}: {line}" for line in (*unfit, *one.attempts.warnings)]
+    return [f"{one.process.name}: {line}" for line in (*unfit, *one.remarks)]
 
 
 def heading(tuning: Tuning, own: Sequence[Tuned]) -> str:

@@ -11,14 +11,15 @@ from haps_kg.models.history.curves import most_chance
 from haps_kg.models.history.doubts import ABOVE_A_BOUND
 from haps_kg.models.history.estimator import rounded_up
 from haps_kg.models.targets import MEMORY, TIME, Floats, Target
+from haps_kg.pipelines.budget import Choice, cheapest_within
 from haps_kg.pipelines.needs import Line, Needs
 from haps_kg.quantities import round_time
 
 _STEPS, _MOST_TASKS = 200, 4000
+_REACH = {MEMORY: 4, TIME: 30}  # of the candidates, in times the largest need
 # Unused time is not billed, and a slow file system can double a run time, so time takes little of the risk.
 _TIME_SHARE, _TIME_MARGIN, _LEAST_TIME_S = 0.25, 2, 600
-_STANDARD_ERRORS = 0.5
-_PRICES = np.geomspace(1, 1e7, 200)  # of a retry, in what a typical task holds
+_STANDARD_ERRORS, _LEAST_SHARE = 0.5, 0.6
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,10 @@ class _Candidates:
 
 
 def _candidates(needs: Needs, target: Target, overhead: float, request: float | None) -> _Candidates:
-    line = needs.line()
-    scale = line.at(needs.sizes) if line else np.ones(len(needs.values))
+    line, scale = needs.line, needs.scales
     ratios = needs.values / scale
-    multiples = np.geomspace(np.median(ratios), (4 if target is MEMORY else 30) * ratios.max(), _STEPS)
+    is_capped = needs.tops_at_a_guess and ratios.argmax() == needs.values.argmax()  # then retries cover the rest
+    multiples = np.geomspace(np.median(ratios), (1 if is_capped else _REACH[target]) * ratios.max(), _STEPS)
     amounts = rounded_up(multiples * scale.max() + overhead, target)
     if not line:
         amounts = np.unique(np.append(amounts, [request] if request and request > overhead + multiples[0] else []))
@@ -58,6 +59,7 @@ def _candidates(needs: Needs, target: Target, overhead: float, request: float | 
     # Evenly through the order of need, so that the largest is among them.
     some = np.argsort(ratios)[np.linspace(0, len(ratios) - 1, min(len(ratios), _MOST_TASKS)).round().astype(int)]
     chances = baseline.exceeded(ratios[None, some], multiples[None], prior=needs.usual_spread)[0].astype(float)
+    chances[is_capped & (multiples >= ratios.max() * (1 - 1e-9))] = 0
     limits, runtimes = multiples[:, None] * scale[some] + overhead, needs.runtimes[some]
     doublings = np.ceil(np.log2((needs.values[some] + overhead) / limits)).clip(min=0)
     unseen = np.maximum(chances - (doublings > 0).mean(axis=1), 0)
@@ -69,7 +71,8 @@ def _raised(needs: Needs, target: Target, overhead: float, requests: Floats) -> 
     """Evidence that is too thin to lower a request can still show that it is too small."""
     if not (len(requests) and len(needs.values) and needs.values.max() > requests.max()):
         return None
-    amount = rounded_up(np.array([ABOVE_A_BOUND * needs.values.max() + overhead]), target)[0]
+    margin = 1 if needs.tops_at_a_guess else ABOVE_A_BOUND
+    amount = rounded_up(np.array([margin * needs.values.max() + overhead]), target)[0]
     return Limit(amount, None, 0, amount * needs.runtimes.mean())
 
 
@@ -78,8 +81,8 @@ def time(needs: Needs, overhead: float, requests: Floats, risk: float) -> Limit 
     if needs.doubt:
         return _raised(needs, TIME, overhead, requests)
     found = _candidates(needs, TIME, overhead, None)
-    longest = (needs.values / (found.line.at(needs.sizes) if found.line else 1)).max()
-    safe = (found.chances <= _TIME_SHARE * risk) & (found.multiples >= _TIME_MARGIN * longest)
+    least = (1 if needs.tops_at_a_guess else _TIME_MARGIN) * (needs.values / needs.scales).max()
+    safe = (found.chances <= _TIME_SHARE * risk) & (found.multiples >= least * (1 - 1e-9))
     limit = found.limit(int(np.argmax(safe))) if safe.any() else None
     if limit and limit.formula:
         limit = replace(limit, formula=replace(limit.formula, base=max(limit.formula.base, _LEAST_TIME_S)))
@@ -92,41 +95,32 @@ def time(needs: Needs, overhead: float, requests: Floats, risk: float) -> Limit 
     return _raised(needs, TIME, overhead, requests)
 
 
-@dataclass(frozen=True)
-class MemoryChoice:
-    """The limits that a process could be given. None keeps its request."""
-
-    limits: list[Limit | None]
-    retries: Floats  # to expect among its tasks
-    held: Floats  # by all its tasks
-
-    @classmethod
-    def of(cls, needs: Needs, overhead: float, requests: Floats, risk: float) -> "MemoryChoice":
-        if needs.doubt:
-            return cls([_raised(needs, MEMORY, overhead, requests)], np.zeros(1), np.zeros(1))
-        request = requests.max() if len(requests) else None
-        found, count = _candidates(needs, MEMORY, overhead, request), len(needs.values)
-        suffices = request is not None and needs.values.max() <= request
-        allowed = found.chances <= max(most_chance(risk), 0 if suffices else found.chances[-1])
-        if suffices and not found.line:
-            allowed &= found.amounts < requests.max()
-        limits: list[Limit | None] = [found.limit(int(index)) for index in np.flatnonzero(allowed)]
-        retries, held = found.chances[allowed] * count, found.held[allowed] * count
-        if suffices:
-            return cls([*limits, None], np.append(retries, 0), np.append(held, requests.mean() * needs.runtimes.sum()))
-        return cls(limits, retries, held)
+def _memory_choice(needs: Needs, overhead: float, requests: Floats, risk: float) -> Choice[Limit | None]:
+    if needs.doubt:
+        return Choice.only(_raised(needs, MEMORY, overhead, requests))
+    request = requests.max() if len(requests) else None
+    found, count = _candidates(needs, MEMORY, overhead, request), len(needs.values)
+    suffices = request is not None and needs.values.max() <= request
+    allowed = found.chances <= max(most_chance(risk), 0 if suffices else found.chances[-1])
+    if suffices and not found.line:
+        allowed &= found.amounts < requests.max()
+    limits: list[Limit | None] = [found.limit(int(index)) for index in np.flatnonzero(allowed)]
+    held, retries = found.held[allowed] * count, found.chances[allowed] * count
+    if suffices:
+        return Choice([*limits, None], np.append(held, requests.mean() * needs.runtimes.sum()), np.append(retries, 0))
+    return Choice(limits, held, retries)
 
 
 def allowed_retries(tasks: int, risk: float) -> float:
     """Less than the risk gives, since a pilot's own count of large tasks is a matter of chance."""
     half = _STANDARD_ERRORS / 2
-    return (math.sqrt(half**2 + risk * tasks) - half) ** 2
+    return max((math.sqrt(half**2 + risk * tasks) - half) ** 2, _LEAST_SHARE * risk * tasks)
 
 
-def memory(choices: Sequence[MemoryChoice], retries: float, tasks: int) -> list[Limit | None]:
-    """Each process's cheapest limit, at the lowest price on a retry that keeps the pipeline within those retries."""
-    prices = _PRICES[:, None] * max(sum(one.held.min() for one in choices) / max(tasks, 1), 1)
-    picks = [np.argmin(one.held + prices * one.retries, axis=1) for one in choices]
-    within = sum(one.retries[pick] for one, pick in zip(choices, picks, strict=True)) <= retries
-    level = int(np.argmax(within)) if np.any(within) else -1
-    return [one.limits[pick[level]] for one, pick in zip(choices, picks, strict=True)]
+def memory(
+    processes: Sequence[tuple[Needs, Floats]], overhead: float, risk: float, retries: float
+) -> list[Limit | None]:
+    """From each process's needs and requests; None keeps the request. A retry costs at least a typical task."""
+    choices = [_memory_choice(needs, overhead, requests, risk) for needs, requests in processes]
+    typical = sum(one.held.min() for one in choices) / max(sum(len(needs.values) for needs, _ in processes), 1)
+    return cheapest_within(choices, retries, max(typical, 1))

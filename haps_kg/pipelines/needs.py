@@ -1,25 +1,25 @@
-"""What the tasks of a process have shown of their memory, time and CPUs."""
+"""What the tasks of a process have shown of their memory and time."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from haps_kg.ingest.formats.snakemake import sampled_for
 from haps_kg.models.history import baseline
 from haps_kg.models.history.doubts import ABOVE_A_BOUND, ABOVE_A_KILL
 from haps_kg.models.history.outcomes import outcomes
 from haps_kg.models.targets import MEMORY, Flags, Floats, Ints, Target
 from haps_kg.pipelines.processes import Process
 from haps_kg.quantities import GIB
-from haps_kg.rdf.vocabulary import PIPELINE, SNAKEMAKE
+from haps_kg.rdf.vocabulary import PIPELINE
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.sources import input_size
 
 FEWEST_TASKS = 3
 TOO_FEW, SPREAD = f"fewer than {FEWEST_TASKS} tasks were measured", "its tasks run on several nodes, or under srun"
 _ENGINE_SAMPLING_S = 1
-_MOST_SLOWDOWN = 1.015
+_TERMINATED, _RARE = "143:0", 0.02  # SIGTERM, like no exit code at all, may or may not have been for a limit
 # A formula needs this many tasks, over sizes this many times apart, and must leave at most this share of the spread.
 _FEWEST_SIZES, _LEAST_RANGE, _MOST_LEFT = 5, 1.5, 0.5
 
@@ -42,19 +42,30 @@ class Needs:
     values: Floats
     runtimes: Floats
     sizes: Floats
+    tops_at_a_guess: bool  # the largest value was not measured, and has a margin above what a killed task had
     doubt: str | None  # why they cannot justify a lower limit
+    takes_formula: bool = False
     usual_spread: float = baseline.PRIOR_SPREAD  # of the pipeline's processes
 
+    @cached_property
     def line(self) -> Line | None:
         """The line that input size gives, where it explains the use."""
-        sizes, values = self.sizes, self.values
-        if len(sizes) < _FEWEST_SIZES or not sizes.max() > _LEAST_RANGE * sizes.min():
+        known = ~np.isnan(self.sizes)
+        sizes, values = self.sizes[known], self.values[known]
+        if not self.takes_formula or len(sizes) < _FEWEST_SIZES or sizes.max() <= _LEAST_RANGE * sizes.min():
             return None
         # Each miss counts in proportion to the task's own use, or the largest tasks would decide alone.
         per_byte, base = np.polyfit(sizes, values, 1, w=1 / values)
         line = Line(base, per_byte) if base > 0 else Line(values.min() / 100, float(values.sum() / sizes.sum()))
         explains = per_byte > 0 and np.log(values / line.at(sizes)).std() < _MOST_LEFT * np.log(values).std()
         return line if explains else None
+
+    @property
+    def scales(self) -> Floats:
+        """Each task's place on the line, or 1 where there is none. A task of unknown size counts as the largest."""
+        if not self.line:
+            return np.ones(len(self.values))
+        return self.line.at(np.where(np.isnan(self.sizes), np.nanmax(self.sizes), self.sizes))
 
 
 def _unrounded(peaks: Floats) -> Floats:
@@ -64,14 +75,21 @@ def _unrounded(peaks: Floats) -> Floats:
 
 
 def _with_kills(value: Floats, done: Flags, killed: Flags, names: Ints) -> tuple[Floats, Flags]:
-    """Each task's need, and which attempts were never done again. A kill counts with its retry, or else alone."""
-    most, bounds = np.full((2, names.max() + 1), np.nan)
-    np.fmax.at(most, names[done], value[done])
+    """Each task's need, and which attempts failed for good. A kill counts with its retry, or else alone."""
+    peaks, bounds = np.full((2, names.max() + 1), -np.inf)
+    np.fmax.at(peaks, names[done], value[done])
     np.fmax.at(bounds, names[killed], value[killed])
-    ended, largest = ~done & np.isnan(most[names]), np.fmax.reduce(most)
-    retried = np.where((value == most[names]) & (value < bounds[names]), ABOVE_A_BOUND * bounds[names], value)
-    raised = np.where(killed & ~(value < largest), ABOVE_A_KILL, ABOVE_A_BOUND) * value
-    return np.where(done, retried, np.where(ended & (killed | (value > largest)), raised, np.nan)), ended
+    bound, given_up = bounds[names], ~done & np.isinf(peaks[names])
+    # A retry that stayed just under what killed the task was probably sampled between its peaks.
+    understated = done & (value == peaks[names]) & (value < bound) & (value > bound / 2)
+    is_largest = value > peaks.max()
+    cases = [
+        (understated, ABOVE_A_BOUND * bound),
+        (done, value),
+        (given_up & killed & is_largest, ABOVE_A_KILL * value),
+        (given_up & (killed | is_largest), ABOVE_A_BOUND * value),
+    ]
+    return np.select([when for when, _ in cases], [need for _, need in cases], np.nan), given_up
 
 
 def of(process: Process, target: Target, sampling_interval_s: float) -> Needs:
@@ -83,42 +101,23 @@ def of(process: Process, target: Target, sampling_interval_s: float) -> Needs:
     done = seen.settled & ~seen.killed
     # In accounting, all the jobs of a Snakemake run have one name.
     names = pd.factorize(tasks.name.where(tasks[PIPELINE].notna()).fillna(tasks.execution))[0]
-    values, ended = _with_kills(_unrounded(seen.value) if target is MEMORY else seen.value, done, seen.killed, names)
+    measured = _unrounded(seen.value) if target is MEMORY else seen.value
+    values, given_up = _with_kills(measured, done, seen.killed, names)
+    unexplained = (
+        given_up & tasks.state.eq("FAILED") & ~tasks.is_killed & tasks.exit_status.fillna(_TERMINATED).eq(_TERMINATED)
+    )
     doubt = None
     if (tasks.nodes > 1).any() or (target is MEMORY and tasks.memory_quality.eq("partial").all()):
         doubt = SPREAD
-    elif (ended & seen.killed & np.isnan(values)).any():
+    elif (given_up & seen.killed & np.isnan(values)).any():
         doubt = "a task was killed, at a limit that is not known"
+    elif unexplained.sum() > _RARE * done.sum():
+        doubt = "tasks died for no stated cause; `haps-kg ingest --from-sacct` may show it"
     elif (done & ~seen.brief).sum() < FEWEST_TASKS:
         doubt = "its tasks ended too soon to be measured" if done.sum() >= FEWEST_TASKS else TOO_FEW
-    elif (tasks.state.isin([*UNFINISHED, "CANCELLED"]) & ended).sum() > done.sum():
+    elif (tasks.state.isin([*UNFINISHED, "CANCELLED"]) & given_up).sum() > done.sum():
         doubt = "most of its tasks did not finish, and the first to do so are the smallest"
     runtimes = tasks.runtime_s.fillna(tasks.runtime_s.median()).fillna(1).clip(lower=1)
     columns = np.array([values, runtimes, tasks[input_size.COLUMN]], np.float64)[:, ~np.isnan(values)]
-    return Needs(columns[0], columns[1], columns[2], doubt)
-
-
-def busy_cores(process: Process) -> "pd.Series[float]":
-    """Of each completed task that measured it."""
-    tasks = process.completed
-    by_benchmark = process.engine == SNAKEMAKE and process.pipeline
-    watched = sampled_for(tasks.runtime_s) if by_benchmark else tasks.runtime_s
-    return (tasks.cpu_time_s / watched.where(watched > 0)).dropna()
-
-
-def cpus(process: Process) -> int | None:
-    """The fewest that would hardly have slowed its tasks. None where too few show that."""
-    busy = busy_cores(process)
-    tasks = process.completed.loc[busy.index]
-    if len(busy) < FEWEST_TASKS or (tasks.nodes > 1).any():
-        return None
-    counts = np.arange(1, min(np.ceil(busy.max()), process.cpus or 4096) + 2)
-
-    def enough(rows: "pd.Index[int]") -> int:
-        runtimes, used = tasks.runtime_s[rows].to_numpy(), np.fmin(busy[rows].to_numpy(), tasks.cpus[rows].to_numpy())
-        slowed = np.maximum(used / counts[:, None], 1) @ runtimes
-        return int(counts[np.argmax(slowed <= _MOST_SLOWDOWN * runtimes.sum())])
-
-    # Tasks that were given fewer could keep fewer busy, so each tuning would otherwise lower the count again.
-    needed = max(map(enough, busy.groupby(tasks.cpus.fillna(0)).groups.values()))
-    return min(needed, process.cpus or needed)
+    guessed = bool(columns[0].max(initial=0) > measured[done].max(initial=0))
+    return Needs(columns[0], columns[1], columns[2], guessed, doubt)

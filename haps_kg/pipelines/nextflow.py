@@ -4,14 +4,15 @@ import math
 import re
 from collections.abc import Callable
 
+import pandas as pd
+
 from haps_kg.pipelines import configs
 from haps_kg.pipelines.attempts import ATTEMPTS
 from haps_kg.pipelines.tuning import Tuned, Tuning
 from haps_kg.quantities import MIB
 from haps_kg.rdf.vocabulary import NEXTFLOW
 
-# SIGKILL, the warning before the time limit, and SIGTERM. A job that died with no exit code shows the largest integer.
-_KILLS = "[137, 140, 143, Integer.MAX_VALUE]"
+_KILLS = {137, 140, 143}  # SIGKILL, the warning before the time limit, and SIGTERM
 
 
 def _string(text: str) -> str:
@@ -44,6 +45,26 @@ def _time(seconds: int) -> str:
 _WRITERS: dict[str, Callable[[int], str]] = {"cpus": str, "memory": _memory, "time": _time}
 
 
+def _strategy(tasks: pd.DataFrame) -> str:
+    """It replaces the pipeline's own, so it keeps what the trace shows of that. No exit code is the largest integer."""
+    action = tasks["haps.error_action"]
+    codes = tasks.exit_status[action.eq("RETRY")].str.extract(r"^(\d{1,3}):0$", expand=False).dropna()
+    retried = ", ".join(map(str, sorted(_KILLS | set(map(int, codes)))))
+    otherwise = "ignore" if action.eq("IGNORE").any() else "finish"
+    return f"task.exitStatus in [{retried}, Integer.MAX_VALUE] ? 'retry' : '{otherwise}'"
+
+
+def _shadowed(one: Tuned, every: list[Tuned]) -> list[str]:
+    """A selector is also tried on each process's last name. There it sets whatever that process's own does not."""
+    namesakes = (other for other in every if other.process.name.endswith(f":{one.process.name}"))
+    keys = {line.partition(" ")[0] for line in _settings(one)}
+    return [
+        other.process.name
+        for other in namesakes
+        if ":" not in one.process.name and keys - {line.partition(" ")[0] for line in _settings(other)}
+    ]
+
+
 def _settings(one: Tuned) -> list[str]:
     lines, amounts = [], configs.by_attempt(one)
     if "memory" in amounts:  # Nextflow has no memory for each CPU
@@ -55,8 +76,7 @@ def _settings(one: Tuned) -> list[str]:
     if one.attempts.partition:
         lines.append(f"queue = {_string(one.attempts.partition)}")
     if one.memory or one.time:
-        otherwise = "ignore" if one.process.tasks["haps.error_action"].eq("IGNORE").any() else "finish"
-        lines.append(f"errorStrategy = {{ task.exitStatus in {_KILLS} ? 'retry' : '{otherwise}' }}")
+        lines.append(f"errorStrategy = {{ {_strategy(one.process.tasks)} }}")
         lines.append(f"maxRetries = {ATTEMPTS - 1}")
     return lines
 
@@ -70,7 +90,11 @@ def config(tuning: Tuning) -> str:
     ]
     for one in own:
         lines += (line for remark in configs.remarks(one) for line in configs.comment("    //", remark))
-        if settings := _settings(one):
+        if caught := _shadowed(one, own):
+            lines += configs.comment(
+                "    //", f"{one.process.name} is not set, since that would also catch {caught[0]}"
+            )
+        elif settings := _settings(one):
             lines.append(f"    withName: {_string(selector(one.process.name, bool(one.process.pipeline)))} {{")
             lines += [*(f"        {line}" for line in settings), "    }"]
     return "\n".join([*lines, "}", ""])

@@ -8,10 +8,10 @@ import pandas as pd
 
 from haps_kg import login, resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.models.history.kinds import as_in_job_names
 from haps_kg.models.targets import MEMORY, TIME, Floats, Target
 from haps_kg.pipelines.engines import ENGINES
 from haps_kg.rdf.vocabulary import ENGINE, PIPELINE, PIPELINE_RUN, SNAKEMAKE
+from haps_kg.records.identity.naming import as_in_job_names
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.store import cache
@@ -39,9 +39,12 @@ class Process:
         return int(found.max()) if len(found := self.requests[target]) else None
 
     @cached_property
+    def asked_cpus(self) -> Floats:
+        return _first_requests(self.tasks, "cpus")
+
+    @property
     def cpus(self) -> int | None:
-        first = self.tasks.cpus[self.tasks["haps.attempt"].fillna(1).eq(1)]
-        return int(first.max()) if first.count() else None
+        return int(self.asked_cpus.max()) if len(self.asked_cpus) else None
 
     @cached_property
     def memory_per(self) -> str:
@@ -64,7 +67,8 @@ def _first_requests(tasks: pd.DataFrame, column: str) -> Floats:
     asked, attempt = tasks[column], tasks["haps.attempt"]
     if (killed := tasks.is_killed & attempt.isna()).any():  # then a retry shows by following a kill of its name
         attempt = attempt.fillna((asked > asked.where(killed).groupby(tasks.name).transform("min")) + 1)
-    first = asked[~(attempt > 1)].dropna()
+    own = tasks[PIPELINE].notna() | bool(tasks[PIPELINE].isna().all())  # not the kills that accounting adds
+    first = asked[own & ~(attempt > 1)].dropna()
     if (runs := tasks[PIPELINE_RUN].fillna("")).nunique() > 1 and len(first):
         first = first[runs[first.index] == first.groupby(runs).mean().idxmax()]
     return np.asarray(first, np.float64)
@@ -94,10 +98,13 @@ def _grouped(tasks: pd.DataFrame) -> list[Process]:
     kinds, measured = tasks[ENGINE] + " " + as_in_job_names(tasks.application), tasks[PIPELINE].notna()
     kills = tasks[~measured & tasks[ENGINE].eq(SNAKEMAKE) & tasks.is_killed]
     chosen = tasks[measured | ~kinds.isin(kinds[measured])]
-    found = []
+    found, pipelines = [], tasks[tasks[ENGINE].eq(SNAKEMAKE)].groupby("application")[PIPELINE].nunique()
     for (engine, pipeline, name), own in chosen.groupby([ENGINE, chosen[PIPELINE].fillna(""), "application"]):
-        lost = kills[kills.application == name] if pipeline and engine == SNAKEMAKE else kills.iloc[:0]
-        own = pd.concat([own, lost.assign(**{"haps.attempt": np.inf})]) if len(lost) else own
+        if pipeline and engine == SNAKEMAKE and pipelines[str(name)] == 1:
+            # A job that had more than any of these tasks was of another pipeline, or of another time.
+            limits = ["memory_limit_bytes", "time_limit_s"]
+            alike = ~kills[limits].gt(1.05 * own[limits].max()).any(axis=1)
+            own = pd.concat([own, kills[alike & kills.application.eq(str(name))]])
         # Simulated tasks stand in only where nothing was measured.
         own = own[own.simulated != 1] if (own.simulated != 1).any() else own
         found.append(Process(str(engine), str(pipeline) or None, str(name), own.reset_index(drop=True)))

@@ -6,7 +6,7 @@ import yaml
 
 from haps_kg.models.targets import MEMORY, TIME, Target
 from haps_kg.pipelines import configs
-from haps_kg.pipelines.attempts import ATTEMPTS
+from haps_kg.pipelines.attempts import ATTEMPTS, grown
 from haps_kg.pipelines.tuning import Tuned, Tuning
 from haps_kg.quantities import MIB
 from haps_kg.rdf.vocabulary import SNAKEMAKE
@@ -28,25 +28,30 @@ def _formula(one: Tuned, target: Target) -> str | None:
     return f"{math.ceil(line.base / unit) + 1} + {_rounded_up(line.per_byte * MIB / unit)} * input.size_mb"
 
 
+def _by_attempt(amounts: list[int]) -> str:
+    return f"{amounts}[min(attempt, {ATTEMPTS}) - 1]"
+
+
 def _growing(one: Tuned, target: Target, first: str) -> str:
-    """As `attempts.grown` has it."""
-    unit, amount = _UNITS[target.name], f"int(({first}) * 2 ** (attempt - 1))"
-    if request := one.process.request(target):
-        amount = f"max({amount}, {math.ceil(request / unit)} * (attempt - 2))"
+    unit, request = _UNITS[target.name], one.process.request(target)
+    amount = f"int(({first}) * {_by_attempt([grown(1, request and 1, attempt) for attempt in range(1, ATTEMPTS + 1)])})"
+    if request:
+        floors = [math.ceil(grown(0, request, attempt) / unit) for attempt in range(1, ATTEMPTS + 1)]
+        amount = f"max({amount}, {_by_attempt(floors)})"
     cap = one.attempts.caps.memory if target is MEMORY else one.attempts.caps.time
     return f"min({amount}, {cap // unit})" if cap else amount
 
 
 def _settings(one: Tuned) -> dict[str, str | int]:
     names = {
-        "cpus": "threads",
+        "cpus": "cpus_per_task",
         "memory": "mem_mb_per_cpu" if one.process.memory_per == "cpu" else "mem_mb",
         "time": "runtime",
     }
     settings: dict[str, str | int] = {}
     for name, each in configs.by_attempt(one).items():
         amounts = [math.ceil(amount / _UNITS[name]) for amount in each]
-        settings[names[name]] = amounts[0] if len(set(amounts)) == 1 else f"{amounts}[min(attempt, {ATTEMPTS}) - 1]"
+        settings[names[name]] = amounts[0] if len(set(amounts)) == 1 else _by_attempt(amounts)
     for target in (MEMORY, TIME):
         if first := _formula(one, target):
             settings[names[target.name]] = _growing(one, target, first)
@@ -57,9 +62,14 @@ def _settings(one: Tuned) -> dict[str, str | int]:
 def config(tuning: Tuning) -> str:
     own = configs.processes_of(tuning, SNAKEMAKE)
     settings = {one.process.name: _settings(one) for one in own}
-    threads = {rule: some.pop("threads") for rule, some in settings.items() if "threads" in some}
+    # The SLURM plugin asks for cpus_per_task if a rule has it, and the rule's command sees threads.
+    threads = {rule: some["cpus_per_task"] for rule, some in settings.items() if "cpus_per_task" in some}
     resources = {rule: some for rule, some in settings.items() if some}
-    profile = {"retries": resources and ATTEMPTS - 1, "set-threads": threads, "set-resources": resources}
+    profile = {
+        "retries": any(one.memory or one.time for one in own) and ATTEMPTS - 1,
+        "set-threads": threads,
+        "set-resources": resources,
+    }
     said = [
         configs.heading(tuning, own),
         "Save it as config.yaml in a folder, and use it as: snakemake --workflow-profile FOLDER",

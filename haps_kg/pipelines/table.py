@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from haps_kg.models.targets import MEMORY, TIME, Target
-from haps_kg.pipelines import needs
+from haps_kg.pipelines import cpus, needs
 from haps_kg.pipelines.tuning import Tuned, Tuning
 from haps_kg.quantities import GIB
 from haps_kg.results import Row, Table, table_of
@@ -40,10 +40,13 @@ def _held(one: Tuned) -> tuple[list[float], list[float]]:
     process, job = one.process, one.attempts.jobs[0]
     hours, count = process.completed.runtime_s.sum() / 3600, len(process.completed)
     requests = process.requests[MEMORY]
-    asked = [(process.cpus or np.nan) * hours, (requests.mean() if len(requests) else np.nan) / GIB * hours]
+    asked = [
+        (process.asked_cpus.mean() if process.cpus else np.nan) * hours,
+        (requests.mean() if len(requests) else np.nan) / GIB * hours,
+    ]
     within_cap = one.memory and min((_advised(one, MEMORY) or np.inf) / one.memory.amount, 1)
     memory = one.memory.held * count * (within_cap or 1) / GIB / 3600 if one.memory else asked[1]
-    return asked, [job.cpu_count * hours if job.cpus_per_task else asked[0], memory]
+    return asked, [job.cpu_count * hours if one.cpus else asked[0], memory]
 
 
 def _row(one: Tuned, saved: np.ndarray, share: float) -> Row:
@@ -55,8 +58,8 @@ def _row(one: Tuned, saved: np.ndarray, share: float) -> Row:
         "runs": len(done),
         "killed": int(process.tasks.is_killed.sum()),
         "requested_cpus": process.cpus,
-        "busy_cpus": _known(float(needs.busy_cores(process).quantile(0.9)), 2),
-        "advised_cpus": job.cpu_count if job.cpus_per_task else None,
+        "busy_cpus": _known(float(cpus.busy(process).quantile(0.9)), 2),
+        "advised_cpus": job.cpu_count if one.cpus else process.cpus if len(set(process.asked_cpus)) == 1 else None,
         "memory_limit_bytes": process.request(MEMORY),
         "memory_bytes": _known(done.memory_bytes.max()),
         "advised_memory_limit_bytes": _advised(one, MEMORY),
@@ -84,10 +87,7 @@ def _warnings(every: Sequence[Tuned]) -> list[str]:
     """Each once, with the processes that it is about."""
     warned = defaultdict(list)
     for one, name in zip(every, short_names([one.process.name for one in every]), strict=True):
-        for why in dict.fromkeys(one.doubts.values()):
-            kept = ", ".join(what for what, own in one.doubts.items() if own == why)
-            warned[f"{kept}: your request is kept, since {why}"].append(name)
-        for warning in one.attempts.warnings:
+        for warning in one.remarks:
             warned[warning].append(name)
     return [
         f"{', '.join(names[:_LISTED])}{f' and {len(names) - _LISTED} more' * (len(names) > _LISTED)} - {warning}."

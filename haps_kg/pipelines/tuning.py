@@ -8,16 +8,19 @@ import numpy as np
 
 from haps_kg.models.history import baseline
 from haps_kg.models.targets import MEMORY, TIME, Target
-from haps_kg.pipelines import attempts, limits, needs, processes
+from haps_kg.pipelines import attempts, cpus, limits, needs, processes
 from haps_kg.pipelines.attempts import Attempts
 from haps_kg.pipelines.engines import ENGINES
-from haps_kg.pipelines.limits import Limit, MemoryChoice
+from haps_kg.pipelines.limits import Limit
 from haps_kg.pipelines.processes import Process
 from haps_kg.rdf.vocabulary import SNAKEMAKE
 from haps_kg.sites.rulebook import Rulebook, Site
+from haps_kg.sites.verdict import NO
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.answering import check_risk
 from haps_kg.store.snapshot import Snapshot
+
+_FAR = {MEMORY: 2, TIME: 10}  # times the largest need
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,14 @@ class Tuned:
     attempts: Attempts
     doubts: dict[str, str]  # for what is kept for want of evidence
 
+    @property
+    def remarks(self) -> list[str]:
+        kept = (
+            f"{', '.join(name for name, own in self.doubts.items() if own == why)}: your request is kept, since {why}"
+            for why in dict.fromkeys(self.doubts.values())
+        )
+        return [*kept, *self.attempts.warnings]
+
     def limit(self, target: Target) -> Limit | None:
         return self.memory if target is MEMORY else self.time
 
@@ -57,7 +68,64 @@ def _needs(process: Process, target: Target, site: Site, ran_at: Site) -> needs.
     # Only Snakemake can be given a formula, and only for memory that is asked for as such.
     plain = process.engine == SNAKEMAKE and (target is TIME or (site.takes_memory and process.memory_per == "node"))
     elsewhere = f"it was timed at {ran_at.name}" if target is TIME and ran_at.name != site.name else None
-    return replace(found, sizes=found.sizes * (1 if plain else np.nan), doubt=found.doubt or elsewhere)
+    return replace(found, takes_formula=plain, doubt=found.doubt or elsewhere)
+
+
+def _cpus(process: Process, site: Site, count: int | None, memory: Limit | None) -> tuple[int | None, str | None]:
+    """The count to set, or why there is none."""
+    if len(set(process.asked_cpus)) > 1:
+        return None, "it differs from task to task"
+    if count is None:
+        return None, needs.SPREAD if (process.tasks.nodes > 1).any() else needs.TOO_FEW
+    if not memory and (process.memory_follows_cpus or not site.takes_memory):
+        return None, "fewer CPUs could bring less memory"
+    return count, None
+
+
+def _why_kept(process: Process, target: Target, seen: needs.Needs, risk: float) -> str | None:
+    """Nothing needs saying of a request that is about right."""
+    if seen.doubt:
+        return seen.doubt
+    if len(set(process.requests[target])) > 1:
+        return "it differs from task to task"
+    is_far = (process.request(target) or np.inf) > _FAR[target] * seen.values.max()
+    return f"its tasks are too few or too unlike to show a risk of {risk * 100:g}%" if is_far else None
+
+
+def _placed(
+    rulebook: Rulebook,
+    site: Site,
+    process: Process,
+    seen: dict[Target, needs.Needs],
+    chosen: dict[Target, Limit | None],
+    count: int | None,
+    request: TuneRequest,
+    ran_here: bool,
+) -> Tuned:
+    """No setting helps a process that cannot fit, so it gets none."""
+    memory, time, used = chosen[MEMORY], chosen[TIME], process.completed
+    count, why = _cpus(process, site, count, memory)
+    need = Answer(
+        site.name,
+        cpus=count or process.cpus,
+        predicted_memory_bytes=int(used.memory_bytes.median()) if used.memory_bytes.count() else None,
+        predicted_runtime_s=used.runtime_s.median() if used.runtime_s.count() else None,
+        advised_memory_limit_bytes=int(memory.amount) if memory else None,
+        advised_time_limit_s=int(time.amount) if time else None,
+    )
+    has_formula = any(limit and limit.formula for limit in chosen.values())
+    tries = attempts.of(rulebook, process, need, request.partition, ran_here, has_formula)
+    if tries.verdict is NO:
+        return Tuned(process, None, None, None, replace(tries, partition=None, warnings=[]), {})
+    whys = {one.name: _why_kept(process, one, seen[one], request.risk) for one, limit in chosen.items() if not limit}
+    raised = [
+        f"{target.name}: your request is raised, since "
+        + ("a task was stopped before it had enough" if seen[target].tops_at_a_guess else "tasks used more")
+        for target, limit in chosen.items()
+        if limit and not limit.formula and limit.amount > (process.request(target) or np.inf)
+    ]
+    doubts = {name: said for name, said in (whys | {"CPUs": why}).items() if said}
+    return Tuned(process, count, memory, time, replace(tries, warnings=[*raised, *tries.warnings]), doubts)
 
 
 def _of_pipeline(
@@ -71,30 +139,16 @@ def _of_pipeline(
         shown = [seen | {target: replace(seen[target], usual_spread=spread)} for seen in shown]
     pairs = [(seen, one.requests) for seen, one in zip(shown, own, strict=True)]
     times = [limits.time(seen[TIME], engine.overhead(TIME), had[TIME], risk) for seen, had in pairs]
-    choices = [MemoryChoice.of(seen[MEMORY], engine.overhead(MEMORY), had[MEMORY], risk) for seen, had in pairs]
     tasks = sum(len(one.completed) for one in own)
     late = sum(time.chance * len(one.completed) for one, time in zip(own, times, strict=True) if time)
-    memories = limits.memory(choices, limits.allowed_retries(tasks, risk) - late, tasks)
-    for process, seen, memory, time in zip(own, shown, memories, times, strict=True):
-        doubts = {target.name: one.doubt for target, one in seen.items() if one.doubt}
-        cpus = needs.cpus(process)
-        if cpus is None:
-            doubts["CPUs"] = needs.SPREAD if (process.tasks.nodes > 1).any() else needs.TOO_FEW
-        elif not memory and (process.memory_follows_cpus or not site.takes_memory):
-            cpus, doubts["CPUs"] = None, "its memory may come with them"
-        used = process.completed
-        need = Answer(
-            site.name,
-            cpus=cpus or process.cpus,
-            predicted_memory_bytes=int(used.memory_bytes.median()) if used.memory_bytes.count() else None,
-            predicted_runtime_s=used.runtime_s.median() if used.runtime_s.count() else None,
-            advised_memory_limit_bytes=int(memory.amount) if memory else None,
-            advised_time_limit_s=int(time.amount) if time else None,
+    retries = limits.allowed_retries(tasks, risk) - late
+    memories = limits.memory(
+        [(seen[MEMORY], had[MEMORY]) for seen, had in pairs], engine.overhead(MEMORY), risk, retries
+    )
+    for process, seen, memory, time, count in zip(own, shown, memories, times, cpus.counts(own), strict=True):
+        yield _placed(
+            rulebook, site, process, seen, {MEMORY: memory, TIME: time}, count, request, ran_at.name == site.name
         )
-        has_formula = any(limit and limit.formula for limit in (memory, time))
-        ladder = attempts.of(rulebook, process, need, request.partition, ran_at.name == site.name, has_formula)
-        kept = {name: why for name, why in doubts.items() if not {"memory": memory, "time": time}.get(name)}
-        yield Tuned(process, cpus, memory, time, ladder, kept)
 
 
 def tune(snapshot: Snapshot, request: TuneRequest) -> Tuning:

@@ -49,6 +49,7 @@ def _chosen(rulebook: Rulebook, site: Site, question: Question, advised: Resourc
         helps = other.judged.verdict is not NO or other.judged.place.partition is best.judged.place.partition
         if helps and other.shortcomings < best.shortcomings:
             why = best.judged.case.broken[0].reason if best.judged.case.broken else "it may need more than is allowed"
+            why = f"it {why}" if why.startswith("needs") else why
             said = f"{MOVED} {other.judged.place}, since in {best.judged.place} {why}"
             return replace(other, warnings=[*other.warnings, said.replace(f"{site.name} ", "")])
     return best

@@ -18,7 +18,7 @@ from haps_kg.sources.source import Rows, Source, encodable
 MOST_FILES, MOST_CHARACTERS = 200_000, 50_000_000  # in a folder, and in one file
 _HEADER = re.compile(r'\s*(?:[^\n]*[\t,;])?"?s"?([\t,;])"?h:m:s\b')
 _JSON_LINE = re.compile(r'\s*\{[^\n]*"h:m:s"')
-_FOLDER = re.compile(r"(.*[_.-])?bench(marks?|marking)?", re.IGNORECASE)
+_FOLDER = re.compile(r"(.*[_.-])?benchmark(s|ing)?", re.IGNORECASE)
 _BATCH_ROWS, _PEEK_BYTES = 20_000, 4096
 _CUT_OFF = "the row is cut off, or does not have the fields of the header"
 
@@ -36,9 +36,10 @@ def is_benchmark_file(path: Path) -> bool:
 
 def _known_as(path: Path, top: Path) -> str:
     """From the folder that is named for benchmarks, if any, so that a file has one name however it is given."""
-    whole = path.absolute()
-    top = next((folder for folder in whole.parents[:6] if _FOLDER.fullmatch(folder.name)), top.absolute())
-    return encodable(f"{top.resolve().name}/{whole.relative_to(top).as_posix()}")
+    whole, top = Path(os.path.abspath(path)), Path(os.path.abspath(top))  # noqa: PTH100 (links stay as they are)
+    near = (folder for folder in whole.parents if folder.is_relative_to(top.parent))
+    top = next((folder for folder in near if _FOLDER.fullmatch(folder.name)), top)
+    return encodable(f"{top.name}/{whole.relative_to(top).as_posix()}")
 
 
 def files_within(folder: Path) -> dict[Path, str]:
@@ -62,7 +63,8 @@ class Benchmarks(Source):
     @classmethod
     def of_files(cls, paths: Sequence[Path]) -> "Benchmarks":
         name = paths[0].name if len(paths) == 1 else f"{len(paths):,} benchmarks"
-        return cls(name, {path: _known_as(path, path.parent) for path in paths})
+        top = Path(os.path.commonpath([path.absolute().parent for path in paths]))
+        return cls(name, {path: _known_as(path, top) for path in paths})
 
     @property
     def position(self) -> int:
@@ -113,9 +115,14 @@ def _rows_of(text: str) -> Iterator[tuple[int, dict[str, str] | None]]:
         return
     csv.field_size_limit(MOST_CHARACTERS)
     fields, *rows = ([cell.strip() for cell in next(csv.reader([line], delimiter=header[1]))] for _, line in lines)
+    if not rows:
+        yield 1, None
+    # With no line end, the last number may have lost digits.
+    is_cut = not text.endswith("\n") and text[-1:].isdigit() and not re.search(r"[.,]\d+$", text)
     for (number, _), cells in zip(lines[1:], rows, strict=True):
+        is_whole = len(cells) == len(fields) and not (is_cut and cells is rows[-1])
         if cells != fields:
-            yield number, _cells(dict(zip(fields, cells, strict=True))) if len(cells) == len(fields) else None
+            yield number, _cells(dict(zip(fields, cells, strict=True))) if is_whole else None
 
 
 def _batch(found: Iterable[tuple[str, int, dict[str, str] | None]]) -> Rows:

@@ -27,7 +27,7 @@ def test_the_rule_of_a_plain_one_is_in_its_path(kg, file):
         "a/s1.tsv": "a",
         "S1.bwa.benchmark.txt": "bwa",
         "c_d_s1.tsv": "c_d",
-        "e.liver.tsv": "e",
+        "map_bowtie2.A.tsv": "map_bowtie2",
         "bowtie2_build.tsv": "bowtie2_build",
     }
     files = [file(benchmark(), f"run/benchmarks/{path}") for path in paths]
@@ -42,7 +42,7 @@ def test_the_rule_of_a_plain_one_is_in_its_path(kg, file):
 def test_each_repeat_counts_and_a_cut_file_is_named(kg, file):
     whole = benchmark()
     file(whole + whole.splitlines()[1] + "\n", "benchmarks/a/1.tsv")
-    result = kg.ingest(file(whole[:-20], "benchmarks/a/2.tsv").parent.parent, site="lab")
+    result = kg.ingest(file(whole[:-5], "benchmarks/a/2.tsv").parent.parent, site="lab")
     assert (
         pick(result[0], "new", "set_aside") == (2, 1)
         and "benchmarks/a/2.tsv" in result.notes[0]

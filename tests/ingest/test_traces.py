@@ -228,3 +228,18 @@ def test_an_export_keeps_the_pipeline(kg, ingest, new_kg, tmp_path):
     kg.export(tmp_path / "all.jsonl")
     (other := new_kg()).ingest(tmp_path / "all.jsonl")
     assert other.tune(pipeline="mine") == kg.tune()
+
+
+def test_only_the_job_of_its_own_process_is_joined(kg, ingest):
+    jobs = {5000: "nf-OTHER_(x)", 5001: "named-otherwise", 5002: "unrelated"}
+    ingest(
+        HEADER
+        + "\n"
+        + "".join(
+            sacct_job(number, EPOCH, 9000 if name == "unrelated" else 640, name=name) for number, name in jobs.items()
+        )
+    )
+    ingest(trace([task(0), task(1), task(2)], without=("submit",)))
+    assert [job["job_id"] for job in kg.jobs() if job["user"] and job["haps.pipeline"]] == ["5001"] and len(
+        kg.jobs()
+    ) == 5

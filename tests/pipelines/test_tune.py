@@ -155,7 +155,7 @@ def test_the_sites_caps_bound_every_attempt_and_what_cannot_fit_is_named(kg, tun
         ],
         site="adastra",
     )
-    assert [row["fits"] for row in rows.values()] == [True, False]
+    assert [row["fits"] for row in rows.values()] == [True, False] and rows["RNA:HUGE"]["saved_share"] == 0
     done = run(kg, "tune", "--format", "nextflow", check=True)
     assert (
         "744.GB, 744.GB][" in done.stdout
@@ -235,3 +235,59 @@ def test_names_stay_text_in_a_profile(kg, file):
         site="lab",
     )
     assert sorted(yaml.safe_load(kg.tuned_config("snakemake"))["set-threads"]) == sorted(names)
+
+
+def test_one_kill_raises_the_limit_once_and_not_if_its_retry_needed_little(tuned):
+    lost, passing = (task(500, name, status="FAILED", exit=137, peak_rss="-") for name in ("A:LOST", "A:PASSING"))
+    rows = tuned(
+        [
+            *tasks(10, "A:LOST"),
+            lost | {"native_id": 2, "hash": "cd/2"},
+            *tasks(10, "A:PASSING", 495),
+            passing | {"native_id": 1, "hash": "cd/1"},
+        ]
+    )
+    assert (
+        64 * GIB <= rows["A:LOST"]["advised_memory_limit_bytes"] < 66 * GIB
+        and rows["A:PASSING"]["advised_memory_limit_bytes"] < 8 * GIB
+    )
+
+
+def test_what_is_kept_is_explained_in_the_config(kg, tuned):
+    died = tasks(8, "A:DIED", 50, status="FAILED", exit="-", peak_rss="-")
+    rows = tuned([*tasks(20, "A:DIED"), *died, *tasks(10, "A:MIXED", 100, cpus=2), *tasks(2, "A:MIXED", 200, cpus=32)])
+    assert pick(rows["A:DIED"], *ADVICE[1:]) == REQUEST[1:] and pick(
+        rows["A:MIXED"], "advised_cpus", "saved_core_hours"
+    ) == (None, 0)
+    config = kg.tuned_config("nextflow")
+    assert "tasks died for no stated cause" in config and "CPUs: your request is kept, since it differs" in config
+
+
+def test_five_tasks_are_enough_for_a_wide_margin(tuned):
+    assert 3 * GIB < tuned(tasks(5))["RNA:ALIGN"]["advised_memory_limit_bytes"] < 9 * GIB
+
+
+def test_a_formula_outlives_an_empty_input_and_a_kill_of_unknown_size(kg, ingest, file):
+    kg.ingest(*(file(benchmark("align", size, 400 + 2 * size)) for size in range(0, 2000, 100)), site="lab")
+    ingest(
+        "JobID|Comment|State|Elapsed|ReqMem\n1|rule_align|OUT_OF_MEMORY|00:10:00|500M\n2|rule_align|OUT_OF_MEMORY|00:10:00|100G\n"
+    )
+    assert 2 <= kg.tune()[0]["memory_bytes_per_input_byte"] < 3
+
+
+def test_a_bare_name_does_not_size_a_namesake_in_a_subworkflow(kg, tuned):
+    tuned(
+        [
+            *tasks(20, "ALIGN"),
+            *tasks(2, "SUB:ALIGN", 100, peak=30 * GIB),
+            *tasks(20, "QC", 200),
+            *tasks(20, "SUB:QC", 300),
+        ]
+    )
+    config = kg.tuned_config("nextflow")
+    assert "withName: 'ALIGN'" not in config and "would also catch SUB:ALIGN" in config and "withName: 'QC'" in config
+
+
+def test_a_failure_that_the_pipeline_retried_is_still_retried(kg, tuned):
+    tuned([*tasks(20, error_action="-"), task(50, status="FAILED", exit=104, error_action="RETRY")])
+    assert "in [104, 137, 140, 143, " in kg.tuned_config("nextflow")

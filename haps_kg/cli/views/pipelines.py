@@ -35,7 +35,7 @@ def _for_people(row: Row, label: str) -> Row:
         ),
         "memory": memory + "*" * bool(row["memory_bytes_per_input_byte"]),
         "time": time + "*" * bool(row["time_s_per_input_gib"]),
-        "saves": "no fit" if row["fits"] is False else percent(row["saved_share"]),
+        "saves": "no fit" if row["fits"] is False else percent(row["saved_share"] and round(row["saved_share"], 2) + 0),
     }
 
 
@@ -43,9 +43,13 @@ def _totals(rows: list[Row]) -> str:
     tasks = sum(row["runs"] for row in rows)
     savings = {"core-hours": "saved_core_hours", "GiB-hours of memory": "saved_memory_gib_hours"}
     totals = {unit: [row[column] for row in rows if row[column] is not None] for unit, column in savings.items()}
-    saved = " and ".join(f"{hours(sum(some)):,} {unit}" for unit, some in totals.items() if some)
+    saved = " and ".join(
+        f"{'cost' if sum(some) < 0 else 'saved'} {hours(abs(sum(some))):,} {unit}"
+        for unit, some in totals.items()
+        if some
+    )
     retried = sum(row["retry_chance"] * row["runs"] for row in rows) / max(tasks, 1)
-    said = f"That would have saved {saved} on" if saved else "No saving is known, nor any request, for"
+    said = f"That would have {saved} on" if saved else "No saving is known, nor any request, for"
     return f"{said} these {counted(tasks, 'task')}. Expect {retried:.1%} of tasks to need a retry."
 
 

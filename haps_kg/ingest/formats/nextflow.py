@@ -78,8 +78,7 @@ def _complete(batch: Batch, cached: "pd.Series[bool]", run: dict[str, str], has_
     frame["cpu_time_s"] = (frame["_busy_cores"] * frame.runtime_s).round(3)
     frame[DOUBT + "cpu_time_s"] = 1.0
     # A cached row repeats an earlier run's, under a new task_id.
-    facts = frame[["name", "application", TASK_HASH, "haps.attempt", "submitted", "runtime_s", "memory_bytes"]].copy()
-    facts.loc[frame[TASK_HASH].notna(), ["submitted", "runtime_s", "memory_bytes"]] = float("nan")
-    tasks.name_by_content(frame, facts)
+    measures = frame[["name", "submitted", "runtime_s", "memory_bytes"]].where(frame[TASK_HASH].isna())
+    tasks.name_by_content(frame, frame[["application", TASK_HASH, "state"]].join(measures))
     batch.frame = frame.assign(**run, **{DOUBT + PIPELINE_RUN: cached * ASSUMED})
     tasks.finish(batch, NEXTFLOW)

@@ -6,17 +6,13 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.rdf.vocabulary import ENGINE
+from haps_kg.records.identity.naming import as_in_job_names
 from haps_kg.records.privacy.pseudonyms import PSEUDONYM
 
 # Each may be a size, as in image-3000px, or a mere count, as in run17. Only the jobs' use can tell which.
 NAME_NUMBERS = ("name_number_1", "name_number_2", "name_number_3")
 _RANDOM_ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _NUMBER = re.compile(r"(?<![0-9.])0\.[0-9]{1,15}|[0-9]+")
-
-
-def as_in_job_names(processes: "pd.Series[str]") -> "pd.Series[str]":
-    """A trace names a process RNA:ALIGN, and accounting RNA_ALIGN."""
-    return processes.str.replace(":", "_", regex=False)
 
 
 def with_kinds(jobs: pd.DataFrame) -> pd.DataFrame:

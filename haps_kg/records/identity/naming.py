@@ -18,11 +18,17 @@ _UNLIKE = "an earlier row has this job id, and another {}; give each run an id o
 # What two looks at one finished job agree on, whatever their fields and units.
 _CERTAIN = ["user", "name", "partition", "nodes", "cpus", "state", "started", "ended", "runtime_s"]
 _NOTICED_WITHIN_S = 120  # between SLURM's submit time and an engine's
+_STAGED_WITHIN_S = 600  # what a job takes besides its task
 _NOT_FINAL = (*UNFINISHED, "REVOKED")  # a federation revokes the copies of a job that another cluster started
 
 
 def _prefix(frame: pd.DataFrame) -> "pd.Series[str]":
     return f"{BASE}execution/" + segments(frame.site) + "/"
+
+
+def as_in_job_names(processes: "pd.Series[str]") -> "pd.Series[str]":
+    """A trace names a process RNA:ALIGN, and accounting RNA_ALIGN."""
+    return processes.str.replace(":", "_", regex=False)
 
 
 def families(sites: "pd.Series[str]", names: "pd.Series[str]") -> "pd.Series[str]":
@@ -72,8 +78,11 @@ class _Known:
     started: float
     ended: float
     state: str | None  # if final
-    task: str | None  # if a trace has it: its hash, or nothing
-    is_foreign: bool  # its job's name is not one that an engine gives
+    runtime: float
+    name: str | None
+    process: str | None  # if an engine submitted it; spelt as in a job's name
+    is_traced: bool
+    task_hash: str | None
 
     def agrees(self, other: "_Known") -> bool:
         """Whether nothing but the submit times could tell the two apart."""
@@ -81,14 +90,21 @@ class _Known:
         return same_state and not abs(self.started - other.started) >= max(self.precision, other.precision, 60)
 
     def is_other_run(self, other: "_Known") -> bool:
-        return self._is_other_try(other) if self.task is None and other.task is None else self._is_other_task(other)
+        return self._is_other_task(other) if self.is_traced or other.is_traced else self._is_other_try(other)
 
     def _is_other_task(self, other: "_Known") -> bool:
         """A task that ran outside SLURM has a process id, which another task or any job may have too."""
         apart = abs(self.submitted - other.submitted)
-        if self.task is not None and other.task is not None:
-            return self.task != other.task if self.task and other.task else apart > _NOTICED_WITHIN_S
-        return (self.is_foreign or other.is_foreign) and not apart <= _NOTICED_WITHIN_S
+        if self.task_hash and other.task_hash:
+            return self.task_hash != other.task_hash
+        if self.is_traced and other.is_traced:
+            return apart > _NOTICED_WITHIN_S or (bool(self.name and other.name) and self.name != other.name)
+        task, job = (self, other) if self.is_traced else (other, self)
+        if job.process or not job.name:
+            return job.process not in (None, task.process)
+        # The engine was told to name its jobs otherwise, or this is someone else's.
+        lasted_as_long = -2 <= job.runtime - task.runtime <= _STAGED_WITHIN_S
+        return not (lasted_as_long if math.isnan(apart) else apart <= _NOTICED_WITHIN_S)
 
     def _is_other_try(self, other: "_Known") -> bool:
         """With no submit time to tell: whether one had ended when the other began, and not just by its zone."""
@@ -104,9 +120,10 @@ def _facts(frame: pd.DataFrame, iris: "pd.Series[str]") -> list[_Known]:
     final = ~is_task & frame.state.notna() & ~frame.state.isin(_NOT_FINAL) & (doubts.iloc[:, 1] < ASSUMED)
     states = [state if is_final else None for state, is_final in zip(frame.state.tolist(), final.tolist(), strict=True)]
     columns = (iris, frame.submitted, doubts.iloc[:, 0].clip(lower=1), frame.started, frame.ended)
-    tasks = [own if known else None for own, known in zip(frame[TASK_HASH].fillna(""), is_task, strict=True)]
-    foreign = frame[ENGINE].isna() & frame.name.notna()
-    return list(map(_Known, *(column.tolist() for column in columns), states, tasks, foreign.tolist()))
+    texts = (frame.name, as_in_job_names(frame.application).where(frame[ENGINE].notna()), frame[TASK_HASH])
+    names, processes, hashes = ([text or None for text in column.fillna("").tolist()] for column in texts)
+    of_tasks = (frame.runtime_s.tolist(), names, processes, is_task.tolist(), hashes)
+    return list(map(_Known, *(column.tolist() for column in columns), states, *of_tasks))
 
 
 def first_iris(frame: pd.DataFrame) -> "pd.Series[str]":
@@ -151,8 +168,9 @@ def _note(known: list[_Known], record: _Known) -> None:
         return
     if not math.isnan(record.submitted) and (math.isnan(same.submitted) or record.precision < same.precision):
         same.submitted, same.precision = record.submitted, record.precision
-    same.state, same.is_foreign = same.state or record.state, same.is_foreign or record.is_foreign
-    same.task = same.task or (same.task if record.task is None else record.task)
+    same.state, same.task_hash = same.state or record.state, same.task_hash or record.task_hash
+    if record.is_traced:
+        same.name, same.process, same.runtime, same.is_traced = record.name, record.process, record.runtime, True
     same.started = record.started if math.isnan(same.started) else same.started
     same.ended = record.ended if math.isnan(same.ended) else same.ended
 

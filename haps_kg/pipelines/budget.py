@@ -1,0 +1,33 @@
+"""Spending what a whole pipeline can bear, in retries or in delay, on the processes where it saves most."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+
+from haps_kg.models.targets import Floats
+
+Setting = TypeVar("Setting")
+_PRICES = np.geomspace(1, 1e7, 200)
+
+
+@dataclass(frozen=True)
+class Choice(Generic[Setting]):
+    """The settings that a process could be given, with what its tasks would hold, and the harm that they would take."""
+
+    settings: list[Setting]
+    held: Floats
+    harm: Floats
+
+    @classmethod
+    def only(cls, setting: Setting) -> Self:
+        return cls([setting], np.zeros(1), np.zeros(1))
+
+
+def cheapest_within(choices: Sequence[Choice[Setting]], harm: float, least_price: float) -> list[Setting]:
+    """Each process's cheapest setting, at the lowest price on harm that keeps the sum within that much."""
+    picks = [np.argmin(one.held + least_price * _PRICES[:, None] * one.harm, axis=1) for one in choices]
+    within = np.sum([one.harm[pick] for one, pick in zip(choices, picks, strict=True)], axis=0) <= harm
+    level = int(np.argmax(within)) if within.any() else -1
+    return [one.settings[pick[level]] for one, pick in zip(choices, picks, strict=True)]
