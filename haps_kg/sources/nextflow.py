@@ -27,6 +27,7 @@ _PATTERNS = {
 }
 LOOKS = (*_PATTERNS, "word", "task_name", "text", "lines")
 _ONLY_IN_TRACES = {"task_id", "hash", "native_id", "process", "%cpu", "peak_rss", "peak_vmem", "realtime", "rchar"}
+_HEADER_WITHIN = 20  # lines
 _MOST_PIECES, _MOST_LINES = 12, 5000  # of a field with a pattern, and of a row
 _CUT_OFF = "the trace is cut off here, or is still being written; ingest it again when it is whole"
 
@@ -55,7 +56,7 @@ class Layout:
             starts, reached = reached, {}
             for start, cells in starts.items():
                 most = (
-                    len(pieces) if not pattern else _MOST_PIECES if " " in self.separator or look == "task_name" else 1
+                    len(pieces) if not pattern else _MOST_PIECES if self.separator == " " or look == "task_name" else 1
                 )
                 for end in range(start + 1, min(start + most, len(pieces)) + 1):
                     cell = "" if look == "lines" else self.separator.join(pieces[start:end]).strip(' "')
@@ -104,33 +105,34 @@ class Layout:
         return self.separator.join("-" if look == "lines" else c for look, c in zip(self.looks, cells, strict=True))
 
 
+def _names(line: str, separator: str) -> list[str]:
+    return [name.strip(' "').lower() for name in line.split(separator)]
+
+
 def layout_of(source: Source, looks: Mapping[str, str]) -> Layout | None:
-    """None unless the first line is a trace's header."""
-    header = _header(source.head.strip().partition("\n")[0])
-    if not (mark := re.search(r"[^\w%]+", header)):
-        return None
-    fields = [name.strip() for name in header.split(mark[0])]
-    telling, unknown = len(_ONLY_IN_TRACES & set(fields)), [name for name in fields if name not in looks]
-    if not {"name", "process"} & set(fields) or telling < (3 if unknown else 1) or 3 * len(unknown) > len(fields):
-        return None
-    if len(set(fields)) < len(fields):
-        raise HapsError(f"{source.name} names a field twice in its header. Remove one of those columns.")
-    return Layout(fields, mark[0], [looks.get(name, "text") for name in fields])
-
-
-def _header(line: str) -> str:
-    return line.replace('"', "").strip()
+    """None unless one of the first lines is a trace's header."""
+    for line in source.head.split("\n")[:_HEADER_WITHIN]:
+        if not (mark := re.search(r"[^\w%]+", line.replace('"', "").strip())):
+            continue
+        fields = _names(line, separator := mark[0].strip(" ") or " ")
+        telling, unknown = len(_ONLY_IN_TRACES & set(fields)), [name for name in fields if name and name not in looks]
+        if {"name", "process"} & set(fields) and telling >= (3 if unknown else 1) and 3 * len(unknown) <= len(fields):
+            if len(set(fields)) < len(fields):
+                raise HapsError(f"{source.name} names a field twice in its header. Remove one of those columns.")
+            return Layout(fields, separator, [looks.get(name, "text") for name in fields])
+    return None
 
 
 def _records(source: Source, layout: Layout) -> Iterator[tuple[int, str, bool]]:
     """Each row's first line number, its text, and whether it is the last. Traces may have been joined end to end."""
-    start, lines, header = 0, list[str](), layout.separator.join(layout.fields)
+    start, lines, has_begun = 0, list[str](), False
     for number, line in source.lines():
-        is_header = line.lstrip('" ').startswith(layout.fields[0]) and _header(line) == header
+        is_header = _names(line, layout.separator) == layout.fields
+        has_begun |= is_header
         if lines and (is_header or layout.ends(lines, line, source.ends_mid_line)):
             yield start, "\n".join(lines), False
             lines = []
-        if not is_header and (lines or line.strip()):
+        if has_begun and not is_header and (lines or line.strip()):
             start = start if lines else number
             lines.append(line)
         if len(lines) > _MOST_LINES:

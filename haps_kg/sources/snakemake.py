@@ -16,7 +16,7 @@ from haps_kg.sources.opening import open_source
 from haps_kg.sources.source import Rows, Source, encodable
 
 MOST_FILES, MOST_CHARACTERS = 200_000, 50_000_000  # in a folder, and in one file
-_HEADER = re.compile(r'\s*(?:[^\n]*[\t,;])?"?s"?([\t,;])"?h:m:s\b')
+_HEADER = re.compile(r'(?im)^(?=.*\bmax_rss\b)(?=.*?([\t,;])).*(?<![^\n\t,; "])h:m:s\b.*')
 _JSON_LINE = re.compile(r'\s*\{[^\n]*"h:m:s"')
 _FOLDER = re.compile(r"(.*[_.-])?benchmark(s|ing)?", re.IGNORECASE)
 _BATCH_ROWS, _PEEK_BYTES = 20_000, 4096
@@ -24,7 +24,7 @@ _CUT_OFF = "the row is cut off, or does not have the fields of the header"
 
 
 def is_benchmark(head: str) -> bool:
-    return bool(_HEADER.match(head) or _JSON_LINE.match(head))
+    return bool(_JSON_LINE.match(head) or _HEADER.search(head[:_PEEK_BYTES]))
 
 
 def is_benchmark_file(path: Path) -> bool:
@@ -105,7 +105,7 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
 def _rows_of(text: str) -> Iterator[tuple[int, dict[str, str] | None]]:
     """Each line's number, and its cells if it is whole."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if not (header := _HEADER.match(text)):
+    if _JSON_LINE.match(text) or not (header := _HEADER.search(text)):
         for number, line in lines:
             try:
                 row = json.loads(line)
@@ -113,6 +113,7 @@ def _rows_of(text: str) -> Iterator[tuple[int, dict[str, str] | None]]:
                 row = None
             yield number, _cells(row) if isinstance(row, dict) and "s" in row else None
         return
+    lines = [(number, line) for number, line in lines if number > text.count("\n", 0, header.start())]
     csv.field_size_limit(MOST_CHARACTERS)
     fields, *rows = ([cell.strip() for cell in next(csv.reader([line], delimiter=header[1]))] for _, line in lines)
     if not rows:
@@ -122,7 +123,7 @@ def _rows_of(text: str) -> Iterator[tuple[int, dict[str, str] | None]]:
     for (number, _), cells in zip(lines[1:], rows, strict=True):
         is_whole = len(cells) == len(fields) and not (is_cut and cells is rows[-1])
         if cells != fields:
-            yield number, _cells(dict(zip(fields, cells, strict=True))) if is_whole else None
+            yield number, _cells(dict(zip(map(str.lower, fields), cells, strict=True))) if is_whole else None
 
 
 def _batch(found: Iterable[tuple[str, int, dict[str, str] | None]]) -> Rows:

@@ -243,3 +243,9 @@ def test_only_the_job_of_its_own_process_is_joined(kg, ingest):
     assert [job["job_id"] for job in kg.jobs() if job["user"] and job["haps.pipeline"]] == ["5001"] and len(
         kg.jobs()
     ) == 5
+
+
+def test_under_a_title_with_a_header_in_capitals_and_a_separator_at_the_end(read):
+    header, *rows = DEFAULT.splitlines()
+    text = "Pilot run\n\n" + "".join(f"{line}\t\n" for line in [header.upper().replace("\t", " \t "), *rows])
+    assert [pick(job, *SHOWN) for job in read(text).values()] == [pick(job, *SHOWN) for job in read(DEFAULT).values()]

@@ -56,8 +56,8 @@ class TraceMapping(mapping.FieldMapping):
             why = " Nextflow measures tasks only on Linux, and needs `ps` in their containers." * bool(empty)
             if empty or set(lacking) - set(layout.fields):
                 notes.append(f"it has no {', '.join(lacking)}, which `tune` uses.{why} {_TO_SET}")
-        if set(layout.fields) - set(self.looks):
-            notes.append(f"a trace has no field {', '.join(n for n in layout.fields if n not in self.looks)}")
+        if unknown := [name for name in layout.fields if name and name not in self.looks]:
+            notes.append(f"a trace has no field {', '.join(unknown)}")
 
 
 def _names(frame: pd.DataFrame, cached: "pd.Series[bool]", source: Source) -> dict[str, str]:
