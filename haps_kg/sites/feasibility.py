@@ -16,7 +16,7 @@ from haps_kg.sites.allocation import Allocation, allocate, meets_constraint, use
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Association, NodeType, Rulebook
 from haps_kg.sites.verdict import FITS, NO, UNSURE, Finding, Verdict, worst
-from haps_kg.slurm.resources import UNLIMITED, Resources
+from haps_kg.slurm.resources import ALL, UNLIMITED, Resources
 
 NOT_DESCRIBED = "its limits are not known; add them with `haps-kg sites import`"
 _RULES = ("access", "memory", "limits", "gpus", "nodes", "remarks")
@@ -108,7 +108,7 @@ def allocations(place: Place, job: Resources) -> list[Allocation]:
             and (most := min(filter(None, (job.most_nodes, job.tasks, least.available, cap)))) > least.nodes
         ):
             found.append(allocate(replace(job, nodes=most, most_nodes=None), partition, node))
-        if partition.allocation_unit == "socket" and job.gpus and node.cores_per_node:
+        if partition.allocation_unit == "socket" and job.gpus and node.cores_per_node and least.placed:
             # For its GPUs, SLURM may take a core of each socket, and so give it them all.
             wide = replace(job, least_cpus=node.cores_per_node * used_threads(job, node))
             as_much_memory = replace(wide, memory=least.busiest.memory, memory_per="node")
@@ -158,6 +158,12 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
             UNSURE,
             f"in a list of partitions it may get fewer than the {partition.min_nodes} nodes needed here; give --nodes",
         )
+    if one.placed and job.gpus_per == "job" and 0 < job.gpus < one.nodes:
+        reason = f"its tasks take {one.nodes:,} nodes, and SLURM wants a GPU on each; give --gpus-per-node"
+        yield Finding(NO if job.nodes else UNSURE, reason)
+    most_memory = max(node.usable_memory or 0 for node in partition.node_types or [one.node])
+    if job.memory == ALL and partition.max_memory_per_cpu and most_memory > (one.node.usable_memory or math.inf):
+        yield Finding(UNSURE, "with all of a node's memory, SLURM may count its CPUs for a larger node; give --mem")
     has_default = partition.default_memory_per_cpu or partition.default_memory_per_node
     if job.memory_per == "gpu" and not has_default:
         for_its_cpus = (partition.max_memory_per_cpu or math.inf) * one.busiest.asked_cpus
