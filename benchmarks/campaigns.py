@@ -1,5 +1,6 @@
-"""Training on one campaign, and a recommendation over 10,000 candidates once loaded: campaigns.py RUN_TABLE"""
+"""Training on one campaign; then a large recommendation, split and plan, on simulated runs: campaigns.py RUN_TABLE"""
 
+import random
 import statistics
 import sys
 import tempfile
@@ -27,6 +28,25 @@ def main(table: str, scratch: Path) -> None:
         times.append(time.perf_counter() - began)
     seconds = statistics.median(times[1:])
     print(f"recommend {seconds:.2f} s, {seconds / catboost:.1f} times the import. {result.notes[0]}")
+    whole_commands(graph.path, scratch)
+
+
+def whole_commands(store: Path, scratch: Path) -> None:
+    chance = random.Random(0)
+    tasks = ", ".join(
+        f"{{ imsize = {chance.randrange(5000, 15000)}, subbands = {chance.randrange(8, 25)} }}" for _ in range(499)
+    )
+    (scratch / "many.toml").write_text(f'[steps.image]\napplication = "ddf-pipeline"\nfor_each = [{tasks}]\n')
+    split = "recommend --application ddf-pipeline --param imsize=10000 --param subbands=12 --runs 1000 --deadline 5d"
+    split += "".join(f" --grant {site}=900000" for site in ("adastra", "jean-zay", "joliot-curie", "fritz", "jupiter"))
+    commands = {
+        "1,000 runs over five sites": split.split(),
+        "plan --fast of 499 unlike tasks": ["plan", f"{scratch}/many.toml", "--fast"],
+    }
+    for name, words in commands.items():
+        pairs = [(haps_kg(store, *words).seconds, python("-c", "import catboost").seconds) for _ in range(5)]
+        seconds, catboost = (statistics.median(column) for column in zip(*pairs, strict=True))
+        print(f"{name}: {seconds:.1f} s, {seconds / catboost:.1f} times the import")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from haps_kg import KnowledgeGraph
 from haps_kg.store.store import Store
 from haps_kg.workloads import vectors
 from haps_kg.workloads.classifier import UNKNOWN, Classifier
+from haps_kg.workloads.naming import f1
 
 NODES, SAMPLES = 10, 20
 
@@ -34,6 +35,17 @@ def strangers(table: str, store: Path) -> None:
     classifier.classify(vectors.inputs(jobs.iloc[:1]))
     print(f"one classification {1000 * (time.perf_counter() - began):.0f} ms")
     print(f"jobs of an application left out of training, called unknown: {pd.concat(said).eq(UNKNOWN).mean():.0%}")
+
+
+def across_sizes(table: str, store: Path) -> None:
+    """Where the table has a column `suite`: trained on each of its values, and tested on the others."""
+    with Store(store).read() as snapshot:
+        jobs = vectors.load(snapshot)
+    rows, runs = vectors.inputs(jobs), pd.read_csv(table).set_index("job_id")
+    for suite, own in runs.groupby("suite") if "suite" in runs else ():
+        known = jobs.number.isin(own.index)
+        said = Classifier.fit(rows[known], jobs.application[known]).classify(rows[~known]).predicted_application
+        print(f"macro-F1 from {suite} to the others: {f1(jobs.application[~known], said)[1]:.3f}")
 
 
 def samples(records: int, scratch: Path) -> None:
@@ -55,3 +67,4 @@ if __name__ == "__main__":
         for count in (25_000, 100_000):  # first, since a child's peak counts this process's
             samples(count, Path(folder))
         strangers(sys.argv[1], Path(folder) / "runs")
+        across_sizes(sys.argv[1], Path(folder) / "runs")

@@ -79,6 +79,10 @@ def show_energy(joules: float) -> str:
     return f"{_digits(joules / 3.6e6)} kWh" if joules >= 3.6e6 else f"{_digits(joules / 3600)} Wh"
 
 
+def show_chance(chance: float) -> str:
+    return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
+
+
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 

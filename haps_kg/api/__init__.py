@@ -21,6 +21,6 @@ class KnowledgeGraph(Records, GraphUse, Sites, Models, Sizing, Pipelines, Planni
     Sizes and times are text as for sbatch ("400G", "2-12:00:00", "69h"), or numbers of bytes and seconds.
     A wrong call or unreadable input raises HapsError, and leaves the store as it was.
 
-    With `server`, a URL, `predict`, `predict_batch`, `fit`, `recommend`, `submit` and `collect` use that service, with
-    `token` or else `HAPS_KG_TOKEN`.
+    With `server`, a URL, `predict`, `predict_batch`, `fit`, `recommend`, `plan`, `explore`, `submit` and `collect`
+    use that service, with `token` or else `HAPS_KG_TOKEN`.
     """

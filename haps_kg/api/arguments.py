@@ -22,10 +22,20 @@ Partition = Annotated[str | None, Arg("The partition.")]
 Qos = Annotated[str | None, Arg("The QoS.")]
 Accounts = Annotated[Mapping[str, str] | None, Arg("Your account at a site.", "SITE=NAME", "--account")]
 
+Grants = Annotated[
+    Mapping[str, float] | None,
+    Arg(
+        "The core-hours left at a site; or with its hardware, as jean-zay:v100=5000, the GPU-hours.",
+        "SITE=HOURS",
+        "--grant",
+    ),
+]
+
 Nodes = Annotated[int | None, Arg("Nodes.", least=1, most=10**6)]
 NodeCounts = Annotated[Amount, Arg("Node counts, such as 1-8,12. Default: up to twice the most that ran.", "LIST")]
 Cpus = Annotated[int | None, Arg("CPUs over all nodes, as SLURM counts them.", least=1, most=10**9)]
 Gpus = Annotated[Amount, Arg("GPUs over all nodes: 2, or with their type, a100:2.", "[TYPE:]N", least=0, most=10**6)]
+GpuChoices = Annotated[Amount, Arg("The counts and types of GPU to search, such as 1,2,4 or a100:1-8,v100.", "LIST")]
 Time = Annotated[Amount, Arg("The time limit, such as 69h or 2-12:00:00.", "TIME")]
 Memory = Annotated[Amount, Arg("Memory on each node, such as 400G.", "SIZE", "--memory --mem")]
 OwnMemory = Annotated[Amount, Arg("Memory on each node, in place of the prediction.", "SIZE", "--memory --mem")]

@@ -3,29 +3,46 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from haps_kg.api import arguments, parsing
 from haps_kg.api.arguments import Amount, File
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
+from haps_kg.errors import HapsError
 from haps_kg.planning.problem import AIMS
 from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Table
+from haps_kg.sizing.gpus import parsed as gpu_choices
 from haps_kg.sizing.recommend.request import node_counts, seconds_until
 from haps_kg.sources.parameter_file import Value
 
+if TYPE_CHECKING:
+    from haps_kg.planning.workflow import Workflow
+
 Minimise = Annotated[str, Arg("What the plan keeps least. Cost is billed core-hours.", choices=AIMS)]
+_Workflow = File | Mapping[str, Any]  # or the table that such a file holds
+MOST_SERVED_STEPS = 100
+
+
+def _sendable(given: dict[str, Any], *left_out: str) -> dict[str, Any]:
+    from haps_kg.planning.workflow import table_of
+
+    flow = given["workflow"]
+    table = flow if flow is None or isinstance(flow, Mapping) else table_of(Path(flow))
+    return {name: value for name, value in given.items() if name not in left_out} | {"workflow": table}
 
 
 class Planning(Base):
     def plan(
         self,
-        workflow: Annotated[File, Arg("The workflow's TOML file.", "WORKFLOW")],
+        workflow: Annotated[_Workflow, Arg("The workflow's TOML file.", "WORKFLOW")],
         *,
         minimise: Minimise = "makespan",
         deadline: Annotated[Amount, Arg("When all must have ended: a date, or a time from now (36h).", "WHEN")] = None,
         budget: Annotated[float | None, Arg("The most for the remaining tasks.", "CORE_HOURS")] = None,
+        grants: arguments.Grants = None,
+        gpus: arguments.GpuChoices = None,
         fast: Annotated[bool, Arg("Plan at once by the policy, with no search.")] = False,
         seconds: Annotated[float, Arg("How long to search, where the choices are too many to try all.")] = 10,
         seed: arguments.Seed = 0,
@@ -34,7 +51,7 @@ class Planning(Base):
             Mapping[str, str] | None, Arg("A task or step that has finished, and where.", "TASK=SITE")
         ] = None,
         since: Annotated[
-            str | None, Arg("Take as done the tasks that were submitted from then on and collected.", "WHEN")
+            str | None, Arg("Leave as they are the tasks submitted from then on: done, running or queued.", "WHEN")
         ] = None,
         fan_outs: Annotated[
             Mapping[str, int] | None, Arg("A fan-out that has become known.", "STEP=COUNT", "--fan-out")
@@ -49,14 +66,55 @@ class Planning(Base):
         Every row repeats the figures of the whole, in the `plan_` columns. Raises NoAnswer where a task fits nowhere,
         or links and disks allow no plan.
         """
-        from haps_kg.planning import building, planner
+        if self._client and (scripts or learn):
+            raise HapsError("--scripts and --learn need a store of your own. Drop them, or --server.")
+        given = dict(locals())
+        if plot:
+            from haps_kg.reports import figures
 
-        goal = building.Goal(minimise, seconds_until(deadline), budget, risk, user)
-        effort = planner.Effort(fast, seconds, seed, learn)
-        so_far = planner.SoFar(done or {}, parsing.instant(since, "--since"), fan_outs or {})
-        files = [Path(file) if file else None for file in (plot, scripts)]
+            figures.format_of(Path(plot))
+        if self._client:
+            table = self._ask("plan", _sendable(given, "scripts", "learn"))
+        else:
+            from haps_kg.planning import building, planner
+
+            goal = building.Goal(
+                minimise, seconds_until(deadline), budget, risk, self._only_user or user, grants or {},
+                gpu_choices(gpus), bool(self._only_user),
+            )  # fmt: skip
+            effort = planner.Effort(fast, seconds, seed, learn)
+            so_far = planner.SoFar(done or {}, parsing.instant(since, "--since"), fan_outs or {})
+            flow, folder = self._workflow(workflow), Path(scripts) if scripts else None
+            with self._read() as snapshot:
+                table = planner.plan(self._store, snapshot, flow, goal, effort, so_far, folder, self._for_caller)
+        if plot and table.rows:
+            from haps_kg.planning import gantt
+
+            gantt.write(table, seconds_until(deadline), Path(plot))
+        return table
+
+    def _workflow(self, source: _Workflow) -> "Workflow":
+        from haps_kg.planning import workflow
+
+        flow = workflow.load(source if isinstance(source, Mapping) else Path(source))
+        if self._for_caller and len(flow.steps) > MOST_SERVED_STEPS:
+            raise HapsError(
+                f"The workflow has {len(flow.steps)} steps, and a service takes {MOST_SERVED_STEPS}. Split it."
+            )
+        return flow
+
+    def workflows(self) -> Table:
+        """List the workflows that `plan` has kept in the graph."""
+        from haps_kg.planning import stored
+
         with self._read() as snapshot:
-            return planner.plan(self._store, snapshot, Path(workflow), goal, effort, so_far, files[0], files[1])
+            return stored.listing(snapshot)
+
+    def remove_workflow(self, name: Annotated[str, Arg("Its name, as `workflows list` shows.")]) -> Table:
+        """Remove a workflow from the graph. Its jobs stay."""
+        from haps_kg.planning import stored
+
+        return stored.remove(self._store, name)
 
     def explore(
         self,
@@ -72,6 +130,7 @@ class Planning(Base):
         sites: arguments.Sites = (),
         partition: arguments.Partition = None,
         nodes: arguments.NodeCounts = None,
+        gpus: arguments.GpuChoices = None,
         cpus_per_node: Annotated[
             int | None, Arg("Default: as in past runs at the site, else all.", least=1, most=10**6)
         ] = None,
@@ -79,21 +138,27 @@ class Planning(Base):
         memory: arguments.OwnMemory = None,
         accounts: arguments.Accounts = None,
         script: Annotated[File, Arg("The job script to name in the lines.")] = "job.sh",
-        workflow: Annotated[File | None, Arg("Choose the runs likeliest to change this workflow's plan.")] = None,
+        workflow: Annotated[_Workflow | None, Arg("Choose the runs likeliest to change this workflow's plan.")] = None,
         minimise: Minimise = "makespan",
         seed: arguments.Seed = 0,
         risk: arguments.Risk = DEFAULT_RISK,
     ) -> Table:
         """Propose the runs that would teach an application's model most for their cost, as lines to submit."""
+        if self._client:
+            return self._ask(
+                "explore",
+                _sendable(locals() | {"sites": parsing.listed(sites), "script_name": os.fspath(script)}, "script"),
+            )
         from haps_kg.planning import building, exploring, space
 
         scope = space.Scope(
-            application, params or {}, vary or {}, parsing.listed(sites), partition, node_counts(nodes), cpus_per_node
-        )
+            application, params or {}, vary or {}, parsing.listed(sites), partition, node_counts(nodes), cpus_per_node,
+            gpu_choices(gpus),
+        )  # fmt: skip
         request = exploring.ExploreRequest(
-            building.Goal(minimise, None, budget, risk, None), runs, parsing.duration(time),
-            parsing.size(memory, "--memory"), accounts or {}, os.fspath(script),
-            Path(workflow) if workflow else None, seed,
+            building.Goal(minimise, None, budget, risk, self._only_user, private=bool(self._only_user)), runs,
+            parsing.duration(time), parsing.size(memory, "--memory"), accounts or {}, os.fspath(script),
+            self._workflow(workflow) if workflow else None, seed,
         )  # fmt: skip
         with self._read() as snapshot:
             return exploring.Explorer(snapshot, scope, request, self._store.progress).table()

@@ -12,6 +12,7 @@ from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
 from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Table
+from haps_kg.sizing.gpus import parsed as gpu_choices
 from haps_kg.sizing.recommend.request import AIMS, RecommendRequest, node_counts, seconds_until
 from haps_kg.sources import input_size as sizes
 from haps_kg.sources.parameter_file import Value
@@ -96,6 +97,7 @@ class Sizing(Base):
         sites: arguments.Sites = (),
         partition: arguments.Partition = None,
         nodes: arguments.NodeCounts = None,
+        gpus: arguments.GpuChoices = None,
         tune: Annotated[
             Mapping[str, Sequence[Value]] | None,
             Arg("Choose this parameter too, among these or its past values.", "NAME[=A,B]"),
@@ -105,15 +107,13 @@ class Sizing(Base):
             int, Arg("How many tasks share a node's cores in the lines.", least=1, most=10**6)
         ] = 1,
         deadline: Annotated[
-            Amount, Arg("When a run must have ended: a date, or a time from now (36h).", "WHEN")
+            Amount, Arg("When the last run must have ended: a date, or a time from now (36h).", "WHEN")
         ] = None,
         accounts: arguments.Accounts = None,
-        grants: Annotated[
-            Mapping[str, float] | None, Arg("The core-hours left at a site.", "SITE=HOURS", "--grant")
-        ] = None,
+        grants: arguments.Grants = None,
         campaign: Annotated[str | None, Arg("Show the core-hours that this campaign has spent.")] = None,
         runs: Annotated[
-            int, Arg("How many such runs remain, to forecast and to hold against a grant.", least=1, most=10**9)
+            int, Arg("How many such runs to place, within the grants and the deadline.", least=1, most=10**9)
         ] = 1,
         user: arguments.Waiter = None,
         risk: arguments.Risk = DEFAULT_RISK,
@@ -122,6 +122,7 @@ class Sizing(Base):
         """Choose a site and an allocation for a run, trading time against cost and energy.
 
         The rows are the Pareto front, the best first. Where nothing fits, they are the nearest, with the verdict "no".
+        With `runs`, each row has its share of them.
         """
         if self._only_user and campaign:
             raise HapsError("What a campaign has spent counts others' jobs, so it takes a token with the scope query.")
@@ -132,7 +133,7 @@ class Sizing(Base):
                 application, version, runtime_environment, params or {}, parsing.settings(params_from), tune or {},
                 parsing.listed(sites), partition, node_counts(nodes), parsing.size(memory, "--memory"), tasks_per_node,
                 seconds_until(deadline), accounts or {}, grants or {}, minimise, risk, campaign, runs,
-                self._only_user or user, private=bool(self._only_user),
+                self._only_user or user, gpu_choices(gpus), private=bool(self._only_user),
             )  # fmt: skip
             with self._read() as snapshot:
                 from haps_kg.sizing.recommend.answer import Recommender

@@ -46,8 +46,17 @@ BY_TASK: dict[str, dict[str, Function | Group]] = {
     },
     "Plan many jobs": {
         "tune": sizing.tune,
-        "plan": command(Graph.plan, plans.plan, ("no plan is likely to keep the deadline and budget", _likely_to_miss)),
-        "explore": command(Graph.explore, plans.explore),
+        "plan": command(
+            Graph.plan,
+            plans.plan,
+            ("no plan is likely to keep the deadline, budget and grants", _likely_to_miss),
+            served=True,
+        ),
+        "explore": command(Graph.explore, plans.explore, served=True),
+        "workflows": Group(
+            "List and remove the workflows that `plan` has kept.",
+            {"list": command(Graph.workflows), "remove": command(Graph.remove_workflow)},
+        ),
     },
     "Bring in jobs": {"ingest": command(Graph.ingest), "jobs": records.jobs, "forget": command(Graph.forget)},
     "Work with a live SLURM": {

@@ -6,31 +6,29 @@ from functools import cached_property
 
 import numpy as np
 
+from haps_kg.models.targets import Floats
 from haps_kg.planning.building import Builder
 from haps_kg.planning.monte_carlo import Draws
 from haps_kg.planning.problem import Schedule
 from haps_kg.planning.tasks import Task
-from haps_kg.quantities import counted, show_duration, show_energy
+from haps_kg.quantities import counted, show_chance, show_duration, show_energy
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sizing.campaign import tidy
+from haps_kg.sizing.draws import RANGE
 
 COLUMNS = [
     "workflow_name", "workflow_step", "workflow_task", "waits_for", "application", "version", "site", "partition",
-    "qos", "nodes", "cpus", "gpus", "planned_start_s", "planned_end_s", "planned_end_high_s", "planned_transfer_s",
+    "qos", "nodes", "cpus", "gpus", "gpu_type", "planned_state", "grant", "planned_start_s", "planned_end_s",
+    "planned_end_high_s", "planned_transfer_s",
     "predicted_wait_s", "predicted_runtime_s", "advised_time_limit_s", "advised_memory_limit_bytes",
     "predicted_core_hours", "predicted_gpu_hours", "predicted_energy_j", "energy_scope", "evidence_kind", "verdict",
     "reasons", "sbatch", "simulated", "warnings", "plan_tentative", "plan_makespan_s", "plan_makespan_low_s",
     "plan_makespan_high_s", "plan_core_hours", "plan_chance",
 ]  # fmt: skip
-_RANGE = (0.05, 0.5, 0.95)
 
 
 def _listed(names: list[str]) -> str:
     return ", ".join(dict.fromkeys(names))
-
-
-def _percent(chance: float) -> str:
-    return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,19 @@ class Planned:
 
     @cached_property
     def chance(self) -> float:
-        """Of keeping both the deadline and the budget."""
+        """Of keeping the deadline, the budget and every grant."""
         goal = self.builder.goal
         in_time = self.draws.ends.max(axis=0) <= (goal.deadline_s or math.inf)
-        return float((in_time & (self.draws.core_hours.sum(axis=0) <= (goal.budget or math.inf))).mean())
+        paid = (self.schedule.problem.grants >= self.draws.charged.T).all(axis=1)
+        return float((in_time & paid & (self.draws.core_hours.sum(axis=0) <= (goal.budget or math.inf))).mean())
+
+    @cached_property
+    def _starts(self) -> Floats:
+        return np.asarray(np.median(self.draws.starts, axis=1))
+
+    @cached_property
+    def _ends(self) -> Floats:
+        return np.asarray(np.quantile(self.draws.ends, RANGE, axis=1))
 
     def _row(self, at: int) -> Row:
         task, option, problem = self.tasks[at], self.schedule.placed[at], self.schedule.problem
@@ -56,9 +63,11 @@ class Planned:
             "workflow_step": task.step.name,
             "workflow_task": task.name,
             "waits_for": " ".join(task.parents) or None,
-            "planned_start_s": round(np.median(self.draws.starts[at])),
-            "planned_end_s": round(np.median(self.draws.ends[at])),
-            "planned_end_high_s": round(np.quantile(self.draws.ends[at], _RANGE[-1])),
+            "planned_state": task.job and ("running" if task.job.started else "queued"),
+            "grant": None if option.grant is None else self.builder.grants[option.grant].name,
+            "planned_start_s": round(self._starts[at]),
+            "planned_end_s": round(self._ends[1, at]),
+            "planned_end_high_s": round(self._ends[2, at]),
             "planned_transfer_s": math.ceil(max(transfers, default=0)),
             "predicted_core_hours": tidy(option.answer.predicted_core_hours or 0),
             "predicted_gpu_hours": option.answer.predicted_gpu_hours and tidy(option.answer.predicted_gpu_hours),
@@ -67,12 +76,12 @@ class Planned:
 
     def table(self) -> Table:
         goal = self.builder.goal
-        low, middle, high = map(round, np.quantile(self.draws.ends.max(axis=0), _RANGE))
-        costs = np.quantile(self.draws.core_hours.sum(axis=0), _RANGE)
+        low, middle, high = map(round, np.quantile(self.draws.ends.max(axis=0), RANGE))
+        costs = np.quantile(self.draws.core_hours.sum(axis=0), RANGE)
         whole = {
             "plan_makespan_s": middle, "plan_makespan_low_s": low, "plan_makespan_high_s": high,
             "plan_core_hours": tidy(float(costs[1])),
-            "plan_chance": round(self.chance, 3) if goal.deadline_s or goal.budget else None,
+            "plan_chance": round(self.chance, 3) if goal.is_bounded else None,
         }  # fmt: skip
         rows = [self._row(at) | whole for at, task in enumerate(self.tasks) if not task.done_at]
         rows.sort(key=lambda row: (row["planned_start_s"], len(row["workflow_task"]), row["workflow_task"]))
@@ -81,6 +90,10 @@ class Planned:
             f"It ends in {show_duration(middle)} ({show_duration(low)} to {show_duration(high)}, nine times in ten), "
             f"for {costs[1]:,.0f} core-hours ({costs[0]:,.0f} to {costs[2]:,.0f}).",
             *self._energy(rows),
+            *(
+                one.use(float(np.median(hours)))
+                for one, hours in zip(self.builder.grants, self.draws.charged, strict=True)
+            ),
             *self._kept(),
             *self._doubts(rows),
         ]
@@ -102,8 +115,9 @@ class Planned:
         goal = self.builder.goal
         bounds = [f"the deadline of {show_duration(goal.deadline_s)}"] if goal.deadline_s else []
         bounds += [f"the budget of {goal.budget:,.0f} core-hours"] if goal.budget else []
+        bounds += ["the grants"] * bool(goal.grants)
         advice = " Relax that, or allow more sites or nodes." * (self.chance < 0.5)
-        return [f"The chance of keeping {' and '.join(bounds)} is {_percent(self.chance)}.{advice}"] * bool(bounds)
+        return [f"The chance of keeping {' and '.join(bounds)} is {show_chance(self.chance)}.{advice}"] * bool(bounds)
 
     def _doubts(self, rows: list[Row]) -> list[str]:
         def where(flag: str, column: str) -> str:
@@ -112,7 +126,9 @@ class Planned:
         notes, modelled = [], sum(bool(row.get("application")) for row in rows)
         if done := len(self.tasks) - len(rows):
             notes.append(f"Already done, and not counted: {counted(done, 'task')}.")
-        if unknown := _listed([row["site"] for row in rows if not row["wait_high_s"]]):
+        if left := sum(bool(row["planned_state"]) for row in rows):
+            notes.append(f"Queued or running, and left where they are: {counted(left, 'task')}.")
+        if unknown := _listed([row["site"] for row in rows if not (row["wait_high_s"] or row["planned_state"])]):
             notes.append(f"No queue wait is known for tasks at {unknown}, so none is counted, which flatters them.")
         if modelled:
             risk = f"{self.builder.goal.risk * 100:g}%"

@@ -2,28 +2,39 @@
 
 import json
 import math
-from dataclasses import dataclass, replace
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models.campaign import serving
+from haps_kg.planning import siblings
 from haps_kg.planning.options import Placer, as_option, recommended
-from haps_kg.planning.problem import AIMS, Option, Problem, urgent_first
-from haps_kg.planning.tasks import Task
-from haps_kg.planning.workflow import Allowance, Workflow
+from haps_kg.planning.problem import AIMS, Option, Problem, Schedule, urgent_first
+from haps_kg.planning.siblings import Siblings
+from haps_kg.planning.tasks import Job, Task
+from haps_kg.planning.workflow import Allowance, Step, Workflow
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, evenly_spaced
+from haps_kg.sites.rulebook import NodeType, Partition
 from haps_kg.sites.verdict import NO
+from haps_kg.sizing import gpus, grants
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.answering import check_risk
+from haps_kg.sizing.campaign import CampaignSizer
+from haps_kg.sizing.gpus import Gpus
+from haps_kg.sizing.grants import Grant
 from haps_kg.sizing.predict import no_campaign_model
 from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.waits import Waits
 from haps_kg.store.snapshot import Snapshot
 
 _MOST_AT_A_SITE = 12
+_UNKNOWN_LIMIT_S = 86400
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,13 @@ class Goal:
     budget: float | None  # billed core-hours
     risk: float
     user: str | None
+    grants: Mapping[str, float] = field(default_factory=dict)
+    gpus: Sequence[Gpus] = ()  # for the steps that use GPUs and do not say which
+    private: bool = False  # the asker may see no other user's jobs
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.deadline_s or self.budget or self.grants)
 
     def check(self) -> None:
         check_risk(self.risk)
@@ -52,12 +70,23 @@ def _thinned(answers: list[Answer]) -> list[Answer]:
     return [answers[at] for at in sorted(kept)]
 
 
+def _kind(task: Task) -> str:
+    """Equal for the tasks that differ only in their parameters."""
+    return repr(replace(task.step, name="", params={}, after=[], after_each=[], for_each=[], fan_out=None, run=None))
+
+
+def _settings(task: Task) -> str:
+    return json.dumps(task.params, sort_keys=True) if task.step.application else ""
+
+
 class Builder:
     def __init__(self, snapshot: Snapshot, workflow: Workflow, tasks: list[Task], goal: Goal, bar: Progress) -> None:
         self.snapshot, self.workflow, self.tasks, self.goal = snapshot, workflow, tasks, goal
         self._placer, self._found = Placer(snapshot, Waits(snapshot, goal.user)), dict[str, list[Answer]]()
+        self.grants, self._siblings = grants.parsed(snapshot, goal.grants), list[Siblings]()
+        gpus.check(snapshot, goal.gpus)
         self._open = self._open_sites()
-        pins = [site for task in tasks for site in (*task.step.sites, task.done_at) if site]
+        pins = [site for task in tasks for site in (*task.step.sites, task.done_at, task.job and task.job.site) if site]
         self.sites = list(dict.fromkeys([*self._open, *pins]))
         known = snapshot.known_sites
         for site in set(self.sites) - known:
@@ -70,10 +99,13 @@ class Builder:
             ]
             for name in ("nodes", "disk")
         )
-        self.answers = {}
+        self.answers, self._paying = {}, dict[object, Grant | None]()
+        self._size_siblings()
         for at, task in enumerate(tasks):
             bar.advance("Sizing the tasks", at, len(tasks))
-            self.answers[task.name] = [] if task.done_at else self._fitting(task)
+            self.answers[task.name] = (
+                [] if task.done_at else [self._as_submitted(task, task.job)] if task.job else self._fitting(task)
+            )
 
     def _allowance(self, site: str) -> Allowance:
         return self.workflow.sites.get(site, Allowance())
@@ -81,48 +113,141 @@ class Builder:
     def _open_sites(self) -> list[str]:
         """For steps with no pin: those listed, or else where the applications have run and other steps are pinned."""
         found = [site for step in self.workflow.steps.values() for site in step.sites]
+        found += [one.site for one in self.grants]
         for step in (step for step in self.workflow.steps.values() if step.application):
             models = serving.entries(self.snapshot, step.application or "", step.version, step.runtime_environment)
             if "time" not in models:
-                error = no_campaign_model(self.snapshot, step.application or "")
+                error = no_campaign_model(self.snapshot, step.application or "", self.goal.private)
                 raise type(error)(f"{self.workflow.place_of(step.name)}: {error}")
             found += models["time"].run_sites
         if not (sites := list(self.workflow.sites) or sorted(set(found))):
             raise HapsError(f"{self.workflow.place} names no site. Add a table such as [sites.adastra].")
         return sites
 
+    def _gpus(self, step: Step) -> Sequence[Gpus]:
+        if step.need.gpus:
+            gpus.check(self.snapshot, own := [Gpus(step.need.gpu_type, step.need.gpus)])
+            return own
+        models = serving.entries(self.snapshot, step.application or "", step.version, step.runtime_environment)
+        return self.goal.gpus if self.goal.gpus and CampaignSizer.of(self.snapshot, models).has_run_on_gpus else ()
+
+    def _request(self, task: Task, site: str) -> RecommendRequest:
+        step, allowance, goal = task.step, self._allowance(site), self.goal
+        return RecommendRequest(
+            step.application or "", step.version, step.runtime_environment, task.params, None, {}, [site],
+            step.partition, [step.need.nodes] if step.need.nodes else [], step.need.memory, step.tasks_per_node,
+            None, {site: allowance.account} if allowance.account else {},
+            {one.name: one.hours for one in self.grants if one.site == site}, "cost", goal.risk, None, 1, goal.user,
+            self._gpus(step), math.inf if step.need.nodes else self.caps[self.sites.index(site)],
+            checks_disk=not allowance.disk,  # with a figure of the user's, the plan as a whole is held to it
+            by_partition=sum(one.site == site for one in self.grants) > 1, private=goal.private,
+        )  # fmt: skip
+
+    def grant_of(self, answer: Answer) -> Grant | None:
+        if (key := (answer.site, answer.partition, answer.gpu_type, bool(answer.gpus))) not in self._paying:
+            self._paying[key] = grants.paying(
+                self.grants, self._placer.rulebook.site(key[0]).partition(key[1]), *key[2:]
+            )
+        return self._paying[key]
+
+    def _with_fixed_needs(self, step: Step, site: str) -> Answer:
+        allowance, wanted = self._allowance(site), {one.type for one in self.goal.gpus} if step.need.gpus else set()
+        need = replace(step.need, disk=None if allowance.disk else step.output or None)
+
+        def usable(partition: Partition) -> bool:
+            gpu_type = gpus.type_given(partition, need.gpu_type) if need.gpus else None
+            grant = grants.paying(self.grants, partition, gpu_type, bool(need.gpus))
+            return (not grant or grant in self.grants) and (not wanted or bool({gpu_type, None} & wanted))
+
+        return self._placer.place(need, site, step.partition, allowance.account, step.tasks_per_node, usable)
+
+    def _held_to_caps(self, one: Answer) -> Answer:
+        if (one.nodes or 0) > (cap := self.caps[self.sites.index(one.site)]):
+            return one.refused(f"it may hold {counted(cap, 'node')} at once")
+        grant = self.grant_of(one) if one.predicted_core_hours else None
+        return one.refused(f"no grant covers {grant.name}") if grant and grant not in self.grants else one
+
     def _at(self, task: Task, site: str) -> list[Answer]:
-        step, cap, account = task.step, self.caps[self.sites.index(site)], self._allowance(site).account
-        checks_disk = not self._allowance(site).disk  # with a figure of the user's, the plan as a whole is held to it
+        try:
+            found = (
+                recommended(self.snapshot, self._request(task, site))
+                if task.step.application
+                else [self._with_fixed_needs(task.step, site)]
+            )
+        except HapsError as error:
+            raise HapsError(f"{self.workflow.place_of(task.step.name)}: {error}") from None
+        return list(map(self._held_to_caps, found))
+
+    def _as_submitted(self, task: Task, job: Job) -> Answer:
+        """What is left of it, where it is. A job of unknown length takes as long as its step would."""
+        step, need = task.step, job.need
+        seconds = estimate = need.time or step.need.time or _UNKNOWN_LIMIT_S
         if step.application:
-            request = RecommendRequest(
-                step.application, step.version, step.runtime_environment, task.params, None, {}, [site],
-                step.partition, [step.need.nodes] if step.need.nodes else [], step.need.memory, step.tasks_per_node,
-                None, {site: account} if account else {}, {}, "cost", self.goal.risk, None, 1, self.goal.user,
-                math.inf if step.need.nodes else cap, checks_disk,
-            )  # fmt: skip
+            sizer = CampaignSizer.of(
+                self.snapshot, serving.entries(self.snapshot, step.application, step.version, step.runtime_environment)
+            )
+            row = {
+                "site": job.site,
+                "partition": job.partition,
+                "nodes": need.nodes,
+                "cpus": need.cpus,
+                "gpus": need.gpus,
+            }
+            [modelled] = sizer.answers([row | sizer.parameters(task.params, None)[0]], self.goal.risk)
+            seconds = need.time or modelled.advised_time_limit_s or seconds
+            estimate = min(round(modelled.predicted_runtime_s or seconds), seconds)
+        elapsed = max(time.time() - job.started, 0) if job.started else 0
+        left = max(estimate - elapsed if estimate > elapsed else (seconds - elapsed) / 2, 60)
+        held = self._placer.place(replace(need, time=round(left)), job.site, job.partition, None)
+        return replace(
+            held.waiting_as(Answer()) if job.started else held, application=step.application, partition=job.partition or held.partition,
+            nodes=need.nodes or held.nodes, predicted_runtime_s=round(left), advised_time_limit_s=round(max(seconds - elapsed, left)),
+            verdict=None, reasons="", sbatch=None,
+        )  # fmt: skip
+
+    def _size_siblings(self) -> None:
+        alike: dict[str, dict[str, Task]] = defaultdict(dict)
+        for task in (task for task in self.tasks if task.step.application and not (task.done_at or task.job)):
+            alike[_kind(task)].setdefault(_settings(task), task)
+        for kind, own in ((kind, own) for kind, own in alike.items() if len(own) >= siblings.FEWEST):
+            first = next(iter(own.values()))
+            requests = [self._request(first, site) for site in first.step.sites or self._open]
             try:
-                found = recommended(self.snapshot, request)
-            except HapsError as error:
-                raise HapsError(f"{self.workflow.place_of(step.name)}: {error}") from None
-        else:
-            need = replace(step.need, disk=step.output if checks_disk and step.output else None)
-            found = [self._placer.place(need, site, step.partition, account, step.tasks_per_node)]
-        refusal = f"it may hold {counted(cap, 'node')} at once"
-        return [one.refused(refusal) if (one.nodes or 0) > cap else one for one in found]
+                self._siblings.append(Siblings(self.snapshot, requests, [task.params for task in own.values()]))
+            except HapsError:  # the task at fault is then searched alone, and says why
+                continue
+            for settings, offered in zip(own, self._siblings[-1].answers(), strict=True):
+                if fitting := [one for one in map(self._held_to_caps, offered) if one.verdict is not NO]:
+                    self._found[kind + settings] = self._with_energy(first, fitting)
+
+    def _with_energy(self, task: Task, found: list[Answer]) -> list[Answer]:
+        """What is not known must not look free."""
+        known = [one for one in found if one.predicted_energy_j]
+        return known if known and self.goal.aim == "energy" and task.step.application else found
+
+    def finished(self, plan: Schedule, ordered: list[Task]) -> bool:
+        """Give the options chosen their lines and verdicts. False if some may not fit: those tasks are searched anew."""
+        chosen = [option.answer for option in plan.placed]
+        whole = {key: answer for one in self._siblings for key, answer in one.finished(chosen).items()}
+        answers = [whole.get(id(one), one) for one in chosen]
+        if doubted := [task for task, answer in zip(ordered, answers, strict=True) if not answer]:
+            for task in doubted:
+                self._found.pop(_kind(task) + _settings(task), None)
+            self.answers |= {task.name: self._fitting(task) for task in doubted}
+            return False
+        plan.placed = [
+            replace(option, answer=answer) for option, answer in zip(plan.placed, answers, strict=True) if answer
+        ]
+        return True
 
     def _fitting(self, task: Task) -> list[Answer]:
-        step = replace(task.step, name="", after=[], after_each=[], for_each=[], fan_out=None, run=None)
-        key = repr(step) + (json.dumps(task.params, sort_keys=True) if step.application else "")
-        if key not in self._found:
-            by_site = {site: self._at(task, site) for site in step.sites or self._open}
+        if (key := _kind(task) + _settings(task)) not in self._found:
+            by_site = {site: self._at(task, site) for site in task.step.sites or self._open}
             fitting = [[one for one in found if one.verdict is not NO] for found in by_site.values()]
             if not (found := [one for some in fitting if some for one in _thinned(some)]):
                 whys = "".join(f"\n  {site}: {found[0].reasons}" for site, found in by_site.items())
                 raise NoAnswer(f"{task.name} fits nowhere. Change its needs, or allow another site.{whys}")
-            if self.goal.aim == "energy" and step.application:  # what is not known must not look free
-                found = [one for one in found if one.predicted_energy_j] or found
-            self._found[key] = found
+            self._found[key] = self._with_energy(task, found)
         return self._found[key]
 
     def _options(self, task: Task, cautious: bool) -> list[Option]:
@@ -133,22 +258,43 @@ class Builder:
                 output = 0
             return [Option(self.sites.index(task.done_at), 0, 0, 0, output=output)]
         options = [
-            as_option(one, self.sites.index(one.site), task.step.output, self.goal.risk, cautious)
+            as_option(one, self.sites.index(one.site), task.step.output, self.goal.risk, cautious, self._numbered(one))
             for one in self.answers[task.name]
         ]
         most = max(option.energy for option in options)
-        return [replace(option, energy=option.energy or most) for option in options]
+        return [option if option.energy else replace(option, energy=most) for option in options]
+
+    def _numbered(self, answer: Answer) -> tuple[int, Grant] | None:
+        grant = self.grant_of(answer) if self.grants else None
+        return (self.grants.index(grant), grant) if grant and grant in self.grants else None
+
+    def _nodes_there(self, site: str) -> float:
+        """Those of the partitions that its tasks may use. Tasks that share a node are not counted against them."""
+        shapes = {
+            (one.partition, one.nodes, one.cpus) for some in self.answers.values() for one in some if one.site == site
+        }
+        nodes, most = set[NodeType](), 0
+        for name, count, cpus in shapes:
+            partition, most = self._placer.rulebook.site(site).partition(name), max(most, count or 1)
+            whole = (partition.node.cores_per_node or math.inf) * partition.threads
+            if not (partition.gives_whole(count or 1) or 2 * (cpus or 0) > (count or 1) * whole):
+                return math.inf
+            nodes |= set(partition.node_types)
+        return max(sum(one.node_count or math.inf for one in nodes), most) or math.inf
 
     def problem(self, cautious: bool = False) -> tuple[Problem, list[Task]]:
         """With the tasks in the problem's order."""
         index = {task.name: at for at, task in enumerate(self.tasks)}
         options = [self._options(task, cautious) for task in self.tasks]
         parents = [[] if task.done_at else [index[name] for name in task.parents] for task in self.tasks]
-        order = urgent_first(options, parents)
+        # What is done or running waits for nothing, and what runs holds its nodes already.
+        begun = [bool(task.done_at or (task.job and task.job.started)) for task in self.tasks]
+        order = sorted(urgent_first(options, parents), key=lambda task: not begun[task])
         rank, links = {task: at for at, task in enumerate(order)}, self.workflow.links
         problem = Problem(
             [options[task] for task in order], [[rank[parent] for parent in parents[task]] for task in order],
-            self.caps, self.disks, [[links.get(frozenset((a, b)), 0) for b in self.sites] for a in self.sites],
+            list(map(min, self.caps, map(self._nodes_there, self.sites))), self.disks, [[links.get(frozenset((a, b)), 0) for b in self.sites] for a in self.sites],
             self.goal.aim, self.goal.deadline_s or math.inf, self.goal.budget or math.inf,
+            [one.hours for one in self.grants],
         )  # fmt: skip
         return problem, [self.tasks[task] for task in order]

@@ -41,7 +41,7 @@ class Posterior:
         both = both.fillna({name: value for name, value in builds.items() if isinstance(value, str)})
         zeros = np.zeros(len(both))
         inputs = Inputs.of(both, zeros)
-        axes, powers = [axis.column for axis in inputs.varied_axes], quantities.named("time").core_powers
+        axes, powers = inputs.coordinates, quantities.named("time").across_nodes
         evidence = Evidence(inputs.points(both), zeros, zeros, zeros + 1, 0, axes, inputs.varied_choices, powers)
         law = Law.unfitted("power", evidence)
         with threadpool_limits(1):

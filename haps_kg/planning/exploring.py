@@ -5,21 +5,22 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models.campaign import quantities, runs, serving
-from haps_kg.planning import description, design, policy, shell, space, tasks, undecided, workflow
+from haps_kg.planning import description, design, policy, shell, space, tasks, undecided
 from haps_kg.planning.building import Builder, Goal
 from haps_kg.planning.options import Placer
+from haps_kg.planning.workflow import Workflow
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, round_time, show_duration
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 from haps_kg.sites.verdict import NO
+from haps_kg.sizing import gpus
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.campaign import CampaignSizer, as_typed, tidy
 from haps_kg.sizing.recommend.request import check_accounts
@@ -28,9 +29,9 @@ from haps_kg.slurm.resources import Need
 from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = [
-    "application", "site", "partition", "qos", "nodes", "cpus", "gpus", "predicted_runtime_s", "advised_time_limit_s",
-    "advised_memory_limit_bytes", "predicted_core_hours", "predicted_gpu_hours", "most_core_hours", "doubt_removed",
-    "verdict", "reasons", "simulated", "submit_command",
+    "application", "site", "partition", "qos", "nodes", "cpus", "gpus", "gpu_type", "predicted_runtime_s",
+    "advised_time_limit_s", "advised_memory_limit_bytes", "predicted_core_hours", "predicted_gpu_hours",
+    "most_core_hours", "doubt_removed", "verdict", "reasons", "simulated", "submit_command",
 ]  # fmt: skip
 MOST_RUNS = 100
 _FIRST_LIMIT_S = 3600
@@ -44,7 +45,7 @@ class ExploreRequest:
     memory: int | None
     accounts: Mapping[str, str]
     script: str
-    workflow: Path | None
+    workflow: Workflow | None
     seed: int
 
     def check(self) -> None:
@@ -78,16 +79,18 @@ class Explorer:
             raise HapsError(f"--application is {scope.application!r}; expected a name.")
         self.snapshot, self.scope, self.request, self.bar = snapshot, scope, request, bar
         self.placer, self.notes = Placer(snapshot, Waits(snapshot, request.goal.user)), list[str]()
-        every = runs.load(snapshot)
+        gpus.check(snapshot, scope.gpus)
+        chosen = serving.entries(snapshot, scope.application, None, None)
+        # Without the right to see others' jobs, only the runs behind a published model are open.
+        every = runs.load(snapshot) if chosen or not request.goal.private else {}
         own = every.get(scope.application)
         self.runs = pd.DataFrame() if own is None else quantities.observed(own, quantities.named("time"))
-        chosen = serving.entries(snapshot, scope.application, None, None)
         self.sizer = CampaignSizer.of(snapshot, chosen) if "time" in chosen else None
         if own is None and every and not self.sizer:
             self.notes.append(f"{unknown('run of', scope.application, every)} It is taken to be new.")
 
-    def _at_stake(self, path: Path) -> list[tuple[Row, float]]:
-        flow, goal = workflow.load(path), self.request.goal
+    def _at_stake(self, flow: Workflow) -> list[tuple[Row, float]]:
+        goal = self.request.goal
         description.checked_triples(self.snapshot, flow)
         if self.scope.application not in (used := {step.application or "" for step in flow.steps.values()} - {""}):
             raise HapsError(f"{flow.place}: {unknown('step that runs', self.scope.application, used)}")
@@ -103,15 +106,20 @@ class Explorer:
     def _limits(self, rows: list[Row]) -> pd.DataFrame:
         """A row for each candidate, with `time` where a model tells it, `time_limit` and `memory`."""
         request, nothing = self.request, np.full(len(rows), np.nan)
+        longest = round_time(2 * self.runs.value.max()) if len(self.runs) else _FIRST_LIMIT_S
         if self.sizer:
             for row in rows:
-                self.sizer.require_numbers(row)
+                self.sizer.require_answerable({name: value for name, value in row.items() if name.startswith("param.")})
             said = self.sizer.forecast(self.sizer.framed(rows), request.goal.risk)
             self.notes += [f"Warning: {warning}." for warning in self.sizer.warnings]
             time, limit = said.by_target["time"].estimate, said.limits["time"]
             memory = said.limits.get("memory", nothing)
+            if np.isnan(limit).any() and not request.time_s:
+                self.notes.append(
+                    "It has not run in this way, with GPUs or without, so the time limit is a guess; set --time."
+                )
+            limit = np.where(np.isnan(limit), np.fmin(longest, said.questions.time_cap), limit)
         else:
-            longest = round_time(2 * self.runs.value.max()) if len(self.runs) else _FIRST_LIMIT_S
             time, limit, memory = nothing, np.full(len(rows), longest), nothing
             guess = "" if request.time_s else f" The time limit of {show_duration(longest)} is a guess; set --time."
             self.notes.append(f"There is no model yet.{guess} After these runs, `haps-kg collect` will make one.")
@@ -119,7 +127,7 @@ class Explorer:
 
     def _placed(self, row: Row, limits: "pd.Series[float]") -> _Proposal:
         memory, seconds = int(limits.memory) if limits.memory > 0 else None, math.ceil(limits.time_limit / 60) * 60
-        need = Need(memory, seconds, row["nodes"], row["cpus"], row["gpus"] or None)
+        need = Need(memory, seconds, row["nodes"], row["cpus"], row["gpus"] or None, row.get("gpu_type"))
         placed = self.placer.place(need, row["site"], row["partition"], self.request.accounts.get(row["site"]))
         most, gpu_hours, share = placed.predicted_core_hours or 0, placed.predicted_gpu_hours, limits.time / seconds
         run = replace(
@@ -137,7 +145,7 @@ class Explorer:
         """Each with the share of the doubt that it removes."""
         frame, limits, budget = pd.DataFrame(rows), self._limits(rows), self.request.goal.budget or 0
         posterior, judged = design.Posterior.of(frame, self.runs), dict[int, _Proposal]()
-        seconds = limits.time.to_numpy() if self.sizer else np.exp(posterior.mean)
+        seconds = np.where(limits.time.isna(), np.exp(posterior.mean), limits.time)
         hours = np.ceil(limits.time_limit.to_numpy() / 60) / 60
         charges = frame.cores.to_numpy(float) * hours
         repeated = frame.drop(columns="application", errors="ignore").duplicated().to_numpy()
@@ -177,7 +185,15 @@ class Explorer:
         rows = space.candidates(self.placer, scope, self.runs, ignored, design.MOST_CANDIDATES, request.seed)
         weights = np.array([0 if targets else 1] * len(rows) + [weight for _, weight in targets], float)
         # What is at stake is always weighed, but is proposed only if the options left the choice open.
-        narrowed = scope.sites or scope.nodes or scope.params or scope.vary or scope.partition or scope.cpus_per_node
+        narrowed = (
+            scope.sites
+            or scope.nodes
+            or scope.params
+            or scope.vary
+            or scope.partition
+            or scope.cpus_per_node
+            or scope.gpus
+        )
         offered = len(rows) if narrowed else len(weights)
         chosen = self._chosen(rows + [row for row, _ in targets], weights, offered)
         most, share = sum(one.most_core_hours for one, _ in chosen), sum(removed for _, removed in chosen)

@@ -1,15 +1,12 @@
 """What a plan may come to, by drawing run times and waits many times over."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from haps_kg.models.targets import Floats
 from haps_kg.planning.problem import Schedule
-
-DRAWS = 4000
-_SHARED = 0.5  # of a model's variance, that which errs the same way for every task of its application at a site
+from haps_kg.sizing import draws
 
 
 @dataclass(frozen=True)
@@ -19,6 +16,7 @@ class Draws:
     starts: Floats
     ends: Floats
     core_hours: Floats
+    charged: Floats  # a row for each grant
 
 
 def replayed(plan: Schedule, waits: Floats, runtimes: Floats) -> Floats:
@@ -34,16 +32,14 @@ def replayed(plan: Schedule, waits: Floats, runtimes: Floats) -> Floats:
 
 
 def draw(plan: Schedule, seed: int) -> Draws:
-    chance, shared = np.random.default_rng(seed), dict[Hashable, Floats]()
-    waits, runtimes, costs = np.zeros((3, len(plan.placed), DRAWS))
+    chance = draws.Draws(seed)
+    waits, runtimes, costs = np.zeros((3, len(plan.placed), draws.COUNT))
+    charged = np.zeros((len(plan.problem.grants), draws.COUNT))
     for task, option in enumerate(plan.placed):
-        answer, (common, own, queue) = option.answer, chance.standard_normal((3, DRAWS))
-        common = shared.setdefault((answer.application, option.site), common)
-        factor = np.exp(option.spread * (_SHARED**0.5 * common + (1 - _SHARED) ** 0.5 * own))
-        runtimes[task] = (answer.predicted_runtime_s or 0) * factor
+        answer, factor = option.answer, chance.factors(option.answer, option.spread)
+        waits[task], runtimes[task] = chance.waits(answer), (answer.predicted_runtime_s or 0) * factor
         costs[task] = (answer.predicted_core_hours or 0) * factor
-        if answer.wait_high_s:  # the range holds four jobs in five
-            low, high = np.log([answer.wait_low_s or 1, answer.wait_high_s])
-            waits[task] = np.exp((low + high) / 2 + (high - low) / 2 / 1.28 * queue)
+        if option.grant is not None and option.core_hours:
+            charged[option.grant] += option.charge * costs[task] / option.core_hours
     ends = replayed(plan, waits, runtimes)
-    return Draws(ends - runtimes, ends, costs)
+    return Draws(ends - runtimes, ends, costs, charged)

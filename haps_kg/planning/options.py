@@ -1,9 +1,8 @@
 """The ways in which a step could run, each of which passes `fit`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-
-from scipy.special import ndtri
 
 from haps_kg.errors import NoAnswer
 from haps_kg.planning.problem import Option
@@ -11,7 +10,9 @@ from haps_kg.sites import places
 from haps_kg.sites.feasibility import Judgement, judge, preference
 from haps_kg.sites.fitting import on_fewest_nodes
 from haps_kg.sites.rulebook import Partition, Rulebook
+from haps_kg.sizing import draws, gpus
 from haps_kg.sizing.answer import Answer
+from haps_kg.sizing.grants import Grant
 from haps_kg.sizing.offers import Offer, placed_at
 from haps_kg.sizing.recommend.answer import Recommender
 from haps_kg.sizing.recommend.request import RecommendRequest
@@ -20,16 +21,30 @@ from haps_kg.slurm.resources import Need, Resources
 from haps_kg.store.snapshot import Snapshot
 
 
-def as_option(answer: Answer, site: int, output: float | None, risk: float, cautious: bool = False) -> Option:
-    """Amounts are means, which count doubt against an option; or if `cautious`, what it keeps to at the risk."""
-    estimate, limit = answer.predicted_runtime_s or 1, answer.advised_time_limit_s or 1
-    spread = max(math.log(limit / estimate), 0) / max(float(ndtri(1 - risk)), 0.5)
+def as_option(
+    answer: Answer,
+    site: int,
+    output: float | None,
+    risk: float,
+    cautious: bool = False,
+    grant: tuple[int, Grant] | None = None,
+) -> Option:
+    """Amounts are means, which count doubt against an option; or if `cautious`, what it keeps to at the risk.
+
+    `grant` is the one that pays, with its place among the problem's.
+    """
+    estimate, limit, spread = (
+        answer.predicted_runtime_s or 1,
+        answer.advised_time_limit_s or 1,
+        draws.spread(answer, risk),
+    )
     mean = math.exp(spread**2 / 2)
     factor = max(limit / estimate, mean) if cautious else mean
     wait = (answer.wait_high_s if cautious else answer.predicted_wait_s) or 0
     size = (answer.advised_disk_bytes or 0) if output is None else output
     cost, energy = (answer.predicted_core_hours or 0) * factor, (answer.predicted_energy_j or 0) * mean
-    return Option(site, answer.nodes or 1, wait + estimate * factor, cost, energy, size, spread, answer)
+    paid = grant and (grant[0], grant[1].charge(answer) * factor)
+    return Option(site, answer.nodes or 1, wait + estimate * factor, cost, energy, size, spread, answer, *paid or ())
 
 
 def recommended(snapshot: Snapshot, request: RecommendRequest) -> list[Answer]:
@@ -51,7 +66,15 @@ class Placer:
     def rulebook(self) -> Rulebook:
         return Rulebook.of(self.snapshot.definitions)
 
-    def place(self, need: Need, site_name: str, partition: str | None, account: str | None, tasks: int = 1) -> Answer:
+    def place(
+        self,
+        need: Need,
+        site_name: str,
+        partition: str | None,
+        account: str | None,
+        tasks: int = 1,
+        usable: Callable[[Partition], bool] = bool,
+    ) -> Answer:
         """In the surest, plainest and then cheapest partition. Service and GPU ones must be named, or needed."""
         site, kinds = self.rulebook.site(site_name), ("gpu",) if need.gpus else ("cpu", "large-memory")
         chosen = [site.partition(partition)] if partition or not site.partitions else site.partitions
@@ -59,6 +82,7 @@ class Placer:
             chosen := [one for one in chosen if not site.partitions or (one.iri if partition else one.kind in kinds)]
         ):
             return Answer(site_name).refused(f"it has no {partition or kinds[0]} partition")
+        chosen = [one for one in chosen if usable(one)] or chosen
         offers, seconds = {one: _offer(one, need, account, tasks) for one in chosen}, need.time or 1
         asked = [
             (place, offers[one].lasting(seconds, need.disk)) for one in chosen for place in places.within(one, account)
@@ -75,6 +99,7 @@ class Placer:
             nodes=offer.job.nodes,
             cpus=offer.cores * best.place.partition.threads,
             gpus=offer.job.gpu_count or None,
+            gpu_type=gpus.type_given(best.place.partition, need.gpu_type) if need.gpus else None,
             predicted_runtime_s=seconds,
             advised_time_limit_s=seconds,
             advised_memory_limit_bytes=need.memory,

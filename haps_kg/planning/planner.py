@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.planning import description, gantt, policy, scripts, search, tasks, workflow
+from haps_kg.planning import description, policy, progress, scripts, search, tasks, workflow
 from haps_kg.planning.answer import COLUMNS, Planned
 from haps_kg.planning.building import Builder, Goal
 from haps_kg.planning.monte_carlo import draw
 from haps_kg.planning.problem import NEVER, Problem, Schedule
 from haps_kg.quantities import counted, show_size
 from haps_kg.records.rebuild import transaction_on
-from haps_kg.reports import figures
 from haps_kg.results import Table
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
@@ -75,7 +74,7 @@ def _require_possible(builder: Builder, plan: Schedule, ordered: list[tasks.Task
 def _best(builder: Builder, weights: list[float], effort: Effort) -> Planned:
     """A plan on mean times may only just meet a deadline or budget. Then one is made on the limits too."""
     goal, found = builder.goal, list[Planned]()
-    attempts = (False, True) if goal.deadline_s or goal.budget else (False,)
+    attempts = (False, True) if goal.is_bounded else (False,)
     for cautious in attempts:
         problem, ordered = builder.problem(cautious)
         plan, method = _solved(problem, weights, effort, effort.seconds / len(attempts))
@@ -89,7 +88,8 @@ def _best(builder: Builder, weights: list[float], effort: Effort) -> Planned:
         found.append(Planned(builder, ordered, plan, draw(plan, effort.seed), method))
         if found[-1].chance >= 1 - goal.risk:
             break
-    return max(found, key=lambda one: one.chance)
+    best = max(found, key=lambda one: one.chance)
+    return best if builder.finished(best.schedule, best.tasks) else _best(builder, weights, effort)
 
 
 def _learnt(plan: Schedule, weights: list[float]) -> tuple[list[float], str]:
@@ -112,17 +112,15 @@ def _keep(store: Store, snapshot: Snapshot, name: str, triples: str, weights: li
 
 
 def plan(
-    store: Store, snapshot: Snapshot, path: Path, goal: Goal, effort: Effort, so_far: SoFar, plot: Path | None,
-    folder: Path | None,
+    store: Store, snapshot: Snapshot, flow: workflow.Workflow, goal: Goal, effort: Effort, so_far: SoFar,
+    folder: Path | None, is_served: bool,
 ) -> Table:  # fmt: skip
+    """A service keeps nothing of a caller's, and does not look at its own machine's queue."""
     goal.check()
     effort.check()
-    if plot:
-        figures.format_of(plot)
-    flow = workflow.load(path)
     triples, every = description.checked_triples(snapshot, flow), tasks.fanned_out(flow, so_far.fan_outs)
-    seen = {} if so_far.since is None else tasks.finished_since(snapshot, flow, every, so_far.since)
-    every = tasks.with_done(every, seen | dict(so_far.done))
+    seen = progress.since(snapshot, flow, every, so_far.since, goal.user if goal.private else None, not is_served)
+    every = tasks.with_progress(every, seen.done | dict(so_far.done), seen.jobs)
     if all(task.done_at for task in every):
         return Table(COLUMNS, [], [f"Every task of {flow.name} is done."])
     if folder:
@@ -133,9 +131,9 @@ def plan(
     if effort.learn:
         weights, note = _learnt(planned.schedule, weights)
         table.notes.append(note)
-    if plot:
-        gantt.write(table, goal.deadline_s, plot)
     if folder:
         table.notes.extend(scripts.write(folder, planned))
-    table.notes.extend(_keep(store, snapshot, flow.name, triples, weights if effort.learn else None))
+    if not is_served:
+        table.notes.extend(_keep(store, snapshot, flow.name, triples, weights if effort.learn else None))
+    table.notes.extend(seen.notes)
     return table

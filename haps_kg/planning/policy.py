@@ -15,7 +15,8 @@ from haps_kg.planning.problem import NEVER, Problem, Schedule, tails
 WEIGHTS = 7 * 3  # each of an option's features, in each of a task's circumstances
 TRIES = 24
 _JITTER = 0.35
-_RULED_OUT = 1e6
+_RULED_OUT, _OVERDRAWN = 1e6, 1e5
+_MOST_PLACEMENTS = 3000  # over all the passes of one plan
 
 
 def bundled() -> list[float]:
@@ -52,6 +53,11 @@ class Policy:
             copied = {site: sum(schedule.placed[one].output for one in schedule.copied_to(site)) for site in ready}
             room = [problem.disks[o.site] - schedule.stored[o.site] - copied[o.site] for o in options]
             barred += _RULED_OUT * (output > room)
+        if problem.grants:
+            left = [
+                math.inf if o.grant is None else problem.grants[o.grant] - schedule.charged[o.grant] for o in options
+            ]
+            barred += _OVERDRAWN * (np.array([option.charge for option in options]) > left)
         starts = np.minimum(starts - first, 100 * horizon)
         takes, work, span = starts + seconds, seconds * nodes, max(horizon, *schedule.ends, 0)
         overrun = np.maximum(first + takes + self._tails[task] - span, 0)
@@ -70,7 +76,7 @@ class Policy:
 
     def varied(self, chance: np.random.Generator) -> tuple[Floats, float]:
         """Weights near its own, and where cost or energy matters, how much to give up for it."""
-        priced = self.problem.aim != "makespan" or self.problem.budget < math.inf
+        priced = self.problem.aim != "makespan" or self.problem.budget < math.inf or bool(self.problem.grants)
         return self.weights * chance.lognormal(0, _JITTER, WEIGHTS), priced * 10 ** chance.uniform(-1, 2.5)
 
     def completed(self, schedule: Schedule, weights: Floats, thrift: float) -> Schedule:
@@ -80,7 +86,7 @@ class Policy:
 
     def plan(self, seed: int = 0, tries: int = TRIES) -> Schedule:
         """The best of a few passes: as it is, as thrifty as can be, and with variations."""
-        chance = np.random.default_rng(seed)
+        chance, tries = np.random.default_rng(seed), min(tries, _MOST_PLACEMENTS // len(self.problem.options))
         settings = [(self.weights, 0.0), (self.weights, 1e4), *(self.varied(chance) for _ in range(tries - 2))]
         return min((self.completed(Schedule(self.problem), *one) for one in settings), key=lambda one: one.score)
 

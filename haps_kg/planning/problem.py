@@ -26,6 +26,8 @@ class Option:
     output: float = 0
     spread: float = 0
     answer: Answer = field(default_factory=Answer, compare=False)
+    grant: int | None = None  # which of the problem's pays
+    charge: float = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Problem:
     aim: str = "makespan"
     deadline: float = math.inf
     budget: float = math.inf
+    grants: Sequence[float] = ()  # the hours that each has
 
     def transfer(self, source: Option, site: int) -> float:
         if source.site == site:
@@ -84,12 +87,13 @@ class Schedule:
     """The first tasks, placed. A capped site is a sorted list of when each of its nodes is free."""
 
     __slots__ = (
-        "behind", "choices", "copies", "core_hours", "ends", "energy", "holders", "placed", "pools", "problem",
-        "stored",
+        "behind", "charged", "choices", "copies", "core_hours", "ends", "energy", "holders", "placed", "pools",
+        "problem", "stored",
     )  # fmt: skip
 
     def __init__(self, problem: Problem, traced: bool = False) -> None:
         self.problem, self.core_hours, self.energy = problem, 0.0, 0.0
+        self.charged = [0.0] * len(problem.grants)
         self.choices: list[int] = []
         self.placed: list[Option] = []
         self.ends: list[float] = []
@@ -104,7 +108,7 @@ class Schedule:
         other.problem, other.core_hours, other.energy = self.problem, self.core_hours, self.energy
         other.choices, other.placed, other.ends = self.choices[:], self.placed[:], self.ends[:]
         other.pools, other.stored, other.copies = [pool[:] for pool in self.pools], self.stored[:], set(self.copies)
-        other.holders, other.behind = [], []
+        other.holders, other.behind, other.charged = [], [], self.charged[:]
         return other
 
     def ready(self, site: int) -> float:
@@ -153,6 +157,8 @@ class Schedule:
             self.choices.append(choice)
             self.core_hours += option.core_hours
             self.energy += option.energy
+            if option.grant is not None:
+                self.charged[option.grant] += option.charge
         return self
 
     @property
@@ -161,15 +167,19 @@ class Schedule:
 
     @property
     def score(self) -> float:
-        """Lower is better, in logarithms. What is impossible weighs most, then a deadline or budget that is missed."""
+        """Lower is better, in logarithms. What is impossible weighs most, then a deadline, budget or grant that is passed."""
         problem, span, cost = self.problem, self.makespan + 1, self.core_hours + 1e-6
         if problem.aim == "makespan":
             score = math.log(span) + _TIE * math.log(cost)
         else:
             score = math.log(cost if problem.aim == "cost" else self.energy + 1) + _TIE * math.log(span)
-        for used, most in ((span, problem.deadline), (cost, problem.budget)):
+        for used, most in (
+            (span, problem.deadline),
+            (cost, problem.budget),
+            *zip(self.charged, problem.grants, strict=True),
+        ):
             if used > most:
-                score += 20 + 100 * math.log(used / most)
+                score += 20 + 100 * math.log(used / max(most, 1e-6))
         if problem.counts_disk:
             pairs = zip(self.stored, problem.disks, strict=True)
             score += sum(1e4 * used / most for used, most in pairs if used > most)

@@ -1,5 +1,7 @@
 """A plan as job scripts, and for each site, a script that submits them with their dependencies."""
 
+import math
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +15,7 @@ from haps_kg.quantities import counted
 from haps_kg.rdf.terms import segment
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 from haps_kg.sizing.answer import Answer
+from haps_kg.sources.parameter_file import sized
 
 _SUBMITTER = """#!/bin/bash
 # Run this on a login node, in the folder where the jobs are to work.
@@ -22,7 +25,7 @@ here=$(dirname "$0")
 
 
 def _is_scripted(task: Task) -> bool:
-    return not (task.done_at or task.tentative)
+    return not (task.done_at or task.job or task.tentative)
 
 
 def require_writable(folder: Path, workflow: Workflow, tasks: list[Task]) -> None:
@@ -34,7 +37,11 @@ def require_writable(folder: Path, workflow: Workflow, tasks: list[Task]) -> Non
 
 
 def _job(workflow: Workflow, task: Task, answer: Answer) -> str:
-    run = replace(answer, params={**task.settings, **answer.params}, runtime_environment=task.step.runtime_environment)
+    # A size stays as the workflow wrote it, since that is what the program takes.
+    texts = {f"param.{name}": value for name, value in task.params.items() if isinstance(sized(str(value)), int)}
+    run = replace(
+        answer, params={**task.settings, **answer.params, **texts}, runtime_environment=task.step.runtime_environment
+    )
     lines = [
         "#!/bin/bash",
         ("#MSUB -r " if shell.is_msub(run) else "#SBATCH --job-name=") + job_name(workflow, task),
@@ -49,13 +56,22 @@ def _job(workflow: Workflow, task: Task, answer: Answer) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _id(task: Task, at: int) -> str:
+    """As a dependency names its job; empty if it has none to wait for."""
+    if task.job and re.fullmatch(r"\d+(_\d+)?", task.job.job_id or ""):
+        return f":{task.job.job_id}"
+    return f":$job{at}" if _is_scripted(task) else ""
+
+
 def _submission(planned: Planned, at: int) -> tuple[str, bool]:
     """The lines that submit one task, and whether it is held. SLURM has no dependency from one site to another."""
     tasks, placed, task = planned.tasks, planned.schedule.placed, planned.tasks[at]
     parents, behind = planned.schedule.problem.parents[at], planned.schedule.behind[at]
+    if math.isinf(planned.builder.caps[placed[at].site]):  # the size of a partition is SLURM's to keep
+        behind = set()
     afar = [other for other in parents if placed[other].site != placed[at].site]
     waits = {"afterok": set(parents) - set(afar), "afterany": behind - set(parents)}
-    ids = {kind: [f":$job{one}" for one in sorted(some) if _is_scripted(tasks[one])] for kind, some in waits.items()}
+    ids = {kind: [_id(tasks[one], one) for one in sorted(some) if _id(tasks[one], one)] for kind, some in waits.items()}
     terms = ",".join(kind + "".join(some) for kind, some in ids.items() if some)
     options = [f"--dependency={terms}", "--kill-on-invalid-dep=yes"] * bool(terms) + ["--hold"] * bool(afar)
     script = f'"$here/jobs/{task.name}.sh"'
@@ -82,7 +98,7 @@ def write(folder: Path, planned: Planned) -> list[str]:
             name = f"submit-{segment(answer.site)}.sh"
             submitters[name], held = submitters.get(name, _SUBMITTER) + lines, held + is_held
     if not jobs:
-        return ["No script was written: every remaining task awaits a fan-out."]
+        return ["No script was written: every remaining task is submitted, or awaits a fan-out."]
     (folder / "jobs").mkdir(parents=True)
     for name, text in (jobs | submitters).items():
         (folder / name).write_text(text, "utf-8")

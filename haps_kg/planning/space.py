@@ -12,7 +12,8 @@ from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.planning.options import Placer
 from haps_kg.quantities import evenly_spaced
 from haps_kg.results import Row
-from haps_kg.sizing import parameters
+from haps_kg.sizing import gpus, parameters
+from haps_kg.sizing.gpus import Gpus
 from haps_kg.slurm.resources import Need
 from haps_kg.sources.parameter_file import Value, typed
 from haps_kg.store.snapshot import Snapshot
@@ -30,6 +31,7 @@ class Scope:
     partition: str | None
     nodes: Sequence[int]
     cpus_per_node: int | None
+    gpus: Sequence[Gpus] = ()
 
 
 def _spread(values: "pd.Series[Any]") -> list[object]:
@@ -59,21 +61,66 @@ def _shapes(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list
     here = here[here.partition.astype("str").str.lower() == scope.partition.lower()] if scope.partition else here
     each = here[["cores", "gpus"]].div(here.nodes.fillna(1), axis=0).fillna(0)
     kinds: dict[tuple[str | None, int, int], None] = dict.fromkeys(
-        (name if isinstance(name, str) else None, math.ceil(cores), math.ceil(gpus))
-        for name, cores, gpus in zip(here.partition, each.cores, each.gpus, strict=True)
+        (name if isinstance(name, str) else None, math.ceil(cores), math.ceil(count))
+        for name, cores, count in zip(here.partition, each.cores, each.gpus, strict=True)
     )
     if new := not kinds:
-        gpus = int((ran.gpus / ran.nodes).max()) if len(ran) and (ran.gpus / ran.nodes > 0).all() else 0
-        plain = placer.place(Need(2**20, 600, gpus=gpus or None), site, scope.partition, None)
-        kinds = {(plain.partition or scope.partition, 0, gpus): None} if plain.nodes else {}
+        count = int((ran.gpus / ran.nodes).max()) if len(ran) and (ran.gpus / ran.nodes > 0).all() else 0
+        plain = placer.place(Need(2**20, 600, gpus=count or None), site, scope.partition, None)
+        kinds = {(plain.partition or scope.partition, 0, count): None} if plain.nodes else {}
     shapes = []
-    for name, cores, gpus in kinds:
+    for name, cores, count in kinds:
         partition = placer.rulebook.site(site).partition(name)
         cores = math.ceil((scope.cpus_per_node or 0) / partition.threads) or cores or partition.node.cores_per_node or 1
         # At a new site the node count may decide the partition, so that is left open.
         own = scope.partition if new else name
-        shapes.append({"site": site, "partition": own, "cores": cores, "cpus": cores * partition.threads, "gpus": gpus})
+        shapes.append(
+            {"site": site, "partition": own, "cores": cores, "cpus": cores * partition.threads, "gpus": count}
+        )
     return shapes
+
+
+def _with_gpus(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list[Row]:
+    """Whole allocations. Each GPU gets as many cores as it had in the runs, or else its share of the node."""
+    ran, shapes = runs.reindex(columns=["cores", "gpus"]).astype(float).query("gpus > 0"), list[Row]()
+    described = placer.rulebook.site(site)
+    for partition in [one for one in described.partitions if one.kind == "gpu"] or [
+        described.partition(scope.partition)
+    ] * (not described.partitions):
+        if scope.partition and scope.partition.lower() != (partition.name or "").lower():
+            continue
+        node, types = partition.node, gpus.types_in(partition)
+        share = (
+            (ran.cores / ran.gpus).median()
+            if ran.cores.count()
+            else (node.cores_per_node or 1) / (node.gpus_per_node or 1)
+        )
+        for wanted in (one for one in scope.gpus if one.count != 0 and (not (one.type and types) or one.type in types)):
+            gpu_type = gpus.type_given(partition, wanted.type)
+            for count in [wanted.count] if wanted.count else _FIRST_NODES:
+                for nodes in gpus.layouts(partition, gpu_type, count, scope.nodes, count):
+                    each = math.ceil((scope.cpus_per_node or 0) / partition.threads) or math.ceil(share * count / nodes)
+                    cores = nodes * min(each, node.cores_per_node or each)
+                    place = {"site": site, "partition": partition.name, "gpu_type": gpu_type}
+                    shapes.append(
+                        place | {"nodes": nodes, "cores": cores, "cpus": cores * partition.threads, "gpus": count}
+                    )
+    return shapes
+
+
+def _allocations(placer: Placer, scope: Scope, sites: list[str], runs: pd.DataFrame) -> list[Row]:
+    found = [row for site in sites for row in _with_gpus(placer, scope, site, runs)]
+    if scope.gpus and all(one.count != 0 for one in scope.gpus):
+        return found
+    runs = runs[runs.gpus == 0] if scope.gpus and len(runs) else runs
+    seen = {int(count) for count in runs.get("nodes", pd.Series()).dropna()}
+    doubled = {2**power for power in range(17) if len(seen) > 1 and min(seen) <= 2**power <= 2 * max(seen)}
+    shapes = [shape for site in sites for shape in _shapes(placer, scope, site, runs)]
+    return found + [
+        shape | {"nodes": nodes} | {name: shape[name] * nodes for name in ("cores", "cpus", "gpus")}
+        for nodes in list(scope.nodes) or sorted(seen | doubled) or _FIRST_NODES
+        for shape in shapes
+    ]
 
 
 def _sites(snapshot: Snapshot, scope: Scope, runs: pd.DataFrame) -> list[str]:
@@ -88,13 +135,10 @@ def candidates(
 ) -> list[Row]:
     """Every combination, or a seeded sample of them."""
     sites = _sites(placer.snapshot, scope, runs)
-    if not (shapes := [shape for site in sites for shape in _shapes(placer, scope, site, runs)]):
-        raise NoAnswer(f"{', '.join(sites)} has no such partition. Name one with --partition; see `sites show`.")
-    seen = {int(count) for count in runs.get("nodes", pd.Series()).dropna()}
-    doubled = {2**power for power in range(17) if len(seen) > 1 and min(seen) <= 2**power <= 2 * max(seen)}
-    nodes = list(scope.nodes) or sorted(seen | doubled) or list(_FIRST_NODES)
-    settings = _settings(placer.snapshot, scope, runs, ignored)
-    lists: list[list[Row]] = [shapes, [{"nodes": count} for count in nodes]]
+    if not (allocations := _allocations(placer, scope, sites, runs)):
+        wanted = "partition with those GPUs" if scope.gpus else "such partition"
+        raise NoAnswer(f"{', '.join(sites)} has no {wanted}. Name another --site or --partition; see `sites show`.")
+    settings, lists = _settings(placer.snapshot, scope, runs, ignored), [allocations]
     lists += [[{name: value} for value in values] for name, values in settings.items()]
     size, chance, rows = math.prod(map(len, lists)), random.Random(seed), dict[str, Row]()
     for number in range(size) if size <= most else (chance.randrange(size) for _ in range(most)):
@@ -102,6 +146,5 @@ def candidates(
         for choices in lists:
             number, at = divmod(number, len(choices))
             row |= choices[at]
-        row |= {name: row[name] * row["nodes"] for name in ("cores", "cpus", "gpus")}
         rows[repr(row)] = row
     return list(rows.values())

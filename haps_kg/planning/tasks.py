@@ -1,14 +1,21 @@
-"""A workflow's tasks: its steps fanned out, and which of them have finished."""
+"""A workflow's tasks: its steps fanned out, and which of them have finished or been submitted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
 from haps_kg.planning.workflow import MOST_TASKS, Step, Workflow
-from haps_kg.rdf.terms import instant
+from haps_kg.slurm.resources import Need
 from haps_kg.sources.parameter_file import Value
-from haps_kg.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Job:
+    site: str
+    job_id: str | None
+    partition: str | None
+    need: Need
+    started: float | None
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,7 @@ class Task:
     parents: list[str]
     tentative: bool  # at or after a fan-out that is not known yet
     done_at: str | None = None
+    job: Job | None = None  # that is queued or running
 
     @property
     def settings(self) -> dict[str, Value]:
@@ -71,21 +79,17 @@ def job_name(workflow: Workflow, task: Task) -> str:
     return f"{workflow.name}.{task.name}"
 
 
-def finished_since(snapshot: Snapshot, workflow: Workflow, tasks: list[Task], since: float) -> dict[str, str]:
-    """The site of each task whose job is in the store, and completed."""
-    names = {job_name(workflow, task): task.name for task in tasks}
-    wanted = [{"name": name, "since": instant(since)} for name in names]
-    rows = snapshot.graph.select(resources.query_text("planning/finished"), wanted) if wanted else []
-    return {names[row["name"]]: row["site"] for row in rows}
-
-
-def with_done(tasks: list[Task], done: Mapping[str, str]) -> list[Task]:
+def with_progress(tasks: list[Task], done: Mapping[str, str], jobs: Mapping[str, Job]) -> list[Task]:
     """`done` gives the site of a task, or of all the tasks of a step."""
     known = {name for task in tasks for name in (task.name, task.step.name)}
     for name in done.keys() - known:
         raise HapsError(f"--done: {unknown('task or step', name, known)}")
     marked = {task.name: replace(task, done_at=done.get(task.name, done.get(task.step.name))) for task in tasks}
+    marked |= {name: replace(marked[name], job=job) for name, job in jobs.items() if not marked[name].done_at}
     for task in marked.values():
-        if task.done_at and (open_ := [name for name in task.parents if not marked[name].done_at]):
-            raise HapsError(f"{task.name} is done, so {open_[0]} must be too. Add --done {open_[0]}=SITE.")
+        has_begun = task.done_at or (task.job and task.job.started)
+        if has_begun and (open_ := [name for name in task.parents if not marked[name].done_at]):
+            raise HapsError(
+                f"{task.name} {'is done' if task.done_at else 'has started'}, so {open_[0]} must be done. Add --done {open_[0]}=SITE."
+            )
     return list(marked.values())

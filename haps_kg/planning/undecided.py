@@ -10,11 +10,11 @@ from haps_kg.planning.problem import Option, Problem
 from haps_kg.results import Row
 
 _DRAWS = 30
-_PASSES = 3000  # over one task, in each draw
+_PASSES = 12  # of the policy, in each draw
 
 
 def _configuration(option: Option) -> tuple[tuple[str, object], ...]:
-    kept = ("application", "site", "partition", "nodes", "cpus", "gpus")
+    kept = ("application", "site", "partition", "nodes", "cpus", "gpus", "gpu_type")
     return (*((name, getattr(option.answer, name)) for name in kept), *option.answer.params.items())
 
 
@@ -29,7 +29,7 @@ def undecided(problem: Problem, weights: list[float], application: str, seed: in
             factor = float(np.exp(option.spread * (at_site[option.site] + chance.standard_normal()) / 2**0.5))
             drawn[key] = {name: getattr(option, name) * factor for name in ("seconds", "core_hours", "energy")}
         options = [[replace(o, **drawn.get(_configuration(o), {})) for o in some] for some in problem.options]
-        plan = Policy(replace(problem, options=options), weights).plan(seed, min(_PASSES // len(options), 12))
+        plan = Policy(replace(problem, options=options), weights).plan(seed, _PASSES)
         uses.append(Counter(map(_configuration, plan.placed)))
     found = [(dict(key), float(np.std([use[key] for use in uses])) * option.seconds) for key, option in own.items()]
     return sorted((one for one in found if one[1] > 0), key=lambda one: -one[1])

@@ -1,10 +1,12 @@
 """A workflow's TOML file."""
 
 import graphlib
+import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -147,8 +149,16 @@ def _ordered(steps: dict[str, Step], place: str) -> dict[str, Step]:
         raise HapsError(f"{place}: these steps form a cycle: {cycle}. Drop one of those dependencies.") from None
 
 
-def load(path: Path) -> Workflow:
-    table, place = toml_tables.read(path)
+def table_of(path: Path) -> dict[str, Any]:
+    """What a service needs of the file. Commands stay here."""
+    name, table = load(path).name, json.loads(json.dumps(toml_tables.read(path)[0], default=str))
+    steps = {step: {key: value for key, value in own.items() if key != "run"} for step, own in table["steps"].items()}
+    return dict(table, name=name, steps=steps)
+
+
+def load(source: Path | Mapping[str, Any]) -> Workflow:
+    """From a file, or from the table that one holds."""
+    table, place = (dict(source), "The workflow") if isinstance(source, Mapping) else toml_tables.read(source)
     file = toml_tables.validated(_WorkflowFile, table, place)
     if len(file.steps) > MOST_TASKS:
         raise HapsError(f"{place} has {len(file.steps):,} steps, and the most is {MOST_TASKS}. Split it.")
@@ -160,5 +170,6 @@ def load(path: Path) -> Workflow:
             raise HapsError(f"{place}, link {number} joins the same sites as an earlier one. A link works both ways.")
         links[ends] = link.bandwidth
     steps = _ordered({name: step.step(_named(name, place)) for name, step in file.steps.items()}, place)
-    name = re.sub(r"[^\w-]", "-", path.name.partition(".")[0]) if file.name is None else file.name
+    stem = "workflow" if isinstance(source, Mapping) else source.name.partition(".")[0]
+    name = re.sub(r"[^\w-]", "-", stem) if file.name is None else file.name
     return Workflow(_named(name, f"{place}: name"), place, steps, sites, links)

@@ -31,7 +31,7 @@ class Service:
         self._turns = {True: CapacityLimiter(MOST_PREDICTIONS), False: CapacityLimiter(MOST_SEARCHES)}
 
     def graph(self, caller: Caller) -> KnowledgeGraph:
-        return KnowledgeGraph(_store=self.store, _only_user=caller.only_user)
+        return KnowledgeGraph(_store=self.store, _only_user=caller.only_user, _for_caller=True)
 
     async def compute(self, work: Callable[[], T], quick: bool = False) -> T:
         """Long work has a queue of its own, so that no prediction waits behind it."""

@@ -22,6 +22,7 @@ from haps_kg.service.context import Service
 from haps_kg.sites import dialects
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.slurm import script
+from haps_kg.sources import toml_tables
 
 _PROBLEM = {
     "description": "An RFC 9457 problem.",
@@ -53,6 +54,11 @@ async def _received(request: Request, name: str) -> AsyncIterator[Path]:
             async for piece in request.stream():
                 out.write(piece)
         yield path
+
+
+def _table(workflow: str | dict[str, Any] | None) -> dict[str, Any] | None:
+    """Text is never a path."""
+    return toml_tables.parsed(workflow, "The workflow") if isinstance(workflow, str) else workflow
 
 
 def routes(service: Service) -> APIRouter:
@@ -108,6 +114,19 @@ def routes(service: Service) -> APIRouter:
                 caller, "recommend", **request.model_dump(exclude={"settings"}), params_from=request.settings
             )
         )
+
+    @router.post("/plan")
+    async def plan(request: schemas.PlanRequest, caller: Annotated[Caller, reader]) -> Response:
+        """A workflow's tasks, placed across sites. The service keeps nothing of it."""
+        options = request.model_dump(exclude={"workflow"})
+        return reply(await service.call(caller, "plan", await run_in_threadpool(_table, request.workflow), **options))
+
+    @router.post("/explore")
+    async def explore(request: schemas.ExploreRequest, caller: Annotated[Caller, reader]) -> Response:
+        """The runs that would teach an application's model most for their cost."""
+        options = request.model_dump(exclude={"workflow", "script_name"}) | {"script": request.script_name}
+        flow = await run_in_threadpool(_table, request.workflow)
+        return reply(await service.call(caller, "explore", workflow=flow, **options))
 
     @router.get("/models")
     async def models(filters: Annotated[schemas.ModelFilters, Query()], caller: Annotated[Caller, reader]) -> Response:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, create_model
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.api.declaration import Arg, Declared, Kind, alternatives, declared
-from haps_kg.service.settings import MOST_JOBS
+from haps_kg.service.settings import MOST_JOBS, MOST_SEARCH_S
 from haps_kg.sources.parameter_file import Value
 
 Text = Annotated[str, Field(max_length=1000)]
@@ -77,6 +77,21 @@ _NAME = (Text, Field("upload", description="What to call the file."))
 
 PredictRequest = _model("PredictRequest", KnowledgeGraph.predict, settings=_SETTINGS, **_SCRIPT)
 RecommendRequest = _model("RecommendRequest", KnowledgeGraph.recommend, settings=_SETTINGS)
+_WORKFLOW = str | dict[str, Any]
+_AS_WORKFLOW = "A workflow's TOML text, or the same as JSON."
+PlanRequest = _model(
+    "PlanRequest",
+    KnowledgeGraph.plan,
+    [one.name for one in declared(KnowledgeGraph.plan) if one.name != "learn"],
+    workflow=(_WORKFLOW, Field(description=_AS_WORKFLOW)),
+    seconds=(float, Field(MOST_SEARCH_S, gt=0, le=MOST_SEARCH_S, description="How long to search.")),
+)
+ExploreRequest = _model(
+    "ExploreRequest",
+    KnowledgeGraph.explore,
+    workflow=(_WORKFLOW | None, Field(None, description=_AS_WORKFLOW)),
+    script_name=(Text, Field("job.sh", description="The job script to name in the lines.")),
+)
 FitAmounts = _model("FitAmounts", KnowledgeGraph.fit, memory=(Text, ...), time=(Text, ...))
 FitRequest = _model("FitRequest", KnowledgeGraph.fit, **_SCRIPT)
 ModelFilters = _model("ModelFilters", KnowledgeGraph.models)

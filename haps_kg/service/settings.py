@@ -11,6 +11,7 @@ MOST_PREDICTIONS = 2  # they hold Python's one lock, so more at once would only 
 MOST_SEARCHES = 2  # recommendations, batches, lists of jobs and pages
 MOST_PAGE_RESULT_BYTES = 16 << 20  # the server itself parses these
 MOST_JOBS = 20_000
+MOST_SEARCH_S = 10  # of a plan
 MOST_WAITING_WRITES = 8
 
 

@@ -238,6 +238,20 @@ def _before_nodes_are_chosen(rulebook: Rulebook, values: list[Row], cases: list[
                 )
 
 
+def every_limit(rulebook: Rulebook, judged: Sequence[Judgement], of: Sequence[str]) -> list[list[Row]]:
+    """For each job, the caps on those measures that bind it, however far it is from them."""
+    found: list[list[Row]] = [[] for _ in judged]
+    values = [_values(at, one.place, one.job, one.case) for at, one in enumerate(judged) if one.place.partition.iri]
+    types = [one.job.gpu_type or next(iter(one.case.allocation.node.gpu_models), "") for one in judged]
+    values = [row | {"gpuType": types[row["case"]].lower()} for row in values]
+    endless = [{"case": row["case"], "measure": name, "ofModel": "", "amount": 1e30} for row in values for name in of]
+    for row in (
+        rulebook.graph.select(bind(resources.query_text("feasibility/limits"), values), endless) if values else ()
+    ):
+        found[row["case"]].append(row)
+    return found
+
+
 def _with_default_time(findings: list[Finding]) -> list[Finding]:
     """A job with no time limit gets the most that its QoS or account allows, even if its partition allows less."""
     caps = {one.holder == "partition": one for one in findings if one.measure == "time" and one.limit}

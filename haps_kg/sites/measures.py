@@ -108,6 +108,10 @@ def _shower(measure: str | None) -> Callable[[float], str]:
     return show_size if measure in ("memory", "memory_per_node", "node_memory", "disk") else "{:,.0f}".format
 
 
+def limit_in_words(found: Row) -> str:
+    return f"{_WORDS[found['measure']][1]} of {_shower(found['measure'])(found['limit'])}"
+
+
 def measure_of(found: Row) -> str | None:
     return str(found["measure"]).removeprefix("asked_") if found.get("measure") else None
 

@@ -15,7 +15,7 @@ ESTIMATE_COLUMNS = [
 ]  # fmt: skip
 _JOB = (
     "site", "user", "partition", "qos", "application", "version", "runtime_environment", "nodes", "cpus", "gpus",
-    "memory_limit_bytes",
+    "gpu_type", "memory_limit_bytes",
 )  # fmt: skip
 
 
@@ -34,6 +34,7 @@ class Answer:
     nodes: int | None = None
     cpus: int | None = None
     gpus: int | None = None
+    gpu_type: str | None = None
     memory_limit_bytes: int | None = None
     params: Mapping[str, Any] = field(default_factory=dict)  # by column
 

@@ -113,7 +113,7 @@ def _by_campaigns(snapshot: Snapshot, jobs: list[Row], site: str | None, risk: f
             if prefers_campaign(snapshot, chosen, job["site"], bool(given or version or environment)):
                 try:
                     _refuse_misspelt([name.removeprefix("param.") for name in given], names)
-                    sizer.require_numbers(job)
+                    sizer.require_answerable(job)
                     questions[at] = job
                 except HapsError as error:
                     found[at] = _refusal(error)

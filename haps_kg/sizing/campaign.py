@@ -23,8 +23,9 @@ from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.results import Row
 from haps_kg.sizing import parameters
 from haps_kg.sizing.answer import Answer
+from haps_kg.sizing.lenders import Lenders
 from haps_kg.sizing.request import JOB_MEMORY
-from haps_kg.sources.parameter_file import Settings, Value
+from haps_kg.sources.parameter_file import Settings, Value, sized
 from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.snapshot import Snapshot
 
@@ -73,6 +74,7 @@ def as_typed(value: object) -> object:
 def _cell(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
+    value = sized(value) if isinstance(value, str) else value
     return value if value is None or isinstance(value, str) else float(value)
 
 
@@ -87,7 +89,7 @@ class CampaignSizer:
     def __init__(self, snapshot: Snapshot, chosen: dict[str, ModelEntry]) -> None:
         self.snapshot, self.published = snapshot, serving.load(snapshot, chosen)
         self.main = next(iter(self.published.values()))
-        self.facts = SiteFacts(snapshot.definitions)
+        self.facts, self._lenders = SiteFacts(snapshot.definitions), Lenders(snapshot.definitions)
         self._runs_at = self.main.model.table.groupby("site").runs.sum().to_dict()
         kin = (m for m in snapshot.manifest.models if m.application == self.main.entry.application)
         self._several_versions = len({model.version for model in kin if model.status == "published"}) > 1
@@ -109,14 +111,19 @@ class CampaignSizer:
         )
         return f"runs of {scope}{f' in {entry.campaign}' if entry.campaign else ''}: {', '.join(parts)}"
 
+    @property
+    def has_run_on_gpus(self) -> bool:
+        return self._lenders.has_run(self.main.model.table, True)
+
     def parameters(self, given: Mapping[str, Value], source: Settings | None) -> tuple[dict[str, Value], list[str]]:
         numbers = {axis.column for one in self.published.values() for axis in one.model.inputs.axes}
         return parameters.resolved(self.snapshot.manifest, self.main.entry.application or "", given, source, numbers)
 
-    def require_numbers(self, row: Row) -> None:
+    def require_answerable(self, row: Row) -> None:
+        self._lenders.require_kind(row, self.main.model.table, self.main.entry.application or "")
         for axis in (axis for one in self.published.values() for axis in one.model.inputs.axes):
-            value, seen = row.get(axis.column), f"{shown(axis.low)} to {shown(axis.high)}"
-            if isinstance(value, str | bool):
+            value, seen = _cell(row.get(axis.column)), f"{shown(axis.low)} to {shown(axis.high)}"
+            if isinstance(value, str):
                 raise HapsError(
                     f'The parameter {label(axis.column)} is "{value}"; expected a number, as in its runs ({seen}).'
                 )
@@ -126,7 +133,7 @@ class CampaignSizer:
                 and axis.past(np.array([value], float))[0] > _TOO_FAR
             ):
                 raise NoAnswer(
-                    f"{label(axis.column)} {value} is too far from any run ({seen}) to say. Make a run nearer to it."
+                    f"{label(axis.column)} {shown(value)} is too far from any run ({seen}) to say. Make a run nearer to it."
                 )
 
     def framed(self, requests: list[Row]) -> pd.DataFrame:
@@ -143,7 +150,9 @@ class CampaignSizer:
         frame["guessed_build"] = given.version.isna() & self._several_versions
         spellings = {name.lower(): name for name in model.inputs.choices.get("partition", ())}
         frame["partition"] = frame.partition.str.lower().map(spellings).astype("str").fillna(frame.partition)
-        frame["cores"] = np.ceil(frame.cpus / self.node_facts(frame).counted_threads.fillna(1))
+        facts = self.node_facts(frame)
+        frame["cores"] = np.ceil(frame.cpus / facts.counted_threads.fillna(1))
+        frame["gpus"] = frame.gpus.mask(frame.gpus.isna() & facts.has_gpus.eq(0), 0)
         apart = model.inputs.distances(frame.reindex(columns=model.inputs.columns), model.table)
         closest = model.table.iloc[::-1].reindex(columns=[*PLACE, *ALLOCATION]).iloc[apart[:, ::-1].argmin(axis=1)]
         closest = closest.set_axis(frame.index).astype(dict.fromkeys(PLACE, "str") | dict.fromkeys(ALLOCATION, float))
@@ -155,6 +164,7 @@ class CampaignSizer:
         frame["nodes"] = frame.nodes.fillna(np.ceil(frame.cores / fullest.astype(float))).fillna(closest.nodes)
         frame["cores"] = frame.cores.fillna(np.round(frame.nodes * each)).fillna(closest.cores)
         frame["gpus"] = frame.gpus.fillna(np.ceil(closest.gpus * (frame.nodes / closest.nodes).fillna(1)))
+        frame["gpu_type"] = frame.gpu_type.str.lower().fillna(facts.gpu_type).where(frame.gpus > 0)
         frame["cpus"] = frame.cpus.fillna(frame.cores * facts.counted_threads.fillna(1))
         frame["memory_limit_bytes"] = frame.memory_limit_bytes.fillna(frame[JOB_MEMORY] / frame.nodes.fillna(1))
         options = ("partition", "nodes", "cpus", "gpus")
@@ -170,7 +180,12 @@ class CampaignSizer:
         return self.facts.of(frame[["site", "partition"]].assign(node_list=""))
 
     def forecast(self, questions: pd.DataFrame, risk: float) -> Forecasts:
-        found = {name: one.model.answer(questions, risk) for name, one in self.published.items()}
+        """A measure that no run of a question's kind shows, with GPUs or without, is NaN."""
+        found = {}
+        for name, one in self.published.items():
+            lent, is_known = self._lenders.lent(questions, one.model.table)
+            found[name] = one.model.answer(lent, risk)
+            found[name].estimate[~is_known] = found[name].limit[~is_known] = np.nan
         limited = (name for name, one in self.published.items() if one.model.quantity.limit)
         return Forecasts(questions, found, {name: rounded_up(found[name].limit, name) for name in limited})
 
@@ -190,11 +205,12 @@ class CampaignSizer:
             said.append(
                 f"it has run in several versions; this is for {self.main.entry.version or 'none'}, so give --version"
             )
-        remarks = {name: forecast.remarks(index) for name, forecast in forecasts.by_target.items()}
+        known = {name: one for name, one in forecasts.by_target.items() if not math.isnan(one.estimate[index])}
+        remarks = {name: forecast.remarks(index) for name, forecast in known.items()}
         for remark in dict.fromkeys(remark for some in remarks.values() for remark in some):
             about = [name.removeprefix("metric.") for name, some in remarks.items() if remark in some]
             said.append(remark if len(about) == len(remarks) else f"{', '.join(about)}: {remark}")
-        for name, forecast in forecasts.by_target.items():
+        for name, forecast in known.items():
             model = self.published[name].model
             row[model.quantity.estimate] = tidy(float(forecast.estimate[index]))
             if name == "energy":
@@ -230,9 +246,13 @@ class CampaignSizer:
         self, name: str, limit: int, asked: float, question: dict[Any, Any], said: list[str]
     ) -> int:
         """Where no parameter describes the run, a request above any before may be the only sign of a larger one."""
-        rise = asked / self.published[name].model.table.reindex(columns=["asked"]).asked.astype(float).max()
         described = any(str(column).startswith("param.") and pd.notna(value) for column, value in question.items())
-        if described or not rise > 1 or limit >= asked:
+        if described or not limit < asked:
+            return limit
+        if (
+            not (rise := asked / self.published[name].model.table.reindex(columns=["asked"]).asked.astype(float).max())
+            > 1
+        ):
             return limit
         said.append(f"{name}: it asks for more than any run did, so the limit allows for {rise:.2g} times as much")
         return int(min(float(rounded_up(np.array(limit * rise), name)), asked))

@@ -33,8 +33,13 @@ class Offer:
     def lasting(self, time_s: int, disk: int | None) -> Resources:
         return replace(self.job, time_s=time_s, disk=disk)
 
+    @property
+    def gpus(self) -> float | None:
+        """That it pays for; or where the bill is in cores, that it holds."""
+        return self.bill.gpus if self.bill.gpus is not None else self.job.gpu_count or None
+
     def costed(self, answer: Answer, seconds: float) -> Answer:
-        gpu_hours = None if self.bill.gpus is None else self.bill.gpus * seconds / 3600
+        gpu_hours = None if self.gpus is None else self.gpus * seconds / 3600
         return replace(answer, predicted_core_hours=self.bill.cores * seconds / 3600, predicted_gpu_hours=gpu_hours)
 
 

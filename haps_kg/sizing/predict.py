@@ -110,7 +110,7 @@ def _of_campaign(
         partition = Rulebook.of(snapshot.definitions).site(request.site or "").partition(request.job.partition)
         if partition.iri or request.job.used_threads:
             row["cpus"] = math.ceil(row["cpus"] / used_threads(request.job, partition.node)) * partition.threads
-    sizer.require_numbers(row)
+    sizer.require_answerable(row)
     forecasts = sizer.forecast(sizer.framed([row]), risk)
     question = forecasts.questions.to_dict("records")[0]
     row |= {name: int(question[name]) if question[name] > 0 else None for name in ("nodes", "cpus", "gpus")}

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from haps_kg.errors import HapsError
+from haps_kg.quantities import parse_size
 from haps_kg.sources.opening import open_source
 
 Value = str | int | float | bool
@@ -16,14 +17,20 @@ Settings = str | Mapping[str, Value]  # a file, or what was read from one
 MOST_CHARACTERS = 1_000_000
 MOST_SETTINGS = 5000
 _NUMBER = re.compile(r"[+-]?(?!0\d)(\d{1,18}\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+_SIZE = re.compile(r"(?!0\d)\d{1,6}(\.\d{1,6})? ?[KMGT](i?B)?")
 _TOP = "\0"  # stands for the section of keys that come before any
 
 
+def sized(text: str) -> str | int:
+    """The bytes of a size, such as 25G or 1.5 TiB. Any other text stays as it is."""
+    return parse_size(text) if _SIZE.fullmatch(text) else text
+
+
 def typed(text: str) -> Value:
-    """As a run table would read it: 007 is a code, and 1e3 is a number."""
+    """As a run table would read it: 007 is a code, and 1e3 and 25G are numbers."""
     if _NUMBER.fullmatch(text := text.strip()) and math.isfinite(number := float(text)):
         return int(number) if number.is_integer() and abs(number) < 2**53 else number
-    return {"true": True, "false": False}.get(text.lower(), text)
+    return {"true": True, "false": False}.get(text.lower(), sized(text))
 
 
 def _ini(text: str) -> object:

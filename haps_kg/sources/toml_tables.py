@@ -134,8 +134,11 @@ def validated(kind: type[T], table: Any, file: str) -> T:
 def read(path: Path) -> tuple[dict[str, Any], str]:
     """Its top table, and the name to give it in messages."""
     with open_source(path) as source:
-        text, file = source.whole(MOST_CHARACTERS), source.name
+        return parsed(source.whole(MOST_CHARACTERS), source.name), source.name
+
+
+def parsed(text: str, file: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text), file
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise HapsError(f"{file} is not valid TOML: {error}. Text needs quotes, 'single' around a \\.") from None

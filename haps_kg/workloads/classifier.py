@@ -12,19 +12,25 @@ from scipy.spatial import KDTree
 
 from haps_kg import threads
 from haps_kg.store import disk
-from haps_kg.workloads.vectors import CORE
+from haps_kg.workloads.vectors import CORE, MACHINE
 
 UNKNOWN = "unknown"
-VERSION = 1
+VERSION = 2
 _TRAINING_ROWS = 8000
 # How far a run of a known program may stray from those seen, in natural logarithms: of its intensity, of its speed at
 # that intensity, and of its vector share's odds. A cache or a slower network moves the first two.
 _INTENSITY, _SPEED, _VECTOR = 0.3, 0.3, 0.15
-_SURE_ENOUGH, _TOO_FAR = 0.2, 5.0
+_SURE_ENOUGH = 0.2
+# The unit of distance from an application's runs. For the ratios it grows by a share of that application's own spread.
+_UNITS = {"intensity": 0.25, "vector_share": 0.1, "flops": 0.35, "bandwidth": 0.35}
+_OWN_SPREAD = {"intensity": 0.6, "vector_share": 0.6, "flops": 0, "bandwidth": 0}
+# A job is unknown past this distance; or past that which holds most labelled jobs, each left out, if that is more.
+_TOO_FAR, _MOST_JOBS = 3.0, 0.97
+_ELSEWHERE = 3  # times as far, on a machine where the application has no labelled job
 
 
 def _matrix(rows: pd.DataFrame) -> np.ndarray:
-    return rows.to_numpy(float)
+    return rows.drop(columns=MACHINE).to_numpy(float)
 
 
 def _strayed(rows: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
@@ -37,16 +43,29 @@ def _strayed(rows: pd.DataFrame, random: np.random.Generator) -> pd.DataFrame:
     )  # fmt: skip
 
 
-def _points(rows: pd.DataFrame, columns: list[str]) -> np.ndarray:
-    """Rates move with the allocation far more than ratios do."""
-    scales = {"intensity": _INTENSITY, "vector_share": 3 * _VECTOR, "flops": 2 * _SPEED, "bandwidth": 2 * _SPEED}
-    return np.asarray(rows[columns].to_numpy(float) / [scales[column] for column in columns])
+def _distances(rows: pd.DataFrame, seen: pd.DataFrame, nth: int = 1) -> "pd.Series[float]":
+    """To the nearest row of one application, by the vector share too where both have it."""
+    units = np.hypot(list(_UNITS.values()), seen[list(_UNITS)].std().fillna(0) * list(_OWN_SPREAD.values()))
+    ours, theirs = (one[list(_UNITS)].to_numpy(float) / np.asarray(units) for one in (rows, seen))
+    always, found = np.array([column != "vector_share" for column in _UNITS]), np.zeros(len(rows))
+    both = ~np.isnan(ours).any(axis=1) & ~np.isnan(theirs).any()
+    for chosen, columns in ((both, np.ones_like(always)), (~both, always)):
+        if chosen.any():
+            found[chosen] = KDTree(theirs[:, columns]).query(ours[chosen][:, columns], [nth])[0][:, 0]
+    return pd.Series(found, rows.index)
+
+
+def _too_far(rows: pd.DataFrame, labels: "pd.Series[str]") -> float:
+    jobs = rows[CORE].groupby(level=0).median()
+    apart = pd.concat(_distances(own, own, 2) for _, own in jobs.groupby(labels))
+    return float(np.nanmax([_TOO_FAR, apart[np.isfinite(apart)].quantile(_MOST_JOBS)]))
 
 
 @dataclass(frozen=True)
 class Classifier:
     booster: Any
-    seen: pd.DataFrame  # the CORE of a sample of its training rows
+    seen: pd.DataFrame  # the CORE, machine and application of a sample of its training rows
+    too_far: float
 
     @classmethod
     def fit(cls, rows: pd.DataFrame, labels: "pd.Series[str]") -> Self:
@@ -65,33 +84,36 @@ class Classifier:
             random_seed=0, thread_count=threads.allowed(), allow_writing_files=False, verbose=False,
         )  # fmt: skip
         booster.fit(_matrix(_strayed(rows.iloc[taken], random)), names[taken])
-        return cls(booster, rows.iloc[np.unique(taken)][CORE].round(3).reset_index(drop=True))
+        seen = rows[[*CORE, MACHINE]].assign(application=names).iloc[np.unique(taken)]
+        return cls(booster, seen.round(3).reset_index(drop=True), _too_far(rows, labels))
 
     def classify(self, rows: pd.DataFrame) -> pd.DataFrame:
         """For each job, from the mean over its nodes: `predicted_application` and `prediction_confidence`."""
         raw = self.booster.predict(_matrix(rows), "RawFormulaVal", thread_count=threads.allowed())
         chances = pd.DataFrame(1 / (1 + np.exp(-raw)), rows.index, self.booster.classes_).groupby(level=0).mean()
         confidence = chances.max(axis=1) / chances.sum(axis=1).clip(lower=1)
-        known = (confidence >= _SURE_ENOUGH) & (self._distances(rows).groupby(level=0).median() <= _TOO_FAR)
+        names = chances.idxmax(axis=1)
+        known = (confidence >= _SURE_ENOUGH) & (self._strangeness(rows, names) <= self.too_far)
         return pd.DataFrame(
             {
-                "predicted_application": chances.idxmax(axis=1).where(known, UNKNOWN),
+                "predicted_application": names.where(known, UNKNOWN),
                 "prediction_confidence": confidence.where(known).round(3),
             }
         )
 
-    def _distances(self, rows: pd.DataFrame) -> "pd.Series[float]":
-        """To the nearest training row, by the vector share too where both have it."""
-        plain = [column for column in CORE if column != "vector_share"]
-        distances = KDTree(_points(self.seen, plain)).query(_points(rows, plain))[0]
-        both = rows.vector_share.notna().to_numpy() & self.seen.vector_share.notna().all()
-        if both.any():
-            distances[both] = KDTree(_points(self.seen, CORE)).query(_points(rows[both], CORE))[0]
-        return pd.Series(distances, rows.index)
+    def _strangeness(self, rows: pd.DataFrame, names: "pd.Series[Any]") -> "pd.Series[float]":
+        """Each job's distance from the application that it would be named."""
+        found: list[pd.Series[float]] = []
+        for name, own in rows.groupby(names):
+            seen = self.seen[self.seen.application == str(name)]
+            found.append(_distances(own, seen) / np.where(own[MACHINE].isin(seen[MACHINE].unique()), 1, _ELSEWHERE))
+        return pd.concat(found).groupby(level=0).median()
 
     def save(self, folder: Path) -> None:
         disk.make_folder(folder)
-        (folder / "model.json").write_text(json.dumps({"version": VERSION, "seen": self.seen.to_dict("list")}))
+        (folder / "model.json").write_text(
+            json.dumps({"version": VERSION, "seen": self.seen.to_dict("list"), "too_far": self.too_far})
+        )
         self.booster.save_model(str(folder / "classifier.cbm"))
 
     @classmethod
@@ -102,7 +124,9 @@ class Classifier:
             if saved["version"] != VERSION:
                 raise ValueError("it was made by another version")
             return cls(
-                CatBoostClassifier().load_model(str(folder / "classifier.cbm")), pd.DataFrame(saved["seen"])[CORE]
+                CatBoostClassifier().load_model(str(folder / "classifier.cbm")),
+                pd.DataFrame(saved["seen"]),
+                saved["too_far"],
             )
         except (CatBoostError, KeyError, TypeError) as error:
             raise ValueError(str(error)) from None

@@ -85,16 +85,15 @@ def train(store: Store, snapshot: Snapshot, more_rules: Path | None) -> Table:
     return registry.table([entry], [coverage, *left_out])
 
 
-def published(snapshot: Snapshot) -> Classifier | None:
+def _published(snapshot: Snapshot) -> Classifier | str:
+    """Or why there is none."""
     entry = next((m for m in snapshot.manifest.models if (m.target, m.status) == (TARGET, "published")), None)
     if entry is None:
-        return None
+        return "No classifier is published"
     try:
         return snapshot.remembered(TARGET, lambda: Classifier.load(registry.folder_of(snapshot, entry)))
     except (OSError, ValueError) as error:
-        raise HapsError(
-            f"The classifier cannot be read ({error}). Replace it with `haps-kg workloads train`."
-        ) from None
+        return f"The classifier cannot be read ({error})"
 
 
 def listing(snapshot: Snapshot, site: str | None, job: str | None, more_rules: Path | None) -> Table:
@@ -108,10 +107,10 @@ def listing(snapshot: Snapshot, site: str | None, job: str | None, more_rules: P
         jobs.assign(application_by_rules=truth.where(jobs.application.isna()), simulated=jobs.simulated == 1),
         [],
     )
-    if classifier := published(snapshot):
-        jobs = jobs.join(classifier.classify(vectors.inputs(jobs)))
+    if isinstance(classifier := _published(snapshot), str):
+        notes.append(f"{classifier}, so no application is predicted. Run `haps-kg workloads train`.")
     else:
-        notes.append("No classifier is published, so no application is predicted. Run `haps-kg workloads train`.")
+        jobs = jobs.join(classifier.classify(vectors.inputs(jobs)))
     if beyond := int(jobs.roofline.eq("beyond-roofs").sum()):
         notes.append(f"{beyond:,} of these pass their nodes' roofs, so the roofs or the counters are wrong.")
     if unplaced := sorted(set(jobs.site[jobs.roofline.isna()])):

@@ -11,6 +11,7 @@ from haps_kg.store.snapshot import Snapshot
 
 # What tells programs apart whatever their size, and so what "unlike any that it has met" is measured in.
 CORE = ["intensity", "vector_share", "flops", "bandwidth"]
+MACHINE = "machine"  # the site, and the cores of its kind of node
 _MOST_NODES = 8  # a job's nodes are much alike
 
 
@@ -29,7 +30,10 @@ def load(snapshot: Snapshot) -> pd.DataFrame:
         facts = SiteFacts(snapshot.definitions).of(jobs.assign(node_list=""))
         cores = (jobs.cpus / facts.threads.fillna(1)).fillna(jobs.nodes * facts.cores).fillna(jobs.nodes).fillna(1)
         return jobs.assign(
-            cores=cores, flops=jobs.flops_per_s / cores, bandwidth=jobs.memory_bandwidth_bytes_per_s / cores
+            machine=jobs.site + " " + facts.cores.astype("str").fillna(""),
+            cores=cores,
+            flops=jobs.flops_per_s / cores,
+            bandwidth=jobs.memory_bandwidth_bytes_per_s / cores,
         )
 
     return snapshot.remembered("telemetry", made)
@@ -71,4 +75,5 @@ def inputs(jobs: pd.DataFrame) -> pd.DataFrame:
         cores_a_node=np.log(of_job.cores / of_job.nodes),
         power=np.log(power.clip(lower=1)),
         imbalance=of_job.node_imbalance,
+        machine=of_job.machine,
     )

@@ -17,7 +17,7 @@ def law_of(kind, chance, count=14):
     runs = runs.reindex(columns=[*PLACE, *BUILD, *ALLOCATION]).assign(**{"param.size": size}).astype(object)
     values = np.log(60 + 10 * size / nodes) + chance.normal(0, 0.1, count)
     inputs = Inputs.of(runs, values)
-    axes, powers = [axis.column for axis in inputs.varied_axes], quantities.named("time").core_powers
+    axes, powers = inputs.coordinates, quantities.named("time").across_nodes
     variance = chance.uniform(0, 0.01, count)
     evidence = Evidence(
         inputs.points(runs), values, variance, np.ones(count), 0.01, axes, inputs.varied_choices, powers

@@ -197,3 +197,10 @@ def test_where_sockets_are_allocated_a_job_with_gpus_may_get_them_all(kg, file):
     kg.import_site(file(slurm_site(node="Gres=gpu:4", qos=["normal MaxTRESPerNode=cpu=32"], config=config)))
     scripts = (f"#!/bin/sh\n#SBATCH -t5 -c4 --mem=1G {gpus}\n" for gpus in ("", "--gpus-per-node=1"))
     assert [kg.fit(file(script), site="lab")[0]["verdict"] for script in scripts] == ["fits", "unsure"]
+
+
+def test_a_range_of_nodes_needs_a_gpu_for_each_node_that_its_tasks_take(fit):
+    assert [fit(f"-N1-2 -n100 --mem=1G --gpus={gpus}", node="Gres=gpu:4")[0]["verdict"] for gpus in (1, 2)] == [
+        "no",
+        "fits",
+    ]

@@ -375,3 +375,33 @@ def test_a_predict_token_learns_of_no_partition_that_only_others_use(trained_cop
         ]
         assert [reply.status_code for reply in replies] == [200, 200] and "skunkworks" not in replies[0].text
         assert "skunk" not in ann("/api/v1/sites").text + ann("/api/v1/sites/lab").text + ann("/api/v1/models").text
+
+
+def test_plan_and_explore_give_the_same_over_http_and_leave_nothing_there(central, nobody, file, new_kg):
+    text = 'name = "w"\n[steps.a]\napplication = "solver"\nparams = { size = 200 }\nfan_out = 2\nrun = "echo hunter2"\n'
+    reader = nobody.holding(central, "predict", "ann")
+    remote, before = KnowledgeGraph(new_kg().path, server=reader.url, token=reader.token), files_of(central)
+    plan = remote.plan(flow := file(text), fast=True, grants={"lab": 1e6}, plot=flow.with_suffix(".png"))
+    assert (
+        plan.rows == reader.rows("plan", json={"workflow": text, "fast": True, "grants": {"lab": 1e6}})
+        and len(plan) == 2
+    )
+    assert (
+        flow.with_suffix(".png").exists()
+        and not central.workflows().rows
+        and before.keys() >= {path for path in files_of(central) if "cache" not in path.parts}
+    )
+    asked = {"budget": 500, "runs": 2, "script": "mine.sh", "sites": "lab"}
+    assert remote.explore("solver", **asked).rows == central.explore("solver", **asked).rows
+    assert "secret" not in str(remote.explore("secret-projec", **asked).notes).replace("secret-projec", "")
+    many = "".join(f'[steps.s{number}]\ntime = "1"\nmemory = "1G"\n' for number in range(101))
+    for body, words in [
+        ({"workflow": str(flow)}, "not valid TOML"),
+        ({"workflow": text, "seconds": 11}, "10"),
+        ({"workflow": many}, "takes 100"),
+        ({"workflow": text, "scripts": "x"}, "scripts"),
+    ]:
+        reply = reader("/api/v1/plan", json=body)
+        assert reply.status_code in (400, 422) and words in reply.text
+    with pytest.raises(HapsError, match="store of your own"):
+        remote.plan(flow, learn=True)

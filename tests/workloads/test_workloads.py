@@ -266,7 +266,7 @@ def test_a_minority_is_put_down_to_what_separates_it_or_to_nothing(kg, file):
 def test_what_cannot_be_done_is_said(kg, root, file):
     with pytest.raises(NoAnswer, match="No job has telemetry"):
         kg.workloads()
-    with pytest.raises(HapsError, match="holds no job of a ClusterCockpit archive"):
+    with pytest.raises(HapsError, match="no job of a ClusterCockpit archive"):
         kg.ingest(file("x").parent)
     add_job(root, 1, [STEADY])
     kg.ingest(root)

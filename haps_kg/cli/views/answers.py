@@ -1,7 +1,7 @@
 """Advice for jobs to come. The lines to paste come first."""
 
 from haps_kg.cli.tables import harmless, paragraph, print_rows
-from haps_kg.cli.views.cells import hours, shown, wait_range
+from haps_kg.cli.views.cells import gpus, hours, shown, wait_range
 from haps_kg.quantities import counted, evenly_spaced, sbatch_size, sbatch_time, show_duration, show_energy, show_size
 from haps_kg.results import Row, Table
 
@@ -75,7 +75,10 @@ def recommendation(lines: str, table: Table) -> None:
         doubts = [one for one in (row["evidence_kind"], row["verdict"]) if one not in ("within the runs", "fits")]
         return {
             "place": " ".join(filter(None, (row["site"], row["partition"]))),
-            **{name: row[name] for name in ("nodes", "gpus")},
+            "runs": row["runs"] or None,
+            "at once": row["runs_at_once"],
+            "nodes": row["nodes"],
+            "gpus": gpus(row),
             **{name.removeprefix("param.") + " ": row[name] for name in varied},
             "time": show_duration(row["predicted_runtime_s"]),
             "core-h": hours(row["predicted_core_hours"]),
@@ -83,21 +86,30 @@ def recommendation(lines: str, table: Table) -> None:
             "energy": energy and f"{show_energy(energy)} {row['energy_scope']}".removesuffix(" unknown"),
             "wait up to": shown(show_duration, row["wait_high_s"]),
             "regime": row["regime"],
-            "doubt" if fits else "why not": ", ".join(doubts) or None if fits else row["reasons"],
+            "doubt" if fits else "why not": ", ".join(doubts) or None
+            if fits
+            else None
+            if row["runs"]
+            else row["reasons"],
         }
 
     if first[lines]:
-        print(f"Run it at {harmless(line(first)['place'])}, on {counted(first['nodes'], 'node')}:\n")
-        print(f"{harmless(first[lines])}\n")
+        for row in [row for row in table if row["runs"]] or [first]:
+            what = f"{row['runs']:,}" if row["runs"] else "it"
+            print(f"Run {what} at {harmless(line(row)['place'])}, on {counted(row['nodes'], 'node')}:\n")
+            print(f"{harmless(row[lines])}\n")
         given = ", ".join(f"{name.removeprefix('param.')}={first[name]}" for name in settings)
         _print_labelled({"For": given, "Fit": f"{first['verdict']}: {first['reasons']}"})
+    elif first["runs"]:
+        print(f"{paragraph(first['reasons'].capitalize()[:1] + first['reasons'][1:])}. The table has those.\n")
     elif first["verdict"] == "no":
         print("Nothing fits. The table has what comes nearest.\n")
     _print_labelled({"Warning": first["warnings"], "Model": first["model"]})
     print()
-    print_rows((table[at] for at in sorted(evenly_spaced(len(table), _MOST_ALLOCATIONS))), line)
-    if len(table) > _MOST_ALLOCATIONS:
-        print(f"({_MOST_ALLOCATIONS} of {len(table)} rows; --format csv gives all, with their limits)")
+    listed = evenly_spaced(len(table), _MOST_ALLOCATIONS) | {at for at, row in enumerate(table) if row["runs"]}
+    print_rows((table[at] for at in sorted(listed)), line)
+    if len(table) > len(listed):
+        print(f"({len(listed)} of {len(table)} rows; --format csv gives all, with their limits)")
 
 
 def tightened(table: Table) -> None:

@@ -21,3 +21,7 @@ def hours(amount: float | None) -> float | None:
 
 def wait_range(row: Row) -> str | None:
     return shown(lambda high: f"{show_duration(row['wait_low_s'])} to {show_duration(high)}", row["wait_high_s"])
+
+
+def gpus(row: Row) -> str | None:
+    return f"{row['gpu_type'] or ''}:{row['gpus']}".lstrip(":") if row["gpus"] else None

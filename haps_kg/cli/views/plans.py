@@ -1,7 +1,7 @@
 """A workflow's plan, and the runs to explore."""
 
 from haps_kg.cli.tables import harmless, paragraph, print_rows
-from haps_kg.cli.views.cells import hours
+from haps_kg.cli.views.cells import gpus, hours
 from haps_kg.quantities import sbatch_time, show_duration, show_size
 from haps_kg.results import Row, Table
 
@@ -10,7 +10,8 @@ def _allocation(row: Row) -> Row:
     memory = row["advised_memory_limit_bytes"]
     return {
         "place": " ".join(filter(None, (row["site"], row["partition"]))),
-        **{name: row[name] for name in ("nodes", "cpus", "gpus")},
+        **{name: row[name] for name in ("nodes", "cpus")},
+        "gpus": gpus(row),
         "--time": sbatch_time(row["advised_time_limit_s"]),
         "--mem": memory and show_size(memory),
     }
@@ -26,7 +27,7 @@ def _print_unsure(table: Table) -> None:
 
 def plan(table: Table) -> None:
     def line(row: Row) -> Row:
-        doubts = [row["evidence_kind"], row["verdict"], "tentative" * row["plan_tentative"]]
+        doubts = [row["planned_state"], row["evidence_kind"], row["verdict"], "tentative" * row["plan_tentative"]]
         return {"task": row["workflow_task"]} | _allocation(row) | {
             "transfer": show_duration(row["planned_transfer_s"]) if row["planned_transfer_s"] else None,
             "start": show_duration(row["planned_start_s"]),

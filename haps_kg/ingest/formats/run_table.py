@@ -23,6 +23,7 @@ from haps_kg.rdf.vocabulary import Indicator
 from haps_kg.records.batch import ASSUMED, DOUBT, Batch, Refusal, completed
 from haps_kg.slurm.states import KILLED, STATES
 from haps_kg.sources import input_size
+from haps_kg.sources.parameter_file import sized
 from haps_kg.sources.run_table import TEXT
 from haps_kg.sources.source import Rows
 
@@ -174,6 +175,8 @@ def open_value(numbers: Numbers, is_metric: bool, text: str) -> Reading:
     number = None if is_code and not is_metric else numbers.read(text)
     if number is not None:
         return json.dumps(int(number) if number == int(number) and abs(number) < 2**53 else number)
+    if isinstance(size := sized(text.removeprefix(TEXT).removesuffix(TEXT)), int):
+        return str(size)
     if is_metric:
         raise ValueError("expected a number, since the column is a metric")
     return (

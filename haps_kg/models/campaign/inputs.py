@@ -1,5 +1,6 @@
 """Turning parameters and allocations into coordinates, and saying how a question differs from every run."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,11 @@ from haps_kg.models.targets import Flags, Floats
 PLACE = ("site", "partition", "gpu_type")
 BUILD = ("version", "runtime_environment")
 ALLOCATION = ("nodes", "cores", "gpus")
+UNEVENNESS = "unevenness"
+# A question's columns where it is put to the runs of another place: what to say, and how unlike the hardware is.
+LENDER, UNLIKENESS = "lender", "unlikeness"
 MOST_PARAMETERS = 16
+NOTABLY_UNEVEN, _FEWEST_CORE_COUNTS = 0.3, 8
 _MOST_LEVELS = 8  # past which, text that seldom repeats is a label, such as a path
 # How far a result may move, in natural logarithms, with a build or with a choice that no run tried.
 _OTHER_BUILD, _OTHER_CHOICE = 0.3, 0.7
@@ -54,6 +59,16 @@ def _respelt(cells: "pd.Series[Any]", levels: list[str]) -> "pd.Series[Any]":
 
 def _numbers(cells: "pd.Series[Any]") -> Floats:
     return pd.to_numeric(cells, errors="coerce").to_numpy(float)
+
+
+def _unevenness(cores: Floats) -> Floats:
+    """The logarithm of the edge of the squarest grid of so many cores, over a square's. 36 make 6 by 6, and 37 a line.
+
+    A program that splits a domain among its cores exchanges data along those edges.
+    """
+    which, counts = pd.factorize(np.clip(np.nan_to_num(cores, nan=1), 1, 1e8).astype(np.int64))
+    sides = np.array([next(n for n in range(math.isqrt(count), 0, -1) if count % n == 0) for count in counts.tolist()])
+    return np.asarray(np.log((sides + counts / sides) / 2 / np.sqrt(counts))[which])
 
 
 def _doubt(column: str, runs: pd.DataFrame) -> float:
@@ -130,6 +145,7 @@ class Placed:
     variance: Floats
     outside: Floats  # how far past the range of the runs, in natural logarithms
     borrowed: Flags
+    past_allocations: Floats  # how far in nodes, cores or GPUs alone
     remarks: list[tuple[Flags, str, Any]] = field(default_factory=list)  # {} stands for the question's own value
 
     def said(self, index: int) -> list[str]:
@@ -141,6 +157,7 @@ class Inputs:
     axes: list[Axis]
     choices: dict[str, list[str]]
     ignored: list[str]
+    most_uneven: float = 0  # of the runs' core counts; 0 where too few differ in that
 
     @classmethod
     def of(cls, runs: pd.DataFrame, result: Floats, declared: Sequence[str] = ()) -> Self:
@@ -169,12 +186,16 @@ class Inputs:
                 strength[column] = abs(np.cov(fitted, result)[0, 1]) / fitted.std()
         ignored += sorted(strength, key=lambda column: -strength[column])[MOST_PARAMETERS:]
         kept = {column: levels for column, levels in choices.items() if column not in ignored}
-        return cls([axis for axis in axes if axis.column not in ignored], kept, ignored)
+        uneven = _unevenness(runs.cores.dropna().unique().astype(float))
+        shows = len(uneven) >= _FEWEST_CORE_COUNTS and np.ptp(uneven) > NOTABLY_UNEVEN
+        return cls(
+            [axis for axis in axes if axis.column not in ignored], kept, ignored, float(uneven.max()) if shows else 0
+        )
 
     @classmethod
     def restored(cls, saved: dict[str, Any]) -> Self:
         axes = [Axis(**axis | {"scale": Scale(**axis["scale"])}) for axis in saved["axes"]]
-        return cls(axes, saved["choices"], saved["ignored"])
+        return cls(axes, saved["choices"], saved["ignored"], saved.get("most_uneven", 0))
 
     @property
     def columns(self) -> list[str]:
@@ -185,12 +206,18 @@ class Inputs:
         return [axis for axis in self.axes if axis.low < axis.high]
 
     @property
+    def coordinates(self) -> list[str]:
+        """The names of the columns of a point's numbers."""
+        return [axis.column for axis in self.varied_axes] + [UNEVENNESS] * bool(self.most_uneven)
+
+    @property
     def varied_choices(self) -> list[str]:
         chosen = [column for column, levels in self.choices.items() if len(levels) > 1]
         return chosen + [axis.column for axis in self.axes if axis.gaps]
 
     def points(self, runs: pd.DataFrame) -> Points:
         numbers = [np.nan_to_num(axis.at(_numbers(runs[axis.column]))) for axis in self.varied_axes]
+        numbers += [np.minimum(_unevenness(_numbers(runs.cores)), self.most_uneven)] if self.most_uneven else []
         levels = [
             _positions(runs[name], self.choices[name]) if name in self.choices else runs[name].isna().to_numpy()
             for name in self.varied_choices
@@ -201,7 +228,7 @@ class Inputs:
         )
 
     def distances(self, questions: pd.DataFrame, runs: pd.DataFrame) -> Floats:
-        """By what each question says. Another site is further off than any other one difference."""
+        """By what each question says. Another site is further off than any one difference, but for using GPUs or not."""
         total = np.zeros((len(questions), len(runs)))
         for axis in self.varied_axes:
             which, values = pd.factorize(_numbers(questions[axis.column]), use_na_sentinel=False)
@@ -210,6 +237,9 @@ class Inputs:
             asked, ran = (_positions(one[column], levels) for one in (questions, runs))
             said = questions[column].notna().to_numpy()
             total += (said[:, None] & (asked[:, None] != ran)) * (10 if column in ("site", *BUILD) else 1)
+        if "gpus" in questions:
+            gpus = _numbers(questions.gpus)[:, None]
+            total += 100 * (~np.isnan(gpus) & ((gpus > 0) != (_numbers(runs.gpus) > 0)))
         return total
 
     def place(self, questions: pd.DataFrame, runs: pd.DataFrame, between_machines: float) -> Placed:
@@ -220,10 +250,14 @@ class Inputs:
         # Of equally close runs, the newest.
         nearest = len(runs) - 1 - self.distances(asked, runs)[:, ::-1].argmin(axis=1)
         closest, zeros = runs[self.columns].iloc[nearest].reset_index(drop=True), np.zeros(len(asked))
-        placed = Placed(self.points(closest), nearest, zeros.copy(), zeros.copy(), zeros > 0)
+        placed = Placed(self.points(closest), nearest, zeros.copy(), zeros.copy(), zeros > 0, zeros.copy())
         filled = {column: self._choose(placed, column, asked[column], closest[column]) for column in self.choices}
         machine = placed.variance > 0
-        placed.variance = np.where(machine, between_machines**2, 0.0)
+        lent = questions.reindex(columns=[LENDER, UNLIKENESS])
+        is_lent, unlikeness = lent[LENDER].notna().to_numpy(), np.nan_to_num(_numbers(lent[UNLIKENESS]))
+        placed.variance = np.where(machine | is_lent, between_machines**2, 0.0) + unlikeness**2
+        placed.borrowed |= is_lent
+        placed.remarks.append((is_lent, "{}, with a wider limit", lent[LENDER].to_numpy()))
         for column in self.choices.keys() - set(PLACE):
             changed = (_texts(asked[column]) != filled[column].to_numpy()) & (
                 column not in BUILD or asked[column].notna()
@@ -268,6 +302,7 @@ class Inputs:
         values = np.where(unsaid, _numbers(closest[axis.column]), values)
         past = axis.past(values)
         placed.outside += past
+        placed.past_allocations = np.maximum(placed.past_allocations, past * (axis.column in ALLOCATION))
         placed.variance += unsaid * axis.spread**2
         # With one value seen, nothing is known of its effect. Nodes and cores go together, so they share the doubt.
         if axis.low == axis.high:

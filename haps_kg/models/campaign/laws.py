@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from haps_kg.models.campaign.inputs import Points
+from haps_kg.models.campaign.inputs import UNEVENNESS, Points
+from haps_kg.models.campaign.quantities import Scaling
 from haps_kg.models.targets import Floats
 
 KINDS = ("power", "sum", "stiff power", "stiff sum", "level")
-_OVERHEAD_SHARE = 0.1
 _OUTLIER_FREEDOM = 2.5  # of Student's t
 # How far a site, or any other choice, may move the level; and how far either may move a power.
 _SITE_SPREAD, _CHOICE_SPREAD, _POWER_SPREAD = 1.5, 0.4, 0.15
@@ -35,7 +35,7 @@ class Evidence:
     repeat_variance: float  # of one run about its configuration
     axes: list[str]
     choices: list[str]
-    core_powers: tuple[float, float, float]
+    scaling: Scaling
 
     def only(self, rows: object) -> "Evidence":
         chosen = {name: getattr(self, name)[rows] for name in ("points", "values", "variance", "exact")}
@@ -45,13 +45,13 @@ class Evidence:
 def _prior_law(kind: str, evidence: Evidence) -> tuple[Floats, Floats]:
     """The mean and spread of each coefficient. Parameters share one expected power, since sizes come together."""
     cores = np.array([name == "cores" for name in evidence.axes], bool)
-    other = np.array([name in ("nodes", "gpus") for name in evidence.axes], bool)
+    other = np.array([name in ("nodes", "gpus", UNEVENNESS) for name in evidence.axes], bool)
     if "cores" not in evidence.axes:
         cores = np.array([name == "nodes" for name in evidence.axes], bool)
         other &= ~cores
     parameters = ~cores & ~other
     shared = parameters / max(parameters.sum(), 1)
-    whole, work, overhead = evidence.core_powers
+    whole, work, overhead, overhead_share = evidence.scaling
     level = evidence.values.mean()
 
     def spreads(spread: float) -> Floats:
@@ -62,7 +62,7 @@ def _prior_law(kind: str, evidence: Evidence) -> tuple[Floats, Floats]:
         return np.r_[level, 0 * shared], np.r_[3, spreads(0.01)]
     if kind.endswith("power"):
         return np.r_[level, 0.4 * shared + whole * cores], np.r_[3, spreads(0.7)]
-    means = np.r_[level, 0.6 * shared + work * cores, np.log(_OVERHEAD_SHARE), overhead * cores]
+    means = np.r_[level, 0.6 * shared + work * cores, np.log(overhead_share), overhead * cores]
     return means, np.r_[3, spreads(0.35), 1.5, spreads(0.1)]
 
 

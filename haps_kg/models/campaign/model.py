@@ -1,6 +1,7 @@
 """A model of one quantity of one application: fitting it, testing it, and asking it."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -27,6 +28,8 @@ _FEWEST_TO_GROUP = 3
 _FULLY_OUTSIDE = 0.2
 _LEAST_MARGIN = 0.05
 _ABOVE_A_KILL = 1.5
+# Past the allocations that ran, the power of the core count may be this far off, for up to four times as many.
+POWER_DOUBT, _FURTHEST = 0.35, math.log(4)
 
 
 @dataclass(frozen=True)
@@ -80,11 +83,11 @@ def _summary(runs: pd.DataFrame, inputs: Inputs, scale: Scale, quantity: Quantit
 
 
 def _evidence(table: pd.DataFrame, inputs: Inputs, repeat_variance: float, quantity: Quantity) -> Evidence:
-    axes = [axis.column for axis in inputs.varied_axes]
+    axes = inputs.coordinates
     values, variance, settled = (table[name].to_numpy(float) for name in ("level", "variance", "settled"))
     return Evidence(
         inputs.points(table), values, variance, settled.clip(0, 1), repeat_variance, axes, inputs.varied_choices,
-        quantity.core_powers,
+        quantity.scaling(axes),
     )  # fmt: skip
 
 
@@ -169,7 +172,8 @@ class CampaignModel:
         multiple = self.margins.multiple(risk, np.minimum(placed.outside / _FULLY_OUTSIDE, 1))
         # Held-out runs say nothing of what no run tried, so that doubt is never scaled down.
         margin = np.sqrt(variance * multiple**2 + placed.variance * ndtri(1 - risk) ** 2)
-        limit = mean + np.maximum(margin, _LEAST_MARGIN)
+        untried = ndtri(1 - risk) * POWER_DOUBT * np.minimum(placed.past_allocations, _FURTHEST)
+        limit = mean + np.maximum(np.maximum(margin, untried), _LEAST_MARGIN)
         closest, ran = self.table.iloc[placed.nearest], self.blend.laws[0].evidence.points[placed.nearest]
         same = np.isclose(placed.points.numbers, ran.numbers).all(axis=1) & (placed.points.levels == ran.levels).all(
             axis=1

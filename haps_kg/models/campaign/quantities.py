@@ -1,6 +1,8 @@
 """What a campaign model predicts, and what each run shows of it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -10,28 +12,41 @@ from haps_kg.models.targets import ENERGY, MEMORY, TIME
 OUTPUT = "metric.output_bytes"
 
 
+class Scaling(NamedTuple):
+    """What is expected before any run: the power of the core count in the whole, in the work and in an overhead."""
+
+    whole: float = 0
+    work: float = 0
+    overhead: float = 0
+    overhead_share: float = 0.1  # against the work, in a middling run
+
+
 @dataclass(frozen=True)
 class Quantity:
     name: str
     estimate: str  # the answer's columns
     limit: str | None
     asked: str | None
-    # Before any run is seen: the power of the core count in the whole, in the work and in the overhead.
-    core_powers: tuple[float, float, float]
+    across_nodes: Scaling
+    within_a_node: Scaling  # where the runs differ only in their cores
     # How far it may differ on a machine where it never ran, in natural logarithms.
     between_machines: float
 
+    def scaling(self, varied: Collection[str]) -> Scaling:
+        return self.across_nodes if "nodes" in varied else self.within_a_node
+
 
 _MEASURED = (
-    Quantity(TIME.name, TIME.estimate, TIME.limit, TIME.asked, (-0.7, -1, 0), 0.5),
-    Quantity(MEMORY.name, MEMORY.estimate, MEMORY.limit, MEMORY.asked, (0, 0, 0), 0.2),
-    Quantity(ENERGY.name, ENERGY.estimate, None, None, (0, -0.3, 0.5), 0.5),
+    Quantity(TIME.name, TIME.estimate, TIME.limit, TIME.asked, Scaling(-0.7, -1), Scaling(-0.7, -1), 0.5),
+    Quantity(MEMORY.name, MEMORY.estimate, MEMORY.limit, MEMORY.asked, Scaling(), Scaling(), 0.2),
+    # A node draws much of its power whatever it does. So more of its cores save energy, and more nodes do not.
+    Quantity(ENERGY.name, ENERGY.estimate, None, None, Scaling(0.1, 0, 1), Scaling(-0.3, -1, 0.3, 1), 0.5),
 )
 
 
 def named(name: str) -> Quantity:
     limit, spread = ("advised_disk_bytes", 0.05) if name == OUTPUT else (None, 0.5)
-    metric = Quantity(name, f"predicted_{name}", limit, None, (0, 0, 0), spread)
+    metric = Quantity(name, f"predicted_{name}", limit, None, Scaling(), Scaling(), spread)
     return next((quantity for quantity in _MEASURED if quantity.name == name), metric)
 
 

@@ -11,6 +11,7 @@ from haps_kg.rdf.vocabulary import OPEN_PREFIXES
 from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.results import Row
 from haps_kg.slurm.states import UNFINISHED
+from haps_kg.sources.parameter_file import sized
 from haps_kg.store import cache
 from haps_kg.store.snapshot import Snapshot
 
@@ -41,7 +42,10 @@ def _with_allocation(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
     """Sites are compared by physical cores, whatever each counts as a CPU. With no node count, the fewest are taken."""
     facts = site_facts.of(jobs.assign(node_list=""))
     cores = np.ceil(jobs.cpus / facts.threads.fillna(1))
-    return jobs.assign(cores=cores, nodes=jobs.nodes.fillna(np.ceil(cores / facts.cores)), gpus=jobs.gpus.fillna(0))
+    nodes, gpu_type = jobs.nodes.fillna(np.ceil(cores / facts.cores)), facts.gpu_type.where(jobs.gpus > 0)
+    return jobs.assign(
+        cores=cores, nodes=nodes, gpus=jobs.gpus.fillna(0), gpu_type=jobs.gpu_type.str.lower().fillna(gpu_type)
+    )
 
 
 def _of_site(snapshot: Snapshot, site: str) -> pd.DataFrame:
@@ -54,7 +58,9 @@ def _of_site(snapshot: Snapshot, site: str) -> pd.DataFrame:
 
 def _values(words: str) -> Row:
     pairs = (word.split("=") for word in words.split())
-    return {unquote(name): unquote(text[1:]) if text[:1] == "'" else float(unquote(text)) for name, text in pairs}
+    return {
+        unquote(name): sized(unquote(text[1:])) if text[:1] == "'" else float(unquote(text)) for name, text in pairs
+    }
 
 
 def _folded(jobs: pd.DataFrame) -> pd.DataFrame:

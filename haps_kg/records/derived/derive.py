@@ -19,6 +19,8 @@ _FACTS: dict[str, Any] = {
     "counted_threads": float,
     "meters": "str",
     "hardware": float,
+    "gpu_type": "str",
+    "has_gpus": float,
 }
 
 
@@ -49,12 +51,15 @@ class SiteFacts:
         pairs = [pair for pair in pairs if host and self._has(pair[1], host)] or pairs
         each = ({node.cores_per_node for _, node in pairs}, {node.threads_per_core for _, node in pairs})
         cores, threads = (values.pop() if len(values) == 1 else None for values in each)
+        models = {model.lower() for _, node in pairs for model in node.gpu_models}
         return [
             cores,
             threads,
             named.threads,
             site.meters,
             self._hardware.setdefault(tuple(pairs), len(self._hardware)),
+            models.pop() if len(models) == 1 else None,
+            any(node.gpus_per_node for _, node in pairs) if pairs else None,
         ]
 
     def of(self, jobs: pd.DataFrame) -> pd.DataFrame:

@@ -12,24 +12,25 @@ from haps_kg.models.campaign.inputs import label
 from haps_kg.quantities import counted
 from haps_kg.rdf.terms import mint
 from haps_kg.results import Row, Table, table_of
+from haps_kg.sites import capacity
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sites.verdict import NO
-from haps_kg.sizing import parameters
+from haps_kg.sizing import gpus, grants, parameters
 from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer
 from haps_kg.sizing.answering import check_risk
 from haps_kg.sizing.campaign import CampaignSizer, as_typed, tidy
 from haps_kg.sizing.predict import no_campaign_model
-from haps_kg.sizing.recommend import candidates, pareto
+from haps_kg.sizing.recommend import candidates, pareto, placement
 from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.recommend.search import Search
 from haps_kg.sizing.waits import Waits
 from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = [
-    "site", "partition", "qos", "account", "application", "version", "nodes", "cpus", "gpus", *ESTIMATE_COLUMNS,
-    "advised_disk_bytes", "energy_scope", "predicted_core_hours", "predicted_gpu_hours",
-    "spent_core_hours", "remaining_core_hours",
+    "site", "partition", "qos", "account", "application", "version", "nodes", "cpus", "gpus", "gpu_type",
+    *ESTIMATE_COLUMNS, "advised_disk_bytes", "energy_scope", "predicted_core_hours", "predicted_gpu_hours",
+    "spent_core_hours", "remaining_core_hours", *placement.COLUMNS,
     "evidence_kind", "regime", "verdict", "reasons", "sbatch", "haps_resources", "simulated", "risk", "model",
     "warnings",
 ]  # fmt: skip
@@ -47,11 +48,16 @@ class Recommender:
         self.snapshot, self.request, self.sizer = snapshot, request, CampaignSizer.of(snapshot, chosen)
         self.rulebook = Rulebook.of(snapshot.definitions)
         self.every_site = sorted(snapshot.known_sites)
-        for site in (*request.sites, *request.accounts, *request.grants):
+        for site in (*request.sites, *request.accounts):
             if site not in self.every_site:
                 raise unknown("site", site, self.every_site)
+        self.grants = grants.parsed(snapshot, request.grants)
+        self.named = list(dict.fromkeys([*request.sites, *request.accounts, *(one.site for one in self.grants)]))
+        gpus.check(snapshot, request.gpus)
+        if len(kinds := {one.count != 0 for one in request.gpus}) == 1:
+            self.sizer.require_answerable({"gpus": int(kinds.pop())})
         self.given, self._taken = self.sizer.parameters(request.params, request.params_from)
-        self.sizer.require_numbers(self.given)
+        self.sizer.require_answerable(self.given)
         self.tuned, self.waits = self._tuned(), Waits(snapshot, request.user)
 
     def _tuned(self) -> dict[str, list[object]]:
@@ -68,7 +74,7 @@ class Recommender:
                 raise HapsError(f"The model of {request.application} does not use {name}, so it cannot be tuned.")
             tuned[column] = [*values]
             for value in values:
-                self.sizer.require_numbers({column: value})
+                self.sizer.require_answerable({column: value})
         return {column: values or table[column].dropna().unique().tolist() for column, values in tuned.items()}
 
     def _search(self, sites: list[str]) -> tuple[Search, list[Row]]:
@@ -83,13 +89,15 @@ class Recommender:
             raise unknown(f"partition at {', '.join(sites)} named", request.partition or "", names)
         base = {"version": request.version, "runtime_environment": request.runtime_environment, **self.given}
         questions = candidates.questions(sizer, found, request, base, self.tuned)
+        if not questions:
+            raise NoAnswer(f"{self._unsearched(', '.join(sites))}.")
         frame, used = candidates.assessed(sizer, found, questions, request), set(sizer.main.model.table.qos.dropna())
-        return Search(self.rulebook, found, frame, request, self.waits, used), questions
+        return Search(self.rulebook, found, frame, request, self.waits, used, self.grants), questions
 
     def table(self) -> Table:
         request, notes = self.request, list(self._taken)
         spent = self._spent(notes)
-        found = self.answers(notes)
+        found = self._placed(notes) if request.runs > 1 else [(one, {}) for one in self.answers(notes)]
         rows = [
             one.row()
             | {
@@ -97,36 +105,88 @@ class Recommender:
                 "predicted_core_hours": tidy(one.predicted_core_hours or 0),
                 "predicted_gpu_hours": one.predicted_gpu_hours and tidy(one.predicted_gpu_hours),
                 "spent_core_hours": None if spent is None else tidy(spent.get(one.site, 0)),
-                "remaining_core_hours": tidy((one.predicted_core_hours or 0) * request.runs),
+                "remaining_core_hours": tidy((one.predicted_core_hours or 0) * (share.get("runs") or request.runs)),
             }
-            for one in found
+            | share
+            for one, share in found
         ]
-        return table_of([*COLUMNS, *found[0].metrics, *found[0].params], rows, notes)
+        return table_of([*COLUMNS, *found[0][0].metrics, *found[0][0].params], rows, notes)
 
-    def answers(self, notes: list[str]) -> list[Answer]:
-        """The Pareto front; or with the verdict NO, what comes nearest."""
-        request = self.request
-        own = sorted({*self.sizer.main.entry.run_sites, *request.accounts, *request.grants})
-        search, questions = self._search(list(dict.fromkeys(request.sites)) or own)
-        best = search.front()
+    def _searched(self, notes: list[str], most: int = pareto.MOST_ROWS) -> tuple[Search, list[Row], list[int]]:
+        """The search, its questions, and those that fit and are worth a look."""
+        request, many = self.request, self.request.runs > 1 or self.request.by_partition
+        own = sorted({*self.sizer.main.entry.run_sites, *self.named})
         described = sorted({*own, *self.snapshot.definitions.sites})
         # A grant says where the user can run.
-        if not best and not (request.sites or request.partition or request.grants) and own != described:
+        may_widen = not (request.sites or request.partition or request.grants) and own != described
+        types = {one.type for one in request.gpus if one.type}
+        if may_widen and types and not any(types & gpus.types_at(self.rulebook.site(site)) for site in own):
+            own = [site for site in described if site in own or types & gpus.types_at(self.rulebook.site(site))]
+        search, questions = self._search(list(dict.fromkeys(request.sites)) or own)
+        if not (best := search.front(most, many)) and may_widen:
             wider, more = self._search(described)
-            if best := wider.front():
+            if best := wider.front(most, many):
                 notes.append(f"Nothing fits at {', '.join(own)}, so the other sites were searched.")
                 search, questions = wider, more
-        chosen = best or search.nearest()
         if best and pareto.aim(search.frame.loc[best], request.minimise).isna().all():
             raise NoAnswer(
                 f"No energy is known for {request.application} where it fits, measured or rated. "
                 "Minimise time or cost, or give the nodes a haps:ratedPower."
             )
-        answers = self.sizer.answers([questions[index] for index in chosen], request.risk)
-        found = [self._whole(search, i, questions[i], answer) for i, answer in zip(chosen, answers, strict=True)]
-        notes += self._notes(search.frame.loc[chosen], found, len(questions)) if best else self._refusal(found[0])
+        return search, questions, best
+
+    def _answers(self, search: Search, questions: list[Row], chosen: list[int]) -> list[Answer]:
+        answers = self.sizer.answers([questions[index] for index in chosen], self.request.risk)
+        return [self._whole(search, i, questions[i], answer) for i, answer in zip(chosen, answers, strict=True)]
+
+    def _nearest(self, search: Search, questions: list[Row], notes: list[str]) -> list[Answer]:
+        found = self._answers(search, questions, search.nearest())
+        notes += [*self._refusal(found[0]), *self._absent(search, {one.site for one in found})]
+        return found
+
+    def answers(self, notes: list[str]) -> list[Answer]:
+        """For one run: the Pareto front; or with the verdict NO, what comes nearest."""
+        search, questions, best = self._searched(notes)
+        if not best:
+            return self._nearest(search, questions, notes)
+        found = self._answers(search, questions, best)
+        notes += self._notes(search.frame.loc[best], found, len(questions))
         notes += self._absent(search, {one.site for one in found})
         return found
+
+    def fitting(self, most: int) -> list[tuple[Answer, Row]]:
+        """A few of the Pareto front, each with the question that its model was asked."""
+        search, questions, best = self._searched([], most)
+        return list(zip(self._answers(search, questions, best), (questions[index] for index in best), strict=True))
+
+    def _placed(self, notes: list[str]) -> list[tuple[Answer, Row]]:
+        """The rows of the split. Where one allocation takes all the runs, the others that could follow it, with none."""
+        search, questions, pool = self._searched(notes)
+        if not pool:
+            return [(one, {"runs": 0}) for one in self._nearest(search, questions, notes)]
+        found, shares = (
+            self._answers(search, questions, pool),
+            capacity.shares(self.rulebook, [search.judgements[i] for i in pool]),
+        )
+        options = [
+            placement.Option(*parts) for parts in zip(found, [search.paying[i] for i in pool], shares, strict=True)
+        ]
+        placed = placement.place(options, self.request)
+        shown = list(placed.used)
+        if placed.is_whole and len(shown) == 1:
+            plain = placement.problem(options, self.request, 0)
+            able = [index for index, way in zip(pool, plain.ways, strict=True) if plain.room(way) == plain.runs]
+            shown = list(
+                dict.fromkeys([*shown, *map(pool.index, pareto.front(search.frame.loc[able], self.request.minimise))])
+            )
+        if not placed.is_whole:
+            why = placed.obstacle()
+            found = [one.refused(why) for one in found]
+            notes.append(f"Not all can be placed: {why}.")
+        notes += placed.notes(self.grants)
+        notes += self._remarks(search.frame.loc[[pool[at] for at in shown]], [found[at] for at in shown])
+        notes += self._absent(search, {found[at].site for at in shown})
+        return [(found[at], placed.row(at)) for at in shown]
 
     def _spent(self, notes: list[str]) -> dict[str, float] | None:
         if not (name := self.request.campaign):
@@ -179,12 +239,12 @@ class Recommender:
         )
 
     def _notes(self, best: pd.DataFrame, rows: list[Answer], searched: int) -> list[str]:
-        request, first = self.request, rows[0]
         tuned = f", tuning {', '.join(map(label, self.tuned))}" if self.tuned else ""
-        notes = [
-            f"On the Pareto front: {len(rows):,} of {counted(searched, 'candidate')}{tuned}; "
-            f"least {request.minimise} first."
-        ]
+        listed = f"On the Pareto front: {len(rows):,} of {counted(searched, 'candidate')}{tuned}"
+        return [f"{listed}; least {self.request.minimise} first.", *self._remarks(best, rows)]
+
+    def _remarks(self, best: pd.DataFrame, rows: list[Answer]) -> list[str]:
+        request, notes = self.request, list[str]()
         metered = best[best.energy.notna()]
         if pareto.meters(metered).nunique() > 1:
             scopes = metered[["site", "scope"]].drop_duplicates().itertuples(index=False)
@@ -197,22 +257,25 @@ class Recommender:
             notes.append(
                 f"No energy is known at {', '.join(sorted(set(best.site[best.energy.isna()])))}; those come later."
             )
-        if request.runs > 1:
-            most = best.billed.iloc[0] * best.time_limit.iloc[0] / 3600 * request.runs
-            usual = tidy(best.cost.iloc[0] * request.runs)
-            notes.append(
-                f"{request.runs:,} runs like the first row need about {usual:,.0f} core-hours "
-                f"at {first.site}, and {most:,.0f} if each ran to its limit."
-            )
-        if ACCOUNT_PLACEHOLDER in (first.sbatch or ""):
-            notes.append(f"{first.site} needs an account: --account {first.site}=NAME.")
+        for site in dict.fromkeys(
+            one.site for one in rows[: None if request.runs > 1 else 1] if ACCOUNT_PLACEHOLDER in (one.sbatch or "")
+        ):
+            notes.append(f"{site} needs an account: --account {site}=NAME.")
         return notes
 
+    def _unsearched(self, site: str) -> str:
+        request = self.request
+        if request.sites and site not in request.sites and site in self.named:
+            return "it is not among those of --site"
+        wanted = "those GPUs, spread evenly over nodes" if request.gpus else "the kind that it has run in"
+        return f"{site} has no partition {f'{request.partition} ' * bool(request.partition)}with {wanted}"
+
     def _absent(self, search: Search, listed: set[str]) -> list[str]:
-        """Why each site that was searched has no row."""
-        if {partition.site.name for partition in search.partitions} <= listed:
-            return []
-        said: dict[str, str] = {}
+        """Why each site that was searched or named has no row."""
+        searched = set(search.frame.site)
+        said = {site: f"No row for {site}: {self._unsearched(site)}." for site in self.named if site not in searched}
+        if searched <= listed:
+            return list(said.values())
         for index in search.nearest():
             found, judged = search.candidate(index), search.judged[index]
             nearest = f"{found.partition} on {counted(found.nodes, 'node')}: {judged.reasons}"

@@ -12,20 +12,27 @@ from haps_kg.models.campaign.inputs import ALLOCATION, PLACE
 from haps_kg.models.campaign.quantities import OUTPUT
 from haps_kg.results import Row
 from haps_kg.sites.rulebook import Partition, Rulebook
+from haps_kg.sizing import gpus
 from haps_kg.sizing.campaign import CampaignSizer, Forecasts
+from haps_kg.sizing.gpus import Gpus
 from haps_kg.sizing.offers import Offer
 from haps_kg.sizing.recommend.request import MOST_CANDIDATES, RecommendRequest
 from haps_kg.slurm.resources import Resources
 
 EVIDENCE_KINDS = ("within the runs", "extrapolated", "borrowed")
 _STEPS = sorted({round(factor * 2**power) for power in range(17) for factor in (1, 1.25, 1.5)})
-_CHUNK = 10_000
+_CHUNK, _MOST_CORE_SHARES = 10_000, 3
+
+
+def _ran(sizer: CampaignSizer) -> pd.DataFrame:
+    ran = sizer.main.model.table.reindex(columns=[*PLACE, *ALLOCATION])
+    return ran.astype(dict.fromkeys(PLACE, "str") | dict.fromkeys(ALLOCATION, float))
 
 
 def partitions(sizer: CampaignSizer, sites: list[str], only: str | None) -> list[Partition]:
     """Those that the application has run in, and the others of the same kind."""
-    ran = sizer.main.model.table.reindex(columns=[*PLACE, *ALLOCATION])
-    kinds = {kind for gpus in ran.gpus.unique() for kind in (("gpu",) if gpus > 0 else ("cpu", "large-memory"))}
+    ran = _ran(sizer)
+    kinds = {kind for count in ran.gpus.unique() for kind in (("gpu",) if count > 0 else ("cpu", "large-memory"))}
     found = []
     for site in map(Rulebook.of(sizer.snapshot.definitions).site, sites):
         used = {name.lower(): site.partition(name) for name in ran.partition[ran.site == site.name].dropna()}
@@ -43,43 +50,88 @@ def _spread(seen: "pd.Series[float]", highest: float) -> list[float]:
     return sorted(values | steps)
 
 
-def _node_shapes(ran: pd.DataFrame, partition: Partition) -> list[tuple[float, float]]:
-    """The cores and GPUs of one node. Cores are NaN where neither the runs nor the site tell."""
-    here, node = ran[ran.site == partition.site.name], partition.node
-    exact = here[here.partition.astype("str").str.lower() == (partition.name or "").lower()]
-    here = exact if here.partition.notna().any() else here
+def _runs_in(ran: pd.DataFrame, partition: Partition) -> pd.DataFrame:
+    here = ran[ran.site == partition.site.name]
+    return here[here.partition.str.lower() == (partition.name or "").lower()] if here.partition.notna().any() else here
+
+
+def _node_counts(ran: pd.DataFrame, request: RecommendRequest) -> list[float]:
+    counts = list[float](request.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
+    return [count for count in counts if count <= request.most_nodes] or [int(request.most_nodes)]
+
+
+def _without_gpus(ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
+    """Cores are NaN where neither the runs nor the site tell."""
+    here, whole = _runs_in(ran, partition), partition.node.cores_per_node
     like = here if len(here) else ran
-    each = like[["cores", "gpus"]].div(like.nodes.fillna(1), axis=0).apply(np.ceil).drop_duplicates()
-    whole, fitting = node.cores_per_node or math.nan, each.cores[each.cores <= (node.cores_per_node or math.inf)]
-    if (each.gpus > 0).any() and (len(here) or partition.kind in (None, "gpu")):
-        # Cores and GPUs go together, so only the pairs that ran are tried.
-        pairs = zip(np.fmin(each.cores, whole), np.fmin(each.gpus, node.gpus_per_node or math.inf), strict=True)
-        return sorted(set(pairs))
-    if fitting.empty:
-        return [(whole, 0)]
-    counts = _spread(fitting, fitting.max()) if len(here) else {fitting.max(), node.cores_per_node or fitting.max()}
-    return [(cores, 0) for cores in sorted(counts)]
+    each = np.ceil(like.cores / like.nodes.fillna(1))
+    fitting = each[each <= (whole or math.inf)]
+    counts = _spread(fitting, fitting.max()) if len(here) else {fitting.max(), whole or fitting.max()}
+    return [
+        {"nodes": nodes, "cpus": nodes * cores * partition.threads, "gpus": 0, "gpu_type": None}
+        for nodes in _node_counts(ran, request)
+        for cores in (sorted(counts) if len(fitting) else [whole or math.nan])
+    ]
+
+
+def _with_gpus(ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
+    """Cores go with GPUs, so each GPU gets as many as it had in the runs."""
+    here, shapes = _runs_in(ran, partition), []
+    like, types = here if len(here) else ran, gpus.types_in(partition) or set(here.gpu_type.dropna())
+    usual = int(np.ceil(ran.gpus / ran.nodes.fillna(1)).max())
+    seen = [int(count) for count in _spread(ran.gpus, 2 * ran.gpus.max())]
+    # A node count that is given may call for more GPUs than any run had.
+    seen += [nodes * int(each) for nodes in request.nodes for each in set(np.ceil(like.gpus / like.nodes.fillna(1)))]
+    for wanted in request.gpus or [Gpus(None, None)]:
+        offered: list[str | None] = (
+            [wanted.type] if wanted.type in types or (wanted.type and not types and not partition.iri) else []
+        )
+        for gpu_type in offered if wanted.type else list[str | None](sorted(types)) or [None]:
+            for count in sorted(set(seen)) if wanted.count is None else filter(None, [wanted.count]):
+                shapes += [
+                    (gpu_type, count, one) for one in gpus.layouts(partition, gpu_type, count, request.nodes, usual)
+                ]
+    shares = sorted(set((like.cores / like.gpus).dropna()))[-_MOST_CORE_SHARES:] or [math.nan]
+    whole = partition.node.cores_per_node or math.inf
+    return [
+        {"nodes": nodes, "cpus": nodes * cores * partition.threads, "gpus": count, "gpu_type": gpu_type}
+        for gpu_type, count, nodes in dict.fromkeys(shapes)
+        for cores in np.unique(np.minimum(np.ceil(np.array(shares) * count / nodes), whole))
+        if nodes <= request.most_nodes
+    ]
 
 
 def _shapes(ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
-    counts = list(request.nodes) or _spread(ran.nodes, 2 * ran.nodes.max()) or [1]
-    counts = [count for count in counts if count <= request.most_nodes] or [int(request.most_nodes)]
+    """Runs with GPUs speak only for allocations with them, and the others only for those without."""
+    on_gpus, here = ran.gpus > 0, _runs_in(ran, partition).gpus > 0
+    wants_gpus, wants_none = (
+        not request.gpus or any((one.count == 0) is none for one in request.gpus) for none in (False, True)
+    )
+    with_gpus = (
+        wants_gpus and on_gpus.any() and (here.any() or partition.kind == "gpu" or not (len(here) or partition.iri))
+    )
+    without = (
+        wants_none
+        and not on_gpus.all()
+        and (not here.all() or (not len(here) and (partition.kind != "gpu" or not on_gpus.any())))
+    )
     return [
-        {"nodes": nodes, "cpus": nodes * cores * partition.threads, "gpus": nodes * gpus}
-        for nodes, (cores, gpus) in itertools.product(counts, _node_shapes(ran, partition))
+        *(_with_gpus(ran[on_gpus], partition, request) if with_gpus else ()),
+        *(_without_gpus(ran[~on_gpus], partition, request) if without else ()),
     ]
 
 
 def questions(
     sizer: CampaignSizer, found: list[Partition], request: RecommendRequest, base: Row, tuned: dict[str, list[object]]
 ) -> list[Row]:
-    ran = sizer.main.model.table.reindex(columns=[*PLACE, *ALLOCATION]).astype(dict.fromkeys(ALLOCATION, float))
-    shapes = [_shapes(ran, partition, request) for partition in found]
+    shapes = [_shapes(_ran(sizer), partition, request) for partition in found]
     if (count := sum(map(len, shapes)) * math.prod(map(len, tuned.values()))) > MOST_CANDIDATES:
-        raise HapsError(f"That is {count:,} candidates, and the most is {MOST_CANDIDATES:,}. Narrow --nodes or --tune.")
+        raise HapsError(
+            f"That is {count:,} candidates, and the most is {MOST_CANDIDATES:,}. Narrow --nodes, --gpus or --tune."
+        )
     settings = [dict(zip(tuned, values, strict=True)) for values in itertools.product(*tuned.values())]
     return [
-        base | shape | setting | {"site": one.site.name, "partition": one.name, "gpu_type": None, "group": index}
+        base | shape | setting | {"site": one.site.name, "partition": one.name, "group": index}
         for index, one in enumerate(found)
         for shape in shapes[index]
         for setting in settings
@@ -88,11 +140,13 @@ def questions(
 
 def _columns(sizer: CampaignSizer, forecasts: Forecasts) -> pd.DataFrame:
     time, nothing = forecasts.by_target["time"], np.full(len(forecasts.questions), np.nan)
-    frame = forecasts.questions[["site", "partition", "nodes", "cores", "cpus", "gpus"]].assign(
+    frame = forecasts.questions[
+        ["site", "partition", "nodes", "cores", "cpus", "gpus", "gpu_type", "time_cap", "memory_cap"]
+    ].assign(
         time=time.estimate,
         time_limit=forecasts.limits["time"],
         memory=forecasts.limits.get("memory", nothing),
-        disk=forecasts.limits.get(OUTPUT, nothing),
+        output=forecasts.limits.get(OUTPUT, nothing),
         doubt=np.where(time.placed.borrowed, 2, time.placed.outside > 0.01),
         energy=nothing,
         scope="",
@@ -100,38 +154,46 @@ def _columns(sizer: CampaignSizer, forecasts: Forecasts) -> pd.DataFrame:
     if energy := forecasts.by_target.get("energy"):
         ran = sizer.published["energy"].model.table.iloc[energy.placed.nearest]
         # Energy does not carry over from one machine to another.
-        own = ~energy.placed.borrowed
+        own = ~energy.placed.borrowed & ~np.isnan(energy.estimate)
         frame["energy"] = np.where(own, energy.estimate, np.nan)
         frame["scope"] = np.where(own, ran.energy_scope.to_numpy(object), "")
     return frame
 
 
-def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], request: RecommendRequest) -> pd.DataFrame:
-    """A row for each candidate: its estimates and limits, the cores that it must hold, and its cost."""
+def estimated(sizer: CampaignSizer, rows: list[Row], request: RecommendRequest) -> pd.DataFrame:
+    """A row for each question, with its estimates and limits. `disk` is its `output`, where that is to be checked."""
     chunks = (sizer.framed(rows[first : first + _CHUNK]) for first in range(0, len(rows), _CHUNK))
     frame = pd.concat([_columns(sizer, sizer.forecast(chunk, request.risk)) for chunk in chunks], ignore_index=True)
-    frame["group"] = [row["group"] for row in rows]
-    frame["memory"] = request.memory or frame.memory
-    frame["disk"] = frame.disk if request.checks_disk else np.nan
+    return frame.assign(memory=request.memory or frame.memory, disk=frame.output if request.checks_disk else np.nan)
+
+
+def assessed(sizer: CampaignSizer, found: list[Partition], rows: list[Row], request: RecommendRequest) -> pd.DataFrame:
+    """With the cores that each candidate must hold, and its cost."""
+    frame = estimated(sizer, rows, request).assign(group=[row["group"] for row in rows])
     offers = _offers(found, frame, request)
-    frame["offer"], frame["held"] = np.array(offers), [offer.cores for offer in offers]
+    frame["offer"], frame["held"] = np.array(offers), [one.cores for one in offers]
     frame["billed"], power = (
-        [offer.bill.cores for offer in offers],
-        np.array([offer.bill.power for offer in offers], float),
+        [one.bill.cores for one in offers],
+        np.array([one.bill.power for one in offers], float),
     )
     frame["cost"] = frame.billed * frame.time / 3600
     rated = frame.energy.isna() & ~np.isnan(power)
     return frame.assign(energy=frame.energy.mask(rated, power * frame.time), scope=frame.scope.mask(rated, "rated"))
 
 
-def _offers(found: list[Partition], frame: pd.DataFrame, request: RecommendRequest) -> list[Offer]:
-    @cache
-    def offer(group: int, nodes: int, cores: int, gpus: int, memory: int) -> Offer:
-        wanted = Resources(
-            account=request.accounts.get(found[group].site.name), nodes=nodes, tasks_per_node=request.tasks_per_node,
-            gpus=math.ceil(gpus / nodes), memory=memory or None,
-        )  # fmt: skip
-        return Offer.of(found[group], wanted, max(math.ceil(cores / nodes), 1))
+def offer(
+    partition: Partition, request: RecommendRequest, nodes: int, cores: int, count: int, memory: int, gpu_type: str
+) -> Offer:
+    """`cores` and the `count` of GPUs are over all the nodes. 0 and the empty text are not said."""
+    wanted = Resources(
+        account=request.accounts.get(partition.site.name), nodes=nodes, tasks_per_node=request.tasks_per_node,
+        gpus=math.ceil(count / nodes), gpu_type=gpu_type or None, memory=memory or None,
+    )  # fmt: skip
+    return Offer.of(partition, wanted, max(math.ceil(cores / nodes), 1))
 
+
+def _offers(found: list[Partition], frame: pd.DataFrame, request: RecommendRequest) -> list[Offer]:
+    remembered = cache(lambda group, *shape: offer(found[group], request, *shape))
     shapes = frame[["group", "nodes", "cores", "gpus", "memory"]].astype(float).fillna(0).astype(np.int64)
-    return [offer(*shape) for shape in shapes.to_numpy().tolist()]
+    pairs = zip(shapes.to_numpy().tolist(), frame.gpu_type.fillna("").tolist(), strict=True)
+    return [remembered(*shape, gpu_type) for shape, gpu_type in pairs]

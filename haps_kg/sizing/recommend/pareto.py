@@ -17,7 +17,7 @@ def meters(candidates: pd.DataFrame) -> "pd.Series[str]":
     return candidates.scope.mask(candidates.scope == "unknown", "unknown at " + candidates.site)
 
 
-def front(candidates: pd.DataFrame, minimise: str) -> list[int]:
+def front(candidates: pd.DataFrame, minimise: str, most: int = MOST_ROWS) -> list[int]:
     """Best first, and borrowed ones last. A candidate is beaten only by one that is at least as well founded."""
     keys = candidates.assign(borrowed=candidates.doubt >= 2, aim=aim(candidates, minimise))
     ordered = keys.sort_values(["borrowed", "aim", "doubt", "cost", "time", "energy"])
@@ -25,7 +25,7 @@ def front(candidates: pd.DataFrame, minimise: str) -> list[int]:
     meter, same = pd.factorize(meters(ordered))[0], _SAME
     while True:
         left, kept = np.ones(len(ordered), bool), list[int]()
-        while left.any() and len(kept) < MOST_ROWS:
+        while left.any() and len(kept) < most:
             kept.append(best := int(left.argmax()))
             slack = np.where((doubt >= 2) & (doubt[best] < 2), max(same, _SAME_IF_BORROWED), same)
             on_energy = np.isnan(energy) | ((meter == meter[best]) & (energy[best] <= slack * energy))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from haps_kg import quantities
 from haps_kg.errors import HapsError, unknown
+from haps_kg.sizing.gpus import Gpus
 from haps_kg.sources.parameter_file import Settings, Value
 
 AIMS = ("time", "energy", "cost", "edp")
@@ -29,23 +30,22 @@ class RecommendRequest:
     tasks_per_node: int
     deadline_s: float | None
     accounts: Mapping[str, str]
-    grants: Mapping[str, float]  # core-hours
+    grants: Mapping[str, float]  # hours, by site or by site and hardware
     minimise: str
     risk: float
     campaign: str | None
     runs: int
     user: str | None
+    gpus: Sequence[Gpus] = ()
     most_nodes: float = math.inf
     checks_disk: bool = True
+    by_partition: bool = False  # a Pareto front for each, since the best one's grant may run out
     private: bool = False  # the asker may see no other user's jobs
 
     def check(self) -> None:
         if self.minimise not in AIMS:
             raise unknown("aim", self.minimise, AIMS)
         check_accounts(self.accounts)
-        for site, grant in self.grants.items():
-            if not 0 <= grant < 1e15:
-                raise HapsError(f"The grant at {site} is {grant:g}; expected the core-hours that remain.")
         if min(self.runs, self.tasks_per_node, 1 if self.memory is None else self.memory) < 1:
             raise HapsError("--runs, --tasks-per-node and --memory must be above 0.")
 

@@ -5,6 +5,7 @@ limit that one breaks rules out all the others that break it too.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,13 +18,16 @@ from haps_kg.sites.feasibility import Case, Judgement, judge, preference
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Partition, Rulebook
 from haps_kg.sites.verdict import NO
+from haps_kg.sizing import grants
 from haps_kg.sizing.answer import Answer
+from haps_kg.sizing.grants import Grant
 from haps_kg.sizing.offers import placed_at
 from haps_kg.sizing.recommend.pareto import front
 from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.waits import Waits
 from haps_kg.slurm.resources import Resources
 
+_MOST_OF_A_PARTITION = 8
 _SHAPE = ["nodes", "held", "gpus"]
 # Whatever else a candidate has, more of this breaks the same limit.
 _COLUMN_OF = {
@@ -55,15 +59,25 @@ class Search:
     request: RecommendRequest
     waits: Waits
     used_qos: set[str]
+    grants: Sequence[Grant]
+    judgements: dict[int, Judgement] = field(default_factory=dict)
     judged: dict[int, Answer] = field(default_factory=dict)  # all but what the models say
 
     def __post_init__(self) -> None:
         frame = self.frame
         frame["asked_cpus"] = frame.held * np.array([one.threads for one in self.partitions])[frame.group]
         self._places = [places.within(one, self.request.accounts.get(one.site.name)) for one in self.partitions]
-        # All the runs at their estimates, but the last at its limit: SLURM reserves that much to start it.
-        frame["charge"] = frame.cost * (self.request.runs - 1) + frame.billed * frame.time_limit / 3600
-        frame["grant"] = frame.site.map(dict(self.request.grants)).astype(float)
+        kinds = list(zip(frame.group, frame.gpu_type.fillna(""), frame.gpus > 0, strict=True))
+        paying = {kind: grants.paying(self.grants, self.partitions[kind[0]], *kind[1:]) for kind in set(kinds)}
+        self._hardware = pd.factorize(pd.Series(kinds))[0]  # what one breaks says nothing of another
+        self.paying = [paying[kind] for kind in kinds]
+        # SLURM holds a job's whole limit against a grant.
+        rates = [
+            (offer.gpus if one and one.in_gpu_hours else offer.bill.cores) or 0
+            for one, offer in zip(self.paying, frame.offer, strict=True)
+        ]
+        frame["charge"] = rates * frame.time_limit / 3600
+        frame["grant"] = [one.hours if one else math.nan for one in self.paying]
         self._values = {name: frame[name].to_numpy(float) for name in ("group", *_SHAPE, *_COLUMN_OF.values())}
         # For each candidate and each place of its partition, how far past its limits it is known to be.
         self._excess = np.zeros((len(frame), max(map(len, self._places))))
@@ -75,14 +89,24 @@ class Search:
         dear = (self.frame.charge / self.frame.grant.clip(lower=1e-9)).fillna(0)
         return np.asarray(self._excess.min(axis=1) + np.log(late.clip(lower=1)) + np.log(dear.clip(lower=1)))
 
-    def front(self) -> list[int]:
+    def front(self, most: int, by_partition: bool) -> list[int]:
+        """Or a few from each partition's own, where many runs may need more than the best can take."""
         while True:
             verdicts = pd.Series({i: (one.verdict or NO).rank for i, one in self.judged.items()}, dtype=float)
             verdicts = verdicts.reindex(self.frame.index)
             # Until it is judged, a candidate is taken to be as sure as the surest of its partition.
             hoped = verdicts.where(verdicts < 2).groupby(self.frame.group).transform("min")
             frame = self.frame.assign(doubt=self.frame.doubt + verdicts.fillna(hoped).fillna(0) / 2)
-            best = front(frame[(self._over() == 0) & (verdicts != 2)], self.request.minimise)
+            frame, aim = frame[(self._over() == 0) & (verdicts != 2)], self.request.minimise
+            best = (
+                front(frame, aim, most)
+                if not by_partition
+                else [
+                    index
+                    for _, own in frame.groupby(["group", frame.gpu_type.fillna("")])
+                    for index in front(own, aim, _MOST_OF_A_PARTITION)
+                ]
+            )
             if not (new := [index for index in best if index not in self.judged]):
                 return best
             # At first only a few, since what they break may rule out most of the rest.
@@ -121,12 +145,12 @@ class Search:
         found = iter(judge(self.rulebook, [(place, jobs[i]) for i in indices for place in open_places[i].values()]))
         for index in indices:
             own = {column: next(found) for column in open_places[index]}
-            best = min(own.values(), key=self._rank)
+            best = self.judgements[index] = min(own.values(), key=self._rank)
             table = dialects.haps_table(best.place, best.job)
             self.judged[index] = placed_at(best, replace(self._allocation(index), haps_resources=table))
             for column, one in own.items():
                 excess = np.min([self._past_limits(index, case) for case in one.cases], axis=0)
-                mine = self._values["group"] == self._values["group"][index]
+                mine = self._hardware == self._hardware[index]
                 self._excess[:, column] = np.maximum(self._excess[:, column], excess * mine)
         for _, group in self.frame.loc[indices].groupby("site"):
             possible = [index for index in group.index if self.judged[index].verdict is not NO]
@@ -138,7 +162,8 @@ class Search:
         row = self.candidate(index)
         amounts = {"nodes": row.nodes, "cpus": row.asked_cpus, "gpus": row.gpus}
         amounts |= {"advised_time_limit_s": row.time_limit, "advised_memory_limit_bytes": row.memory}
-        return Answer.of({name: int(amount) for name, amount in amounts.items() if amount > 0})
+        counts = {name: int(amount) for name, amount in amounts.items() if amount > 0}
+        return Answer.of(counts | {"gpu_type": row.gpu_type if isinstance(row.gpu_type, str) else None})
 
     def _past_limits(self, index: int, case: Case) -> np.ndarray:
         """How far each candidate is known to be past the limits that this one broke."""
@@ -169,7 +194,8 @@ class Search:
                 f"may take {show_duration(takes)}{waiting}, "
                 f"but the deadline is in {show_duration(self.request.deadline_s or 0)}"
             )
-        if row.charge > row.grant:
-            faults.append(f"may cost {row.charge:,.0f} core-hours, but the grant has {row.grant:,.0f}")
+        if (grant := self.paying[index]) and row.charge > grant.hours:
+            dear = f"may cost {row.charge:,.0f} {grant.unit}, but the grant has {grant.hours:,.0f}"
+            faults.append(dear if grant in self.grants else f"no grant covers {grant.name}")
         if faults:
             self.judged[index] = judged.refused("; ".join(faults + [judged.reasons] * (judged.verdict is NO)))

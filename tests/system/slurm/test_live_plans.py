@@ -73,3 +73,18 @@ def test_explores_lines_make_the_first_runs_of_an_application(alice):
     alice.collect_all("--no-train")
     assert sorted((job["application"], job["param.size"]) for job in alice.jobs().values()) == [("new", 1), ("new", 2), ("new", 4)]  # fmt: skip
     assert sorted((alice.home / "sizes").read_text().split()) == ["1", "2", "4"]
+
+
+def test_a_task_in_the_queue_is_not_submitted_again(alice):
+    (alice.home / "flow.toml").write_text(
+        f"[sites.{alice.site}]\n[steps.first]\n{NEEDS}run = 'until test -e go; do sleep 0.2; done; echo first >> log'\n"
+        f"[steps.rest]\n{NEEDS}after = 'first'\nexpected_fan_out = 2\nrun = 'echo rest >> log'\n"
+    )
+    first = submitted(alice, "one")
+    rest = submitted(alice, "two", "--since", "1h", "--fan-out", "rest=1")
+    assert (
+        list(first) == ["first"] and list(rest) == ["rest.1"] and first["first"] in queued(rest["rest.1"], "%E")[0][0]
+    )
+    (alice.home / "go").touch()
+    wait_until_recorded(*first.values(), *rest.values())
+    assert (alice.home / "log").read_text().split() == ["first", "rest"]

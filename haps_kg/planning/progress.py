@@ -1,0 +1,81 @@
+"""How far a workflow has got: by the store's jobs, and by the queue of the cluster that this is run on."""
+
+import os
+import shutil
+import time
+from dataclasses import dataclass, field
+
+from haps_kg import resources
+from haps_kg.errors import HapsError
+from haps_kg.planning.tasks import Job, Task, job_name
+from haps_kg.planning.workflow import Workflow
+from haps_kg.quantities import parse_instant
+from haps_kg.rdf.terms import instant
+from haps_kg.results import Row
+from haps_kg.slurm import queue
+from haps_kg.slurm.resources import Need
+from haps_kg.slurm.states import UNFINISHED
+from haps_kg.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Seen:
+    """By task."""
+
+    done: dict[str, str] = field(default_factory=dict)  # the site of each
+    jobs: dict[str, Job] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def _stored(row: Row) -> Job:
+    need = Need(time=row["limit"], nodes=row["nodes"], cpus=row["cpus"], gpus=row["gpus"] or None)
+    started = parse_instant(row["started"], "started") if row["started"] else time.time()
+    return Job(row["site"], row["job_id"], row["partition"], need, None if row["state"] == "PENDING" else started)
+
+
+def _add_queue(seen: Seen, snapshot: Snapshot, names: dict[str, str], start: float) -> None:
+    """The queue is newer than the store."""
+    try:
+        site, jobs = os.environ.get("HAPS_KG_SITE") or queue.cluster_name(), queue.own_jobs()
+    except HapsError:
+        seen.notes.append("The queue could not be read, so only the store says which tasks are queued or running.")
+        return
+    jobs = sorted((one for one in jobs if one.name in names and one.submitted >= start), key=lambda one: one.submitted)
+    if jobs and site not in snapshot.known_sites:
+        raise HapsError(
+            f"Some tasks are in this cluster's queue, but there is no site {site}. Set HAPS_KG_SITE to its name."
+        )
+    for name in [name for name, job in seen.jobs.items() if job.site == site]:
+        del seen.jobs[name]
+        if not any(names[one.name] == name for one in jobs):
+            seen.notes.append(f"{name} has left the queue, and is planned again. If it completed, `collect` first.")
+    for one in jobs:
+        if one.state == "COMPLETED":
+            seen.done[names[one.name]] = site
+        elif one.state in UNFINISHED:
+            need = Need(time=one.limit_s, nodes=one.nodes, cpus=one.cpus)
+            seen.jobs[names[one.name]] = Job(site, one.job_id, one.partition.partition(",")[0], need, one.started)
+
+
+def since(
+    snapshot: Snapshot,
+    workflow: Workflow,
+    tasks: list[Task],
+    start: float | None,
+    only_user: str | None,
+    reads_queue: bool,
+) -> Seen:
+    names, seen = {job_name(workflow, task): task.name for task in tasks}, Seen()
+    if start is None or not names:
+        return seen
+    wanted = [{"name": name, "since": instant(start)} for name in names]
+    for row in snapshot.graph.select(resources.query_text("planning/submitted"), wanted):
+        if only_user in (None, row["user"]):
+            seen.jobs.pop(name := names[row["name"]], None)
+            if row["state"] == "COMPLETED":
+                seen.done[name] = row["site"]
+            elif row["state"] in UNFINISHED:
+                seen.jobs[name] = _stored(row)
+    if reads_queue and shutil.which("squeue"):
+        _add_queue(seen, snapshot, names, start)
+    return seen

@@ -1,0 +1,158 @@
+"""Sizing the many tasks of one step, which differ only in their parameters.
+
+A search for each would take minutes. So a small and the largest are searched, and their allocations are offered to every
+task that stays within that place's caps on time and memory. Only what the plan then chooses is judged.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from haps_kg.errors import NoAnswer
+from haps_kg.results import Row
+from haps_kg.sites import places
+from haps_kg.sites.feasibility import Judgement, judge
+from haps_kg.sites.verdict import NO
+from haps_kg.sizing.answer import Answer
+from haps_kg.sizing.campaign import as_typed, tidy
+from haps_kg.sizing.offers import Offer, placed_at
+from haps_kg.sizing.recommend import candidates
+from haps_kg.sizing.recommend.answer import Recommender
+from haps_kg.sizing.recommend.request import RecommendRequest
+from haps_kg.sources.parameter_file import Value
+from haps_kg.store.snapshot import Snapshot
+
+FEWEST = 9  # fewer tasks are each searched
+_MOST_OF_ONE = 5  # allocations from one search
+
+
+@dataclass(frozen=True, eq=False)
+class _Shape:
+    """An allocation that fits the task that was searched, and what its model was asked."""
+
+    fitted: Answer
+    question: Row
+
+
+def _scaled(fitted: Answer, row: Any) -> Answer:
+    share = row.time / (fitted.predicted_runtime_s or 1)
+    return replace(
+        fitted,
+        predicted_runtime_s=row.time,
+        advised_time_limit_s=int(row.time_limit),
+        advised_memory_limit_bytes=int(row.memory) if row.memory > 0 else None,
+        advised_disk_bytes=int(row.output) if row.output > 0 else None,
+        predicted_core_hours=(fitted.predicted_core_hours or 0) * share,
+        predicted_gpu_hours=fitted.predicted_gpu_hours and fitted.predicted_gpu_hours * share,
+        predicted_energy_j=row.energy
+        if row.energy > 0
+        else fitted.predicted_energy_j and fitted.predicted_energy_j * share,
+        evidence_kind=candidates.EVIDENCE_KINDS[int(row.doubt)],
+    )
+
+
+class Siblings:
+    def __init__(
+        self, snapshot: Snapshot, requests: Sequence[RecommendRequest], params: Sequence[Mapping[str, Value]]
+    ) -> None:
+        """There is a request for each site, for any of the tasks."""
+        self._snapshot, self._params = snapshot, params
+        self._requests, self._first = {one.sites[0]: one for one in requests}, Recommender(snapshot, requests[0])
+        self._sizer = self._first.sizer
+        self._given = [self._sizer.parameters(one, None)[0] for one in params]
+        for given in self._given:
+            self._sizer.require_answerable(given)
+        self._origins: dict[int, tuple[Answer, _Shape, Row]] = {}  # by the id of the answer, which is kept alive here
+
+    def _searched(self, request: RecommendRequest, at: int) -> list[_Shape]:
+        try:
+            found = Recommender(self._snapshot, replace(request, params=self._params[at])).fitting(_MOST_OF_ONE)
+        except NoAnswer:
+            return []
+        own = {name for given in self._given for name in given}
+        return [
+            _Shape(one, {name: value for name, value in question.items() if name not in own} | {"qos": one.qos})
+            for one, question in found
+        ]
+
+    def answers(self) -> list[list[Answer]]:
+        """For each task; none where no search covers it. They have no lines of their own until they are `finished`."""
+        request, count = self._first.request, len(self._given)
+        usual = self._sizer.framed([{"site": self._sizer.main.entry.run_sites[0]} | one for one in self._given])
+        order = np.argsort(self._sizer.main.model.estimate(usual), kind="stable").tolist()
+        searched = (self._searched(one, at) for one in self._requests.values() for at in (order[-1], order[count // 4]))
+        shapes = list({repr(shape.question): shape for some in searched for shape in some}.values())
+        found, questions = (
+            [list[Answer]() for _ in order],
+            [one.question | given for one in shapes for given in self._given],
+        )
+        if not shapes:
+            return found
+        frame = candidates.estimated(self._sizer, questions, request)
+        row: Any
+        for row in frame[~(frame.time_limit > frame.time_cap) & ~(frame.memory > frame.memory_cap)].itertuples():
+            shape = shapes[row.Index // count]
+            found[row.Index % count].append(answer := _scaled(shape.fitted, row))
+            self._origins[id(answer)] = answer, shape, questions[row.Index]
+        return found
+
+    def _offer(self, shape: _Shape, memory: int | None) -> Offer:
+        fitted, cpus = shape.fitted, shape.question["cpus"]
+        partition = self._first.rulebook.site(fitted.site).partition(fitted.partition)
+        cores = math.ceil((cpus if cpus > 0 else fitted.cpus or 0) / partition.threads)
+        amounts = (fitted.nodes or 1, cores, fitted.gpus or 0, memory or 0, fitted.gpu_type or "")
+        return candidates.offer(partition, self._requests[fitted.site], *amounts)
+
+    def _judged(self, groups: dict[_Shape, list[Answer]]) -> dict[_Shape, Judgement | None]:
+        """Limits are floors and ceilings, so what holds for a group's least and most needs holds for all between."""
+        asked = []
+        for shape, own in groups.items():
+            fitted, request = shape.fitted, self._requests[shape.fitted.site]
+            partition = self._first.rulebook.site(fitted.site).partition(fitted.partition)
+            place = next(
+                one
+                for one in places.within(partition, request.accounts.get(fitted.site))
+                if one.names["qos"] == fitted.qos
+            )
+            for end in (min, max):
+                memory, time, disk = (
+                    end(getattr(one, f"advised_{name}") or 0 for one in own)
+                    for name in ("memory_limit_bytes", "time_limit_s", "disk_bytes")
+                )
+                asked.append((place, self._offer(shape, memory).lasting(time, disk * request.checks_disk or None)))
+        found = judge(self._first.rulebook, asked)
+        pairs = zip(groups, found[::2], found[1::2], strict=True)
+        return {
+            shape: None if NO in (least.verdict, most.verdict) else max(most, least, key=lambda one: one.verdict.rank)
+            for shape, least, most in pairs
+        }
+
+    def finished(self, answers: Sequence[Answer]) -> dict[int, Answer | None]:
+        """For those answers that are its own, by their ids: with lines, verdicts and warnings. None may not fit."""
+        own, groups = [self._origins[id(one)] for one in answers if id(one) in self._origins], defaultdict(list)
+        for answer, shape, _ in own:
+            groups[shape].append(answer)
+        verdicts, whole = self._judged(groups), dict[int, Answer | None]()
+        modelled = self._sizer.answers([question for _, _, question in own], self._first.request.risk)
+        for (answer, shape, question), model in zip(own, modelled, strict=True):
+            whole[key := id(answer)] = None
+            if judged := verdicts[shape]:
+                offer = self._offer(shape, answer.advised_memory_limit_bytes)
+                answer = replace(
+                    offer.costed(answer, answer.predicted_runtime_s or 0),
+                    cpus=offer.cores * judged.place.partition.threads,
+                    params={name: as_typed(value) for name, value in question.items() if name.startswith("param.")},
+                    predicted_runtime_s=model.predicted_runtime_s,
+                    predicted_memory_bytes=model.predicted_memory_bytes,
+                    predicted_energy_j=answer.predicted_energy_j and tidy(answer.predicted_energy_j),
+                    metrics=model.metrics,
+                    warnings=model.warnings,
+                )
+                whole[key] = placed_at(
+                    replace(judged, job=offer.lasting(answer.advised_time_limit_s or 0, None)), answer
+                )
+        return whole

@@ -1,0 +1,75 @@
+"""The counts and types of GPU that a search may choose among."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from haps_kg import resources
+from haps_kg.errors import HapsError, unknown
+from haps_kg.sites.rulebook import Partition, Rulebook, Site
+from haps_kg.store.snapshot import Snapshot
+
+MOST_COUNTS = 2000
+_ITEM = re.compile(r"(?:(?P<type>[\w.-]+):)?(?P<low>\d{1,5})(?:-(?P<high>\d{1,5}))?|(?P<bare>[\w.-]+)")
+_OF_JOBS = "SELECT DISTINCT ?type { [] haps:gpuType ?type }"
+
+
+@dataclass(frozen=True)
+class Gpus:
+    """None is any."""
+
+    type: str | None
+    count: int | None  # over all nodes
+
+
+def parsed(text: str | int | None) -> list[Gpus]:
+    """From a list such as 1,2,4 or a100:1-8,v100. A type holds for the counts that follow it."""
+    found, last = list[Gpus](), None
+    for item in [] if text is None else str(text).lower().split(",")[:MOST_COUNTS]:
+        match = _ITEM.fullmatch(item.strip())
+        counts = range(int(match["low"]), int(match["high"] or match["low"]) + 1) if match and match["low"] else None
+        if not match or (counts is not None and not 0 < len(counts) <= MOST_COUNTS - len(found)):
+            raise HapsError(
+                f'--gpus is "{text}"; expected up to {MOST_COUNTS:,} counts, such as 1,2,4 or a100:1-8,v100.'
+            )
+        last = match["type"] or (None if match["bare"] else last)
+        found += [Gpus(last, count) for count in counts] if counts else [Gpus(match["bare"], None)]
+    return list(dict.fromkeys(found))
+
+
+def types_in(partition: Partition) -> set[str]:
+    return {model.lower() for node in partition.node_types for model in node.gpu_models}
+
+
+def type_given(partition: Partition, asked: str | None) -> str | None:
+    """That which a job would get, if that is known."""
+    return asked or (types.pop() if len(types := types_in(partition)) == 1 else None)
+
+
+def types_at(site: Site) -> set[str]:
+    return set[str]().union(*map(types_in, site.partitions))
+
+
+def known_types(snapshot: Snapshot) -> set[str]:
+    def found() -> set[str]:
+        sites = map(Rulebook.of(snapshot.definitions).site, snapshot.definitions.sites)
+        models = {row["name"] for row in snapshot.definitions.graph.select(resources.query_text("features/gpus"))}
+        return models.union(*map(types_at, sites), (row["type"].lower() for row in snapshot.graph.select(_OF_JOBS)))
+
+    return snapshot.remembered("types of GPU", found)
+
+
+def check(snapshot: Snapshot, wanted: Sequence[Gpus]) -> None:
+    for name in (one.type for one in wanted if one.type and one.type not in known_types(snapshot)):
+        raise HapsError(f"--gpus: {unknown('type of GPU', name, known_types(snapshot))}")
+
+
+def layouts(partition: Partition, gpu_type: str | None, count: int, nodes: Sequence[int], usual: int) -> list[int]:
+    """The node counts over which so many GPUs spread evenly: those given, or else the fewest.
+
+    `usual` is how many a node is taken to have where that is not known.
+    """
+    each = max((node.gpus_of(gpu_type) for node in partition.node_types), default=0) or usual
+    possible = [one for one in nodes or range(math.ceil(count / each), count + 1) if count % one == 0]
+    return [one for one in possible if count // one <= each][: None if nodes else 1]

@@ -1,0 +1,63 @@
+"""The hours that a user has left: at a site, or on one kind of its hardware."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from haps_kg.errors import HapsError, unknown
+from haps_kg.sites.rulebook import Partition, Rulebook, Site
+from haps_kg.sizing import gpus
+from haps_kg.sizing.answer import Answer
+from haps_kg.store.snapshot import Snapshot
+
+_KINDS = ("cpu", "gpu")
+
+
+@dataclass(frozen=True)
+class Grant:
+    name: str  # as it was given
+    site: str
+    hardware: str | None  # a partition, a type of GPU, "cpu" or "gpu"; in lower case
+    hours: float
+    in_gpu_hours: bool
+
+    @property
+    def unit(self) -> str:
+        return "GPU-hours" if self.in_gpu_hours else "core-hours"
+
+    def use(self, hours: float) -> str:
+        return f"Grant {self.name}: {hours:,.0f} of {self.hours:,.0f} {self.unit} used, {self.hours - hours:,.0f} left."
+
+    def charge(self, run: Answer) -> float:
+        return (run.predicted_gpu_hours if self.in_gpu_hours else run.predicted_core_hours) or 0
+
+
+def _hardware(snapshot: Snapshot, site: Site) -> dict[str, bool]:
+    """Its names for hardware, each with whether that is counted in GPU-hours."""
+    types = gpus.types_at(site) if site.partitions else gpus.known_types(snapshot)
+    partitions = {(one.name or "").lower(): one.kind == "gpu" for one in site.partitions}
+    return {"cpu": False, "gpu": True} | dict.fromkeys(types, True) | partitions
+
+
+def parsed(snapshot: Snapshot, given: Mapping[str, float]) -> list[Grant]:
+    found: dict[tuple[str, str], Grant] = {}
+    for name, hours in given.items():
+        site, _, hardware = name.partition(":") if name not in snapshot.known_sites else (name, "", "")
+        if site not in snapshot.known_sites:
+            raise HapsError(f"--grant {name}: {unknown('site', site, snapshot.known_sites)}")
+        kinds = _hardware(snapshot, Rulebook.of(snapshot.definitions).site(site)) if hardware else {}
+        if hardware and (hardware := hardware.lower()) not in kinds:
+            raise HapsError(f"--grant {name}: {unknown(f'type of GPU or partition at {site} named', hardware, kinds)}")
+        grant = Grant(name, site, hardware or None, hours, kinds.get(hardware, False))
+        if not 0 <= hours < 1e15:
+            raise HapsError(f"The grant at {name} is {hours:g}; expected the {grant.unit} that remain.")
+        if found.setdefault((site, hardware), grant) is not grant:
+            raise HapsError(f"--grant {name} is given twice. Add the two together.")
+    return list(found.values())
+
+
+def paying(grants: Sequence[Grant], partition: Partition, gpu_type: str | None, uses_gpus: bool) -> Grant | None:
+    """The most specific that covers it. None at a site with no grant; and at one with others, a grant of nothing."""
+    own = {one.hardware: one for one in grants if one.site == partition.site.name}
+    names = ((partition.name or "-").lower(), (gpu_type or "-").lower(), _KINDS[uses_gpus], None)
+    nothing = Grant(f"{partition.site.name}:{gpu_type or _KINDS[uses_gpus]}", partition.site.name, None, 0, uses_gpus)
+    return next((own[name] for name in names if name in own), nothing if own else None)

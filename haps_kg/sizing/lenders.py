@@ -1,0 +1,116 @@
+"""Where an application has not run, the place whose runs stand in: the one with the most similar hardware."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from haps_kg import resources
+from haps_kg.errors import NoAnswer
+from haps_kg.models.campaign.inputs import LENDER, PLACE, UNLIKENESS
+from haps_kg.models.targets import Flags
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.results import Row
+from haps_kg.sites.rulebook import Rulebook
+
+# In natural logarithms of run time: a GPU of another maker, and one of which nothing is known but another name.
+_OTHER_MAKER, _OTHER_NAME = 0.5, 0.7
+_NODE_WEIGHT = 0.25  # a node's cores and memory say far less of its speed than a GPU's peaks do
+
+
+class Hardware(NamedTuple):
+    """The empty text is not known."""
+
+    site: str
+    partition: str
+    gpu_type: str
+    uses_gpus: bool
+
+    def covers(self, other: "Hardware") -> bool:
+        pairs = ((self.partition, other.partition), (self.gpu_type, other.gpu_type))
+        alike = all(not (ours and theirs) or ours.lower() == theirs.lower() for ours, theirs in pairs)
+        return alike and (self.site, self.uses_gpus) == (other.site, other.uses_gpus)
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.site, self.partition, self.gpu_type and f"({self.gpu_type})")))
+
+
+def _distinct(frame: pd.DataFrame) -> tuple[np.ndarray, list[Hardware]]:
+    texts = (frame[name].fillna("").tolist() if name in frame else [""] * len(frame) for name in PLACE)
+    found: dict[tuple[Any, ...], int] = {}
+    codes = [found.setdefault(key, len(found)) for key in zip(*texts, (frame.gpus > 0).tolist(), strict=True)]
+    return np.array(codes), [Hardware(*key) for key in found]
+
+
+def _gap(*pairs: tuple[float | None, float | None]) -> float | None:
+    gaps = [abs(math.log(ours / theirs)) for ours, theirs in pairs if ours and theirs]
+    return sum(gaps) / len(gaps) if gaps else None
+
+
+class Lenders:
+    def __init__(self, definitions: Definitions) -> None:
+        self._rulebook = Rulebook.of(definitions)
+        self._gpus = {row["name"]: row for row in definitions.graph.select(resources.query_text("features/gpus"))}
+        self._places: dict[int, tuple[pd.DataFrame, list[Hardware]]] = {}
+
+    def _ran_on(self, runs: pd.DataFrame) -> list[Hardware]:
+        """The newest first. Runs that record no GPUs at all may have used those of their partition."""
+        if id(runs) not in self._places:
+            found = _distinct(runs.iloc[::-1])[1]
+            unsaid = [one._replace(uses_gpus=True) for one in found if self._kind(one.site, one.partition) == "gpu"]
+            self._places[id(runs)] = runs, found + unsaid * (not any(one.uses_gpus for one in found))
+        return self._places[id(runs)][1]
+
+    def _kind(self, site: str, partition: str | None) -> str | None:
+        return self._rulebook.site(site).partition(partition).kind
+
+    def require_kind(self, job: Row, runs: pd.DataFrame, application: str) -> None:
+        gpus, kind = job.get("gpus"), self._kind(job.get("site") or "", job.get("partition"))
+        uses_gpus = bool(gpus) if gpus is not None else False if kind in ("cpu", "large-memory") else None
+        if uses_gpus is not None and not self.has_run(runs, uses_gpus):
+            asked, seen = ("with", "without") if uses_gpus else ("without", "with")
+            raise NoAnswer(
+                f"{application} has run only {seen} GPUs, which says nothing of a run {asked} them. "
+                f"Make a few such runs; `haps-kg explore` proposes some."
+            )
+
+    def has_run(self, runs: pd.DataFrame, on_gpus: bool) -> bool:
+        return any(one.uses_gpus == on_gpus for one in self._ran_on(runs))
+
+    def unlikeness(self, one: Hardware, other: Hardware) -> float | None:
+        """None where the ontology has no fact of both."""
+        ours, theirs = (self._rulebook.site(each.site).partition(each.partition).node for each in (one, other))
+        nodes = _gap((ours.cores_per_node, theirs.cores_per_node), (ours.memory_per_core, theirs.memory_per_core))
+        nodes = nodes and _NODE_WEIGHT * nodes
+        if not (one.gpu_type and other.gpu_type):
+            return nodes
+        first, second = self._gpus.get(one.gpu_type), self._gpus.get(other.gpu_type)
+        if not (first and second):
+            return _OTHER_NAME * (one.gpu_type != other.gpu_type)
+        peaks = _gap(*((first[name], second[name]) for name in ("flops", "bandwidth"))) or 0
+        return peaks + _OTHER_MAKER * bool(first["maker"] != second["maker"]) + _NODE_WEIGHT * (nodes or 0)
+
+    def lent(self, questions: pd.DataFrame, runs: pd.DataFrame) -> tuple[pd.DataFrame, Flags]:
+        """The questions as put to their lenders, and which have runs of their kind.
+
+        Where no fact tells the lenders apart, a question is left to take the closest run.
+        """
+        (codes, asked), ran_on = _distinct(questions), self._ran_on(runs)
+        is_known, changes = np.ones(len(questions), bool), []
+        for at, one in enumerate(asked):
+            kin = [other for other in ran_on if other.uses_gpus == one.uses_gpus]
+            is_known[codes == at] = bool(kin)
+            if not kin or any(other.covers(one) for other in kin):
+                continue
+            gaps = {other: self.unlikeness(one, other) for other in kin}
+            if len(kin) < len(ran_on) or any(gap is not None for gap in gaps.values()):
+                lender = min(kin, key=lambda other: (gaps[other] is None, gaps[other] or 0, other.site != one.site))
+                said = f"it has not run at {one}, so the answer is borrowed from {lender}"
+                changes.append((codes == at, [*(name or None for name in lender[:3]), said, gaps[lender] or 0]))
+        if changes:
+            questions = questions.assign(**{LENDER: None, UNLIKENESS: 0.0})
+        for rows, values in changes:
+            for column, value in zip((*PLACE, LENDER, UNLIKENESS), values, strict=True):
+                questions.loc[rows, column] = value
+        return questions, is_known

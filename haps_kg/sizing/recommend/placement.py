@@ -1,0 +1,179 @@
+"""`recommend --runs`: where all the runs go, when they should end, and how likely that is to keep within the grants."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from haps_kg.quantities import counted, show_chance, show_duration, show_instant
+from haps_kg.results import Row
+from haps_kg.sites.capacity import Cap
+from haps_kg.sizing import draws
+from haps_kg.sizing.answer import Answer
+from haps_kg.sizing.campaign import tidy
+from haps_kg.sizing.grants import Grant
+from haps_kg.sizing.recommend.request import RecommendRequest
+from haps_kg.sizing.recommend.split import Problem, Way
+
+COLUMNS = [
+    "runs", "runs_at_once", "grant", "grant_used_hours", "grant_left_hours", "plan_makespan_s", "plan_makespan_low_s",
+    "plan_makespan_high_s", "plan_chance",
+]  # fmt: skip
+# How far from each run's estimate to its limit a split allows for. The first that places every run is taken.
+_CAUTIONS = (1, 2 / 3, 1 / 3, 0)
+_MOST_IF_UNKNOWN = 10  # times the highest energy that is known
+
+
+@dataclass(frozen=True)
+class Option:
+    run: Answer
+    grant: Grant | None
+    shares: dict[Cap, float]
+
+
+def _aims(options: Sequence[Option], minimise: str) -> list[float]:
+    if minimise in ("cost", "time"):
+        return [one.run.predicted_core_hours or 0 for one in options]
+    aims = [
+        (one.run.predicted_energy_j or 0) * ((one.run.predicted_runtime_s or 1) if minimise == "edp" else 1)
+        for one in options
+    ]
+    return [aim or _MOST_IF_UNKNOWN * max(aims) for aim in aims]
+
+
+def problem(options: Sequence[Option], request: RecommendRequest, caution: float) -> Problem:
+    ways = []
+    for one, aim in zip(options, _aims(options, request.minimise), strict=True):
+        estimate, limit = one.run.predicted_runtime_s or 1, one.run.advised_time_limit_s or 1
+        most, charge = max(limit / estimate, 1), one.grant.charge(one.run) if one.grant else 0
+        seconds = (one.run.predicted_wait_s or 0) + estimate * most**caution
+        last = (one.run.wait_high_s or 0) + limit
+        ways.append(Way(aim, seconds, last, one.grant, charge * most**caution, charge * most, dict(one.shares.items())))
+    caps = {cap: cap.most for one in options for cap in one.shares}
+    grants = {one.grant: one.grant.hours for one in options if one.grant}
+    return Problem(ways, request.runs, dict(grants.items()), dict(caps.items()), request.deadline_s or math.inf)
+
+
+@dataclass(frozen=True)
+class Placement:
+    options: Sequence[Option]
+    request: RecommendRequest
+    problem: Problem
+    runs: list[int]  # on each option
+
+    @property
+    def is_whole(self) -> bool:
+        return sum(self.runs) == self.request.runs
+
+    @cached_property
+    def used(self) -> list[int]:
+        """The options that have runs, those with most first."""
+        return sorted((at for at, count in enumerate(self.runs) if count), key=lambda at: -self.runs[at])
+
+    @cached_property
+    def slots(self) -> list[int]:
+        return self.problem.slots(self.runs)
+
+    @cached_property
+    def _drawn(self) -> tuple[np.ndarray, dict[Grant, np.ndarray]]:
+        """When the last run ends, and what each grant pays. The runs of a row are alike, so a model misses all alike."""
+        chance, ends, paid = draws.Draws(0), [], dict[Grant, np.ndarray]()
+        for at in self.used:
+            run, grant = self.options[at].run, self.options[at].grant
+            factor, rounds = (
+                chance.factors(run, draws.spread(run, self.request.risk)),
+                math.ceil(self.runs[at] / self.slots[at]),
+            )
+            ends.append(rounds * (chance.waits(run) + (run.predicted_runtime_s or 0) * factor))
+            if grant:
+                paid[grant] = paid.get(grant, 0) + self.runs[at] * grant.charge(run) * factor
+        return np.max(ends, axis=0), paid
+
+    @property
+    def chance(self) -> float | None:
+        ends, paid = self._drawn
+        kept = [ends <= self.problem.deadline, *(hours <= grant.hours for grant, hours in paid.items())]
+        return float(np.all(kept, axis=0).mean()) if paid or self.request.deadline_s else None
+
+    def spent(self, grant: Grant) -> float:
+        return sum(
+            self.runs[at] * grant.charge(self.options[at].run) for at in self.used if self.options[at].grant == grant
+        )
+
+    def row(self, at: int) -> Row:
+        if not self.runs[at]:
+            return {"runs": 0}
+        grant, (low, middle, high) = self.options[at].grant, map(round, np.quantile(self._drawn[0], draws.RANGE))
+        return {
+            "runs": self.runs[at], "runs_at_once": self.slots[at], "grant": grant and grant.name,
+            "grant_used_hours": grant and tidy(self.spent(grant)),
+            "grant_left_hours": grant and tidy(grant.hours - self.spent(grant)),
+            "plan_makespan_s": middle, "plan_makespan_low_s": low, "plan_makespan_high_s": high,
+            "plan_chance": self.chance and round(self.chance, 3),
+        }  # fmt: skip
+
+    def notes(self, grants: Sequence[Grant]) -> list[str]:
+        low, middle, high = np.quantile(self._drawn[0], draws.RANGE)
+        runs = [self.options[at].run for at in self.used]
+        hours = sum(self.runs[at] * (run.predicted_core_hours or 0) for at, run in zip(self.used, runs, strict=True))
+        said = [
+            f"{counted(sum(self.runs), 'run')} take about {hours:,.0f} core-hours, and end in {show_duration(middle)}, "
+            f"on {_date(middle)} ({_date(low)} to {_date(high)} UTC, nine times in ten)."
+        ]
+        said += [one.use(self.spent(one)) for one in grants]
+        if self.chance is not None:
+            bounds = ["the grants"] * bool(self._drawn[1]) + ["the deadline"] * bool(self.request.deadline_s)
+            said.append(f"The chance of keeping within {' and '.join(bounds)} is {show_chance(self.chance)}.")
+        if grants and (free := sorted({run.site for run in runs} - {one.site for one in grants})):
+            said.append(f"No grant was given for {', '.join(free)}, so none limits it. Leave it out with --site.")
+        if unwaited := sorted({run.site for run in runs if not run.wait_high_s}):
+            said.append(f"No wait is known at {', '.join(unwaited)}, so the end is as if nobody else used it.")
+        return said
+
+    def obstacle(self) -> str:
+        """Why not all the runs are placed: each bound whose removal would place more, or else all of them."""
+        placed, whole = sum(self.runs), self.problem
+        freed = {
+            f"the grant {grant.name} of {grant.hours:,.0f} {grant.unit}": replace(
+                whole, grants={one: hours for one, hours in whole.grants.items() if one != grant}
+            )
+            for grant in whole.grants
+            if isinstance(grant, Grant) and grant.hours
+        }
+        if self.request.deadline_s:
+            full = ", ".join(cap.words for cap in self._full_caps())
+            freed[f"the deadline in {show_duration(whole.deadline)}{f', with {full}' * bool(full)}"] = replace(
+                whole, deadline=math.inf
+            )
+        binding = [words for words, looser in freed.items() if sum(looser.most()) > placed] or list(freed)
+        return f"at most {placed:,} of the {self.request.runs:,} runs fit, because of {' and '.join(binding)}"
+
+    def _full_caps(self) -> list[Cap]:
+        """Those with no room for one more slot."""
+        pairs = [(self.options[at].shares, self.slots[at]) for at in self.used]
+        caps = dict.fromkeys(cap for shares, _ in pairs for cap in shares)
+        return [
+            cap
+            for cap in caps
+            if sum(shares.get(cap, 0) * slots for shares, slots in pairs)
+            + min(shares[cap] for shares, _ in pairs if cap in shares)
+            > cap.most
+        ]
+
+
+def _date(seconds: float) -> str:
+    return show_instant(min(time.time() + seconds, 2.5e11))[:16].replace("T", " ")
+
+
+def place(options: Sequence[Option], request: RecommendRequest) -> Placement:
+    """Borrowed estimates are used only where the runs cannot be placed without."""
+    own = [one.run.evidence_kind != "borrowed" for one in options]
+    for caution in _CAUTIONS:
+        whole = problem(options, request, caution)
+        for some in [whole.only(own)] * (any(own) and not all(own)) + [whole]:
+            if runs := some.soonest() if request.minimise == "time" else some.cheapest():
+                return Placement(options, request, some, runs)
+    return Placement(options, request, whole, whole.most())
