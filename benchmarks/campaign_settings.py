@@ -19,7 +19,7 @@ from haps_kg.models.campaign.quantities import Scaling
 from haps_kg.quantities import DEFAULT_RISK
 
 TARGETS = {"runtime_s": "time", "memory_bytes": "memory", "energy_j": "energy"}
-DOUBTS = (0, 0.2, 0.35, 0.5)
+DOUBTS = (0, 0.15, 0.3, 0.45)
 ONE_ENERGY_PRIOR = Scaling(0, -0.3, 0.5)
 
 

@@ -327,3 +327,27 @@ def test_the_wait_comes_from_the_sites_history(kg, learn, file):
 def test_explain_shows_the_closest_runs_and_what_matters(solver):
     text = run(solver, "predict", "--application", "solver", "--param", "size=400", "--nodes", "2", "--explain").stdout
     assert "nodes 2, cores 64, size 400" in text and "Twice the size would multiply it by" in text
+
+
+def test_two_node_counts_cannot_promise_that_more_nodes_help(kg, ingest):
+    ingest(run_table(solver_runs(sizes=range(100, 1300, 100), nodes=(1, 2))))
+    kg.train()
+    two, eight = (kg.predict(application="solver", params={"size": 500}, nodes=nodes)[0] for nodes in (2, 8))
+    assert eight["predicted_runtime_s"] < two["predicted_runtime_s"] / 2 < 0.5 * eight["advised_time_limit_s"]
+
+
+def test_core_counts_that_divide_badly_are_told_from_their_neighbours(kg, ingest):
+    primes = (7, 13, 19, 29, 37, 53)
+    ingest(
+        run_table(
+            [
+                {"nodes": 1, "cpus": cores, "runtime_s": 36000 / cores * (1 + cores / 30 * (cores in primes))}
+                for cores in (*primes, 4, 9, 12, 16, 25, 30, 42, 49, 64)
+            ]
+        )
+    )
+    kg.train()
+    even, prime = (
+        kg.predict(application="solver", nodes=1, cpus=cores)[0]["predicted_runtime_s"] for cores in (48, 47)
+    )
+    assert even == pytest.approx(750, rel=0.15) and prime > 1.8 * even

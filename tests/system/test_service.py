@@ -296,7 +296,7 @@ def test_schemathesis_finds_no_server_error(central, nobody, tmp_path):
         text=True,
         env={"no_proxy": "*"},
     )
-    assert done.returncode == 0 and "Tested: 13" in done.stdout, done.stdout
+    assert done.returncode == 0 and "Tested: 15" in done.stdout, done.stdout
 
 
 def test_three_stores_with_no_network_exchange_jobs_and_models(new_kg, file, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from haps_kg.models.campaign import explanation
 from haps_kg.models.campaign.blend import Blend, Guess
-from haps_kg.models.campaign.inputs import Inputs, Placed, Scale
+from haps_kg.models.campaign.inputs import ALLOCATION, Inputs, Placed, Scale
 from haps_kg.models.campaign.laws import KINDS, Evidence, Law
 from haps_kg.models.campaign.margins import Margins
 from haps_kg.models.campaign.quantities import Quantity
@@ -28,8 +29,9 @@ _FEWEST_TO_GROUP = 3
 _FULLY_OUTSIDE = 0.2
 _LEAST_MARGIN = 0.05
 _ABOVE_A_KILL = 1.5
-# Past the allocations that ran, the power of the core count may be this far off, for up to four times as many.
-POWER_DOUBT, _FURTHEST = 0.35, math.log(4)
+# Past the allocations that ran, the power of the core count may be this far off, for up to four times as many. With only
+# two allocations, which cannot show a bend, it may be twice as far.
+POWER_DOUBT, _FURTHEST = 0.3, math.log(4)
 
 
 @dataclass(frozen=True)
@@ -156,6 +158,10 @@ class CampaignModel:
     def features(self) -> list[str]:
         return self.inputs.columns
 
+    @cached_property
+    def _allocations(self) -> int:
+        return int(self.table.reindex(columns=list(ALLOCATION)).nunique().max())
+
     def estimate(self, questions: pd.DataFrame) -> Floats:
         return self.answer(questions, 0.5).estimate
 
@@ -172,7 +178,8 @@ class CampaignModel:
         multiple = self.margins.multiple(risk, np.minimum(placed.outside / _FULLY_OUTSIDE, 1))
         # Held-out runs say nothing of what no run tried, so that doubt is never scaled down.
         margin = np.sqrt(variance * multiple**2 + placed.variance * ndtri(1 - risk) ** 2)
-        untried = ndtri(1 - risk) * POWER_DOUBT * np.minimum(placed.past_allocations, _FURTHEST)
+        doubt = POWER_DOUBT * (1 + 1 / max(self._allocations - 1, 1))
+        untried = ndtri(1 - risk) * doubt * np.minimum(placed.past_allocations, _FURTHEST)
         limit = mean + np.maximum(np.maximum(margin, untried), _LEAST_MARGIN)
         closest, ran = self.table.iloc[placed.nearest], self.blend.laws[0].evidence.points[placed.nearest]
         same = np.isclose(placed.points.numbers, ran.numbers).all(axis=1) & (placed.points.levels == ran.levels).all(
