@@ -112,6 +112,7 @@ def derive(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
     scope = jobs.energy_scope.fillna(facts.meters.fillna("unknown").mask(partial, "shared"))
     derived = {
         "wait_s": jobs.started - jobs.submitted,
+        "haps.cores": cores,
         "core_hours": (cores * jobs.runtime_s / 3600).round(6),
         "billed_core_hours": (billed.cores * jobs.runtime_s / 3600).round(6),
         "haps.billed_gpu_hours": (billed.gpus * jobs.runtime_s / 3600).round(6),
