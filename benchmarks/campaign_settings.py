@@ -1,7 +1,8 @@
 """What the campaign models' settings are worth on runs that did not choose them: campaign_settings.py FOLDER
 
-FOLDER has pairs SOURCE-NAME.train.csv and SOURCE-NAME.test.csv. Each source is left out in turn, the settings are chosen
-on the others, and it is scored with those. Extrapolation is tested by training on the smallest third of the core counts.
+FOLDER has pairs SOURCE-NAME.train.csv and SOURCE-NAME.test.csv. Each source is left out in turn, the settings are
+chosen on the others, and it is scored with those. Extrapolation is tested by training on the smallest third of the core
+counts.
 """
 
 import itertools

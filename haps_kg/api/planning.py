@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 Minimise = Annotated[str, Arg("What the plan keeps least. Cost is billed core-hours.", choices=AIMS)]
 _Workflow = File | Mapping[str, Any]  # or the table that such a file holds
-MOST_SERVED_STEPS = 100
+MOST_SERVED_STEPS, MOST_SERVED_SEARCHES = 100, 60
 
 
 def _sendable(given: dict[str, Any], *left_out: str) -> dict[str, Any]:
@@ -80,7 +81,7 @@ class Planning(Base):
 
             goal = building.Goal(
                 minimise, seconds_until(deadline), budget, risk, self._only_user or user, grants or {},
-                gpu_choices(gpus), bool(self._only_user),
+                gpu_choices(gpus), bool(self._only_user), self._most_searches,
             )  # fmt: skip
             effort = planner.Effort(fast, seconds, seed, learn)
             so_far = planner.SoFar(done or {}, parsing.instant(since, "--since"), fan_outs or {})
@@ -92,6 +93,10 @@ class Planning(Base):
 
             gantt.write(table, seconds_until(deadline), Path(plot))
         return table
+
+    @property
+    def _most_searches(self) -> float:
+        return MOST_SERVED_SEARCHES if self._for_caller else float("inf")
 
     def _workflow(self, source: _Workflow) -> "Workflow":
         from haps_kg.planning import workflow
@@ -155,8 +160,9 @@ class Planning(Base):
             application, params or {}, vary or {}, parsing.listed(sites), partition, node_counts(nodes), cpus_per_node,
             gpu_choices(gpus),
         )  # fmt: skip
+        goal = building.Goal(minimise, None, budget, risk, self._only_user, private=bool(self._only_user))
         request = exploring.ExploreRequest(
-            building.Goal(minimise, None, budget, risk, self._only_user, private=bool(self._only_user)), runs,
+            replace(goal, most_searches=self._most_searches), runs,
             parsing.duration(time), parsing.size(memory, "--memory"), accounts or {}, os.fspath(script),
             self._workflow(workflow) if workflow else None, seed,
         )  # fmt: skip

@@ -57,11 +57,18 @@ def _of_pairs(one: Declared, words: list[str], pairs: Pairs) -> Mapping[str, obj
         parts = (word.partition("=") for word in words)
         return {name: [typed(value) for value in listed.split(",") if value] for name, _, listed in parts}
     found = pairs(words, option)
-    try:
-        return {name: values(text) for name, text in found.items()} if values in (int, float) else found
-    except ValueError:
-        number = "a whole number" if values is int else "a number"
-        raise HapsError(f'{option} is "{" ".join(words)}"; expected {one.arg.value}, with {number}.') from None
+    if values not in (int, float):
+        return found
+    numbers = {}
+    for name, text in found.items():
+        if sum(word.partition("=")[0].strip() == name for word in words) > 1:
+            raise HapsError(f"{option} {name} is given twice. Give it once.")
+        try:
+            numbers[name] = values(text)
+        except ValueError:
+            number = "a whole number" if values is int else "a number"
+            raise HapsError(f'{option} is "{name}={text}"; expected {one.arg.value}, with {number}.') from None
+    return numbers
 
 
 def _as_python(one: Declared, given: Any, pairs: Pairs) -> object:

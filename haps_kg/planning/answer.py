@@ -15,6 +15,7 @@ from haps_kg.quantities import counted, show_chance, show_duration, show_energy
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sizing.campaign import tidy
 from haps_kg.sizing.draws import RANGE
+from haps_kg.sizing.grants import unlimited
 
 COLUMNS = [
     "workflow_name", "workflow_step", "workflow_task", "waits_for", "application", "version", "site", "partition",
@@ -94,7 +95,9 @@ class Planned:
                 one.use(float(np.median(hours)))
                 for one, hours in zip(self.builder.grants, self.draws.charged, strict=True)
             ),
+            *unlimited(self.builder.grants, (row["site"] for row in rows)),
             *self._kept(),
+            *self._unused(),
             *self._doubts(rows),
         ]
         columns = COLUMNS + sorted({name for row in rows for name in row if name.startswith("param.")})
@@ -116,8 +119,14 @@ class Planned:
         bounds = [f"the deadline of {show_duration(goal.deadline_s)}"] if goal.deadline_s else []
         bounds += [f"the budget of {goal.budget:,.0f} core-hours"] if goal.budget else []
         bounds += ["the grants"] * bool(goal.grants)
-        advice = " Relax that, or allow more sites or nodes." * (self.chance < 0.5)
+        advice = f" Relax that, or allow more sites{' or nodes' * bool(goal.deadline_s)}." * (self.chance < 0.5)
         return [f"The chance of keeping {' and '.join(bounds)} is {show_chance(self.chance)}.{advice}"] * bool(bounds)
+
+    def _unused(self) -> list[str]:
+        builder = self.builder
+        named = dict.fromkeys([*builder.workflow.sites, *(one.site for one in builder.grants)])
+        used = {builder.sites[option.site] for option in self.schedule.placed}
+        return [f"No task at {site}: {builder.why_unused(site)}." for site in named if site not in used]
 
     def _doubts(self, rows: list[Row]) -> list[str]:
         def where(flag: str, column: str) -> str:
@@ -128,6 +137,9 @@ class Planned:
             notes.append(f"Already done, and not counted: {counted(done, 'task')}.")
         if left := sum(bool(row["planned_state"]) for row in rows):
             notes.append(f"Queued or running, and left where they are: {counted(left, 'task')}.")
+        new = {task.name for task in self.tasks if not (task.job or task.done_at)}
+        if early := _listed([task.name for task in self.tasks if task.job and new.intersection(task.parents)]):
+            notes.append(f"Queued already, so they will not wait for new jobs: {early}. Cancel them, and plan again.")
         if unknown := _listed([row["site"] for row in rows if not (row["wait_high_s"] or row["planned_state"])]):
             notes.append(f"No queue wait is known for tasks at {unknown}, so none is counted, which flatters them.")
         if modelled:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,15 +11,15 @@ import numpy as np
 from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models.campaign import serving
-from haps_kg.planning import siblings
+from haps_kg.planning import shared_caps, siblings, submitted
 from haps_kg.planning.options import Placer, as_option, recommended
 from haps_kg.planning.problem import AIMS, Option, Problem, Schedule, urgent_first
 from haps_kg.planning.siblings import Siblings
-from haps_kg.planning.tasks import Job, Task
+from haps_kg.planning.tasks import Task
 from haps_kg.planning.workflow import Allowance, Step, Workflow
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, evenly_spaced
-from haps_kg.sites.rulebook import NodeType, Partition
+from haps_kg.sites.rulebook import Partition
 from haps_kg.sites.verdict import NO
 from haps_kg.sizing import gpus, grants
 from haps_kg.sizing.answer import Answer
@@ -34,7 +33,6 @@ from haps_kg.sizing.waits import Waits
 from haps_kg.store.snapshot import Snapshot
 
 _MOST_AT_A_SITE = 12
-_UNKNOWN_LIMIT_S = 86400
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,7 @@ class Goal:
     grants: Mapping[str, float] = field(default_factory=dict)
     gpus: Sequence[Gpus] = ()  # for the steps that use GPUs and do not say which
     private: bool = False  # the asker may see no other user's jobs
+    most_searches: float = math.inf  # each for one task at one site
 
     @property
     def is_bounded(self) -> bool:
@@ -99,12 +98,17 @@ class Builder:
             ]
             for name in ("nodes", "disk")
         )
-        self.answers, self._paying = {}, dict[object, Grant | None]()
+        self.answers, self._paying, self._refusals = {}, dict[object, Grant | None](), dict[str, str]()
         self._size_siblings()
+        self._require_few_searches()
         for at, task in enumerate(tasks):
             bar.advance("Sizing the tasks", at, len(tasks))
             self.answers[task.name] = (
-                [] if task.done_at else [self._as_submitted(task, task.job)] if task.job else self._fitting(task)
+                []
+                if task.done_at
+                else [submitted.remainder(self._placer, task, task.job, goal.risk)]
+                if task.job
+                else self._fitting(task)
             )
 
     def _allowance(self, site: str) -> Allowance:
@@ -154,12 +158,16 @@ class Builder:
         allowance, wanted = self._allowance(site), {one.type for one in self.goal.gpus} if step.need.gpus else set()
         need = replace(step.need, disk=None if allowance.disk else step.output or None)
 
+        def is_wanted(gpu_type: str | None) -> bool:
+            return not wanted or bool(need.gpu_type or {gpu_type, None} & wanted)
+
         def usable(partition: Partition) -> bool:
             gpu_type = gpus.type_given(partition, need.gpu_type) if need.gpus else None
             grant = grants.paying(self.grants, partition, gpu_type, bool(need.gpus))
-            return (not grant or grant in self.grants) and (not wanted or bool({gpu_type, None} & wanted))
+            return (not grant or grant in self.grants) and is_wanted(gpu_type)
 
-        return self._placer.place(need, site, step.partition, allowance.account, step.tasks_per_node, usable)
+        found = self._placer.place(need, site, step.partition, allowance.account, step.tasks_per_node, usable)
+        return found if is_wanted(found.gpu_type) else found.refused("it has no partition with those GPUs")
 
     def _held_to_caps(self, one: Answer) -> Answer:
         if (one.nodes or 0) > (cap := self.caps[self.sites.index(one.site)]):
@@ -178,33 +186,6 @@ class Builder:
             raise HapsError(f"{self.workflow.place_of(task.step.name)}: {error}") from None
         return list(map(self._held_to_caps, found))
 
-    def _as_submitted(self, task: Task, job: Job) -> Answer:
-        """What is left of it, where it is. A job of unknown length takes as long as its step would."""
-        step, need = task.step, job.need
-        seconds = estimate = need.time or step.need.time or _UNKNOWN_LIMIT_S
-        if step.application:
-            sizer = CampaignSizer.of(
-                self.snapshot, serving.entries(self.snapshot, step.application, step.version, step.runtime_environment)
-            )
-            row = {
-                "site": job.site,
-                "partition": job.partition,
-                "nodes": need.nodes,
-                "cpus": need.cpus,
-                "gpus": need.gpus,
-            }
-            [modelled] = sizer.answers([row | sizer.parameters(task.params, None)[0]], self.goal.risk)
-            seconds = need.time or modelled.advised_time_limit_s or seconds
-            estimate = min(round(modelled.predicted_runtime_s or seconds), seconds)
-        elapsed = max(time.time() - job.started, 0) if job.started else 0
-        left = max(estimate - elapsed if estimate > elapsed else (seconds - elapsed) / 2, 60)
-        held = self._placer.place(replace(need, time=round(left)), job.site, job.partition, None)
-        return replace(
-            held.waiting_as(Answer()) if job.started else held, application=step.application, partition=job.partition or held.partition,
-            nodes=need.nodes or held.nodes, predicted_runtime_s=round(left), advised_time_limit_s=round(max(seconds - elapsed, left)),
-            verdict=None, reasons="", sbatch=None,
-        )  # fmt: skip
-
     def _size_siblings(self) -> None:
         alike: dict[str, dict[str, Task]] = defaultdict(dict)
         for task in (task for task in self.tasks if task.step.application and not (task.done_at or task.job)):
@@ -220,13 +201,22 @@ class Builder:
                 if fitting := [one for one in map(self._held_to_caps, offered) if one.verdict is not NO]:
                     self._found[kind + settings] = self._with_energy(first, fitting)
 
+    def _require_few_searches(self) -> None:
+        alone = {_kind(task) + _settings(task): task.step for task in self.tasks if task.step.application}
+        count = sum(len(step.sites or self._open) for key, step in alone.items() if key not in self._found)
+        if count > self.goal.most_searches:
+            raise HapsError(
+                f"The workflow needs {count:,} searches, one for each unlike task at each site, and a service makes "
+                f"{self.goal.most_searches:,}. Pin steps to sites, or plan with a store of your own."
+            )
+
     def _with_energy(self, task: Task, found: list[Answer]) -> list[Answer]:
         """What is not known must not look free."""
         known = [one for one in found if one.predicted_energy_j]
         return known if known and self.goal.aim == "energy" and task.step.application else found
 
     def finished(self, plan: Schedule, ordered: list[Task]) -> bool:
-        """Give the options chosen their lines and verdicts. False if some may not fit: those tasks are searched anew."""
+        """Give the options chosen their lines and verdicts. False if some may not fit: those are searched anew."""
         chosen = [option.answer for option in plan.placed]
         whole = {key: answer for one in self._siblings for key, answer in one.finished(chosen).items()}
         answers = [whole.get(id(one), one) for one in chosen]
@@ -244,11 +234,17 @@ class Builder:
         if (key := _kind(task) + _settings(task)) not in self._found:
             by_site = {site: self._at(task, site) for site in task.step.sites or self._open}
             fitting = [[one for one in found if one.verdict is not NO] for found in by_site.values()]
+            self._refusals |= {site: f"for {task.name}, {found[0].reasons}" for site, found in by_site.items()}
             if not (found := [one for some in fitting if some for one in _thinned(some)]):
                 whys = "".join(f"\n  {site}: {found[0].reasons}" for site, found in by_site.items())
                 raise NoAnswer(f"{task.name} fits nowhere. Change its needs, or allow another site.{whys}")
             self._found[key] = self._with_energy(task, found)
         return self._found[key]
+
+    def why_unused(self, site: str) -> str:
+        if any(one.site == site for some in self.answers.values() for one in some):
+            return "others do better"
+        return self._refusals.get(site, "no task that is left may run there")
 
     def _options(self, task: Task, cautious: bool) -> list[Option]:
         if task.done_at:
@@ -262,39 +258,32 @@ class Builder:
             for one in self.answers[task.name]
         ]
         most = max(option.energy for option in options)
-        return [option if option.energy else replace(option, energy=most) for option in options]
+        # A job that is already submitted may hold more than the workflow now allows.
+        return [
+            replace(one, energy=one.energy or most, nodes=int(min(one.nodes, self.caps[one.site]))) for one in options
+        ]
 
     def _numbered(self, answer: Answer) -> tuple[int, Grant] | None:
         grant = self.grant_of(answer) if self.grants else None
         return (self.grants.index(grant), grant) if grant and grant in self.grants else None
 
-    def _nodes_there(self, site: str) -> float:
-        """Those of the partitions that its tasks may use. Tasks that share a node are not counted against them."""
-        shapes = {
-            (one.partition, one.nodes, one.cpus) for some in self.answers.values() for one in some if one.site == site
-        }
-        nodes, most = set[NodeType](), 0
-        for name, count, cpus in shapes:
-            partition, most = self._placer.rulebook.site(site).partition(name), max(most, count or 1)
-            whole = (partition.node.cores_per_node or math.inf) * partition.threads
-            if not (partition.gives_whole(count or 1) or 2 * (cpus or 0) > (count or 1) * whole):
-                return math.inf
-            nodes |= set(partition.node_types)
-        return max(sum(one.node_count or math.inf for one in nodes), most) or math.inf
-
     def problem(self, cautious: bool = False) -> tuple[Problem, list[Task]]:
         """With the tasks in the problem's order."""
         index = {task.name: at for at, task in enumerate(self.tasks)}
-        options = [self._options(task, cautious) for task in self.tasks]
+        plain = [self._options(task, cautious) for task in self.tasks]
+        options, shared = shared_caps.counted_in(self._placer.rulebook, plain)
         parents = [[] if task.done_at else [index[name] for name in task.parents] for task in self.tasks]
-        # What is done or running waits for nothing, and what runs holds its nodes already.
-        begun = [bool(task.done_at or (task.job and task.job.started)) for task in self.tasks]
-        order = sorted(urgent_first(options, parents), key=lambda task: not begun[task])
+        urgent, stages = urgent_first(options, parents), dict[int, int]()
+        for at in urgent:  # what runs holds its nodes already, and what is queued will take them before anything new
+            task = self.tasks[at]
+            own = 0 if task.done_at or (task.job and task.job.started) else 1 if task.job else 2
+            stages[at] = max([own, *(stages[parent] for parent in parents[at])])
+        order = sorted(urgent, key=stages.__getitem__)
         rank, links = {task: at for at, task in enumerate(order)}, self.workflow.links
         problem = Problem(
             [options[task] for task in order], [[rank[parent] for parent in parents[task]] for task in order],
-            list(map(min, self.caps, map(self._nodes_there, self.sites))), self.disks, [[links.get(frozenset((a, b)), 0) for b in self.sites] for a in self.sites],
+            self.caps, self.disks, [[links.get(frozenset((a, b)), 0) for b in self.sites] for a in self.sites],
             self.goal.aim, self.goal.deadline_s or math.inf, self.goal.budget or math.inf,
-            [one.hours for one in self.grants],
+            [one.hours for one in self.grants], shared,
         )  # fmt: skip
         return problem, [self.tasks[task] for task in order]

@@ -72,6 +72,15 @@ def _submit_command(run: Answer, script: str) -> str:
     return " ".join([*words, "haps-kg submit", shell.labels(run), options, script])
 
 
+def _known_to(sizer: CampaignSizer, ran: pd.DataFrame) -> pd.DataFrame:
+    """Without the right to see others' jobs, only the settings and places behind the published model are open."""
+    table = sizer.main.model.table
+    ran = ran.drop(columns=[name for name in ran.columns if name.startswith("param.") and name not in table])
+    for name in (name for name in table.columns if name.startswith("param.") or name in ("site", "partition")):
+        ran = ran[ran[name].isna() | ran[name].isin(table[name])] if name in ran else ran
+    return ran
+
+
 class Explorer:
     def __init__(self, snapshot: Snapshot, scope: space.Scope, request: ExploreRequest, bar: Progress) -> None:
         request.check()
@@ -79,13 +88,15 @@ class Explorer:
             raise HapsError(f"--application is {scope.application!r}; expected a name.")
         self.snapshot, self.scope, self.request, self.bar = snapshot, scope, request, bar
         self.placer, self.notes = Placer(snapshot, Waits(snapshot, request.goal.user)), list[str]()
+        self._refusals: dict[str, str] = {}
         gpus.check(snapshot, scope.gpus)
         chosen = serving.entries(snapshot, scope.application, None, None)
-        # Without the right to see others' jobs, only the runs behind a published model are open.
-        every = runs.load(snapshot) if chosen or not request.goal.private else {}
-        own = every.get(scope.application)
-        self.runs = pd.DataFrame() if own is None else quantities.observed(own, quantities.named("time"))
         self.sizer = CampaignSizer.of(snapshot, chosen) if "time" in chosen else None
+        every = {} if request.goal.private and not self.sizer else runs.load(snapshot)
+        own = every.get(scope.application)
+        if own is not None and self.sizer and request.goal.private:
+            own = _known_to(self.sizer, own)
+        self.runs = pd.DataFrame() if own is None else quantities.observed(own, quantities.named("time"))
         if own is None and every and not self.sizer:
             self.notes.append(f"{unknown('run of', scope.application, every)} It is taken to be new.")
 
@@ -157,6 +168,7 @@ class Explorer:
             self.bar.advance("Checking runs against the sites", len(judged), None)
             judged[at] = self._placed(rows[at], limits.iloc[at])
             if judged[at].run.verdict is NO:
+                self._refusals[rows[at]["site"]] = judged[at].run.reasons
                 return False
             # Only now is the bill known: memory, or a whole node, may cost more than the cores.
             charges[at] = max(judged[at].most_core_hours, 1e-9)
@@ -175,6 +187,10 @@ class Explorer:
                 f"The cheapest run may take {charges.min():,.1f} core-hours. Raise --budget to that or more."
             )
         return [(judged[at], round(share, 4)) for at, share in chosen]
+
+    def _no_run_at(self, site: str, was_searched: bool) -> str:
+        others = self._refusals.get(site, "runs elsewhere teach more for their cost")
+        return f"No run at {site}: {others if was_searched else f'it has no {space.wanted(self.scope)}'}."
 
     def table(self) -> Table:
         scope, request = self.scope, self.request
@@ -205,6 +221,8 @@ class Explorer:
         )
         if needing := sorted({one.run.site for one, _ in chosen if ACCOUNT_PLACEHOLDER in (one.run.sbatch or "")}):
             self.notes.append(f"An account is needed at {', '.join(needing)}: --account SITE=NAME.")
+        used, searched = {one.run.site for one, _ in chosen}, {row["site"] for row in rows}
+        self.notes += [self._no_run_at(site, site in searched) for site in scope.sites if site not in used]
         columns = COLUMNS + sorted({name for one, _ in chosen for name in one.run.params})
         rows = [
             one.run.row()

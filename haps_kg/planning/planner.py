@@ -3,11 +3,11 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.planning import description, policy, progress, scripts, search, tasks, workflow
+from haps_kg.planning import description, policy, replanning, scripts, search, tasks, workflow
 from haps_kg.planning.answer import COLUMNS, Planned
 from haps_kg.planning.building import Builder, Goal
 from haps_kg.planning.monte_carlo import draw
@@ -89,7 +89,9 @@ def _best(builder: Builder, weights: list[float], effort: Effort) -> Planned:
         if found[-1].chance >= 1 - goal.risk:
             break
     best = max(found, key=lambda one: one.chance)
-    return best if builder.finished(best.schedule, best.tasks) else _best(builder, weights, effort)
+    if builder.finished(best.schedule, best.tasks):
+        return best
+    return _best(builder, weights, replace(effort, seconds=effort.seconds / 2))
 
 
 def _learnt(plan: Schedule, weights: list[float]) -> tuple[list[float], str]:
@@ -119,7 +121,7 @@ def plan(
     goal.check()
     effort.check()
     triples, every = description.checked_triples(snapshot, flow), tasks.fanned_out(flow, so_far.fan_outs)
-    seen = progress.since(snapshot, flow, every, so_far.since, goal.user if goal.private else None, not is_served)
+    seen = replanning.since(snapshot, flow, every, so_far.since, goal.user, not is_served)
     every = tasks.with_progress(every, seen.done | dict(so_far.done), seen.jobs)
     if all(task.done_at for task in every):
         return Table(COLUMNS, [], [f"Every task of {flow.name} is done."])

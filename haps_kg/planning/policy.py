@@ -28,7 +28,7 @@ class Policy:
     def __init__(self, problem: Problem, weights: Sequence[float]) -> None:
         self.problem, self.weights = problem, np.array(weights)
         self._arrays = [
-            np.array([(o.seconds + 1, max(o.nodes, 1), problem.caps[o.site], o.output) for o in options]).T
+            np.array([(o.seconds + 1, max(o.nodes, 1), problem.nodes_at_once(o), o.output) for o in options]).T
             for options in problem.options
         ]
         prices = [[o.energy if problem.aim == "energy" else o.core_hours for o in some] for some in problem.options]
@@ -37,17 +37,22 @@ class Policy:
         self._shortest = [float(seconds.min()) for seconds, *_ in self._arrays]
         self._tails = tails(self._shortest, problem.parents)
         path = max(length + tail for length, tail in zip(self._shortest, self._tails, strict=True))
-        used = {option.site for options in problem.options for option in options}
+        self._held, widest = [list(map(problem.held_by, some)) for some in problem.options], dict[int, float]()
+        for options, (_, _, caps, _) in zip(problem.options, self._arrays, strict=True):
+            for option, cap in zip(options, caps.tolist(), strict=True):
+                widest[option.site] = max(widest.get(option.site, 0), cap)
         work = sum(float((seconds * nodes).min()) for seconds, nodes, *_ in self._arrays)
-        packed = work / sum(problem.caps[site] for site in used)
+        packed = work / sum(widest.values())
         self._horizon, self._crowding = max(path, packed), packed / (path + packed)
 
     def features(self, schedule: Schedule) -> tuple[Floats, Floats]:
         """A row for each option of the next task, and what rules any of them out."""
         problem, task, horizon = self.problem, len(schedule.ends), self._horizon
         options, (seconds, nodes, caps, output) = problem.options[task], self._arrays[task]
-        ready, pools = {site: schedule.ready(site) for site in {option.site for option in options}}, schedule.pools
-        starts = np.array([max(ready[o.site], pools[o.site][o.nodes - 1] if pools[o.site] else 0) for o in options])
+        ready = {site: schedule.ready(site) for site in {option.site for option in options}}
+        starts = np.array(
+            [schedule.start(held, ready[o.site]) for o, held in zip(options, self._held[task], strict=True)]
+        )
         barred, first = _RULED_OUT * (starts >= NEVER), min(ready.values())
         if problem.counts_disk:
             copied = {site: sum(schedule.placed[one].output for one in schedule.copied_to(site)) for site in ready}

@@ -28,6 +28,7 @@ class Option:
     answer: Answer = field(default_factory=Answer, compare=False)
     grant: int | None = None  # which of the problem's pays
     charge: float = 0
+    holds: tuple[tuple[int, int], ...] = ()  # which of the problem's shared caps it counts against, and how much
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Problem:
     deadline: float = math.inf
     budget: float = math.inf
     grants: Sequence[float] = ()  # the hours that each has
+    shared: Sequence[int] = ()  # the other caps on what runs at once, such as a partition's nodes, each in equal units
 
     def transfer(self, source: Option, site: int) -> float:
         if source.site == site:
@@ -51,9 +53,18 @@ class Problem:
 
     @cached_property
     def pool_sizes(self) -> list[int]:
-        """0 where the cap can never be reached."""
+        """Each site's, with 0 where its cap can never be reached; then the shared caps."""
         most = sum(max(option.nodes for option in options) for options in self.options)
-        return [int(cap) if cap < most else 0 for cap in self.caps]
+        return [int(cap) if cap < most else 0 for cap in self.caps] + list(self.shared)
+
+    def held_by(self, option: Option) -> list[tuple[int, int]]:
+        """The pools that it takes from, and how much."""
+        own = [(option.site, option.nodes)] if option.nodes and self.pool_sizes[option.site] else []
+        return own + [(len(self.caps) + cap, units) for cap, units in option.holds]
+
+    def nodes_at_once(self, option: Option) -> float:
+        """If only such tasks ran."""
+        return min([self.caps[option.site], *(option.nodes * self.shared[cap] / units for cap, units in option.holds)])
 
     @cached_property
     def counts_disk(self) -> bool:
@@ -84,7 +95,7 @@ def urgent_first(options: list[list[Option]], parents: list[list[int]]) -> list[
 
 
 class Schedule:
-    """The first tasks, placed. A capped site is a sorted list of when each of its nodes is free."""
+    """The first tasks, placed. A cap is a pool: a sorted list of when each of its units is free."""
 
     __slots__ = (
         "behind", "charged", "choices", "copies", "core_hours", "ends", "energy", "holders", "placed", "pools",
@@ -122,6 +133,12 @@ class Schedule:
                 latest = arrives
         return latest
 
+    def start(self, held: list[tuple[int, int]], ready: float) -> float:
+        for which, units in held:
+            if (free := self.pools[which][units - 1]) > ready:
+                ready = free
+        return ready
+
     def copied_to(self, site: int) -> list[int]:
         parents = self.problem.parents[len(self.ends)]
         return [one for one in parents if self.placed[one].site != site and (one, site) not in self.copies]
@@ -131,23 +148,22 @@ class Schedule:
         for choice in choices:
             task = len(self.ends)
             option = problem.options[task][choice]
-            site, nodes = option.site, option.nodes
-            start, pool = self.ready(site), self.pools[site]
+            site, held = option.site, problem.held_by(option)
+            start = self.start(held, self.ready(site))
             if self.holders:
                 self.behind.append(set())
-            if pool and nodes:
-                if pool[nodes - 1] > start:
-                    start = pool[nodes - 1]
-                # It takes the nodes that were freed last, and leaves the others to tasks that could start sooner.
+            for which, units in held:
+                # It takes the units that were freed last, and leaves the others to tasks that could start sooner.
+                pool = self.pools[which]
                 last, end = bisect_right(pool, start), start + option.seconds
-                del pool[last - nodes : last]
+                del pool[last - units : last]
                 place = bisect_right(pool, end)
-                pool[place:place] = [end] * nodes
+                pool[place:place] = [end] * units
                 if self.holders:
-                    holders = self.holders[site]
-                    self.behind[task] = set(holders[last - nodes : last]) - {-1}
-                    del holders[last - nodes : last]
-                    holders[place:place] = [task] * nodes
+                    holders = self.holders[which]
+                    self.behind[task] |= set(holders[last - units : last]) - {-1}
+                    del holders[last - units : last]
+                    holders[place:place] = [task] * units
             if problem.counts_disk:
                 copied = self.copied_to(site)
                 self.copies.update((one, site) for one in copied)
@@ -167,7 +183,7 @@ class Schedule:
 
     @property
     def score(self) -> float:
-        """Lower is better, in logarithms. What is impossible weighs most, then a deadline, budget or grant that is passed."""
+        """Lower is better, in logarithms. What is impossible weighs most, then passing a deadline, budget or grant."""
         problem, span, cost = self.problem, self.makespan + 1, self.core_hours + 1e-6
         if problem.aim == "makespan":
             score = math.log(span) + _TIE * math.log(cost)

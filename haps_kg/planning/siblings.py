@@ -1,7 +1,7 @@
 """Sizing the many tasks of one step, which differ only in their parameters.
 
-A search for each would take minutes. So a small and the largest are searched, and their allocations are offered to every
-task that stays within that place's caps on time and memory. Only what the plan then chooses is judged.
+A search for each would take minutes. So a small and the largest are searched, and their allocations are offered to
+every task that stays within that place's caps on time and memory. Only what the plan then chooses is judged.
 """
 
 import math
@@ -38,20 +38,19 @@ class _Shape:
     question: Row
 
 
-def _scaled(fitted: Answer, row: Any) -> Answer:
-    share = row.time / (fitted.predicted_runtime_s or 1)
+def _own(fitted: Answer, row: Any, offer: Offer, threads: int) -> Answer:
+    """One task's answer on the allocation of another."""
+    rated = offer.bill.power and offer.bill.power * row.time
     return replace(
         fitted,
+        cpus=offer.cores * threads,
         predicted_runtime_s=row.time,
         advised_time_limit_s=int(row.time_limit),
-        advised_memory_limit_bytes=int(row.memory) if row.memory > 0 else None,
+        advised_memory_limit_bytes=int(row.memory) or None,
         advised_disk_bytes=int(row.output) if row.output > 0 else None,
-        predicted_core_hours=(fitted.predicted_core_hours or 0) * share,
-        predicted_gpu_hours=fitted.predicted_gpu_hours and fitted.predicted_gpu_hours * share,
-        predicted_energy_j=row.energy
-        if row.energy > 0
-        else fitted.predicted_energy_j and fitted.predicted_energy_j * share,
+        predicted_energy_j=row.energy if row.energy > 0 else rated,
         evidence_kind=candidates.EVIDENCE_KINDS[int(row.doubt)],
+        **offer.hours(row.time),  # type: ignore[arg-type]
     )
 
 
@@ -93,12 +92,23 @@ class Siblings:
         if not shapes:
             return found
         frame = candidates.estimated(self._sizer, questions, request)
+        frame = frame[~(frame.time_limit > frame.time_cap) & ~(frame.memory > frame.memory_cap)].fillna({"memory": 0})
         row: Any
-        for row in frame[~(frame.time_limit > frame.time_cap) & ~(frame.memory > frame.memory_cap)].itertuples():
-            shape = shapes[row.Index // count]
-            found[row.Index % count].append(answer := _scaled(shape.fitted, row))
-            self._origins[id(answer)] = answer, shape, questions[row.Index]
+        for at, rows in frame.groupby(frame.index // count):
+            shape, memories = shapes[int(str(at))], sorted(set(rows.memory.astype(int).tolist()))
+            offers = dict(zip(memories, self._offers(shape, memories), strict=True))
+            threads = self._first.rulebook.site(shape.fitted.site).partition(shape.fitted.partition).threads
+            for row in rows.itertuples():
+                found[row.Index % count].append(answer := _own(shape.fitted, row, offers[int(row.memory)], threads))
+                self._origins[id(answer)] = answer, shape, questions[row.Index]
         return found
+
+    def _offers(self, shape: _Shape, rising: list[int]) -> list[Offer]:
+        """One that costs as much as each amount of memory does. Cost rises with memory, in steps."""
+        least, most = self._offer(shape, rising[0]), self._offer(shape, rising[-1])
+        if (least.cores, least.bill) == (most.cores, most.bill):
+            return [most] * len(rising)
+        return self._offers(shape, rising[: len(rising) // 2]) + self._offers(shape, rising[len(rising) // 2 :])
 
     def _offer(self, shape: _Shape, memory: int | None) -> Offer:
         fitted, cpus = shape.fitted, shape.question["cpus"]
@@ -143,8 +153,7 @@ class Siblings:
             if judged := verdicts[shape]:
                 offer = self._offer(shape, answer.advised_memory_limit_bytes)
                 answer = replace(
-                    offer.costed(answer, answer.predicted_runtime_s or 0),
-                    cpus=offer.cores * judged.place.partition.threads,
+                    answer,
                     params={name: as_typed(value) for name, value in question.items() if name.startswith("param.")},
                     predicted_runtime_s=model.predicted_runtime_s,
                     predicted_memory_bytes=model.predicted_memory_bytes,

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import median_high
 from typing import Any
 
 import pandas as pd
@@ -14,6 +15,7 @@ from haps_kg.quantities import evenly_spaced
 from haps_kg.results import Row
 from haps_kg.sizing import gpus, parameters
 from haps_kg.sizing.gpus import Gpus
+from haps_kg.sizing.lenders import Lenders
 from haps_kg.slurm.resources import Need
 from haps_kg.sources.parameter_file import Value, typed
 from haps_kg.store.snapshot import Snapshot
@@ -82,21 +84,16 @@ def _shapes(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list
 
 def _with_gpus(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list[Row]:
     """Whole allocations. Each GPU gets as many cores as it had in the runs, or else its share of the node."""
-    ran, shapes = runs.reindex(columns=["cores", "gpus"]).astype(float).query("gpus > 0"), list[Row]()
-    described = placer.rulebook.site(site)
-    for partition in [one for one in described.partitions if one.kind == "gpu"] or [
-        described.partition(scope.partition)
-    ] * (not described.partitions):
+    lenders, described, shapes = Lenders(placer.snapshot.definitions), placer.rulebook.site(site), list[Row]()
+    with_gpus = [one for one in described.partitions if one.kind == "gpu"]
+    for partition in with_gpus if described.partitions else [described.partition(scope.partition)]:
         if scope.partition and scope.partition.lower() != (partition.name or "").lower():
             continue
         node, types = partition.node, gpus.types_in(partition)
-        share = (
-            (ran.cores / ran.gpus).median()
-            if ran.cores.count()
-            else (node.cores_per_node or 1) / (node.gpus_per_node or 1)
-        )
         for wanted in (one for one in scope.gpus if one.count != 0 and (not (one.type and types) or one.type in types)):
             gpu_type = gpus.type_given(partition, wanted.type)
+            shares = lenders.cores_a_gpu(runs, partition, gpu_type)
+            share = median_high(shares) if shares else (node.cores_per_node or 1) / (node.gpus_per_node or 1)
             for count in [wanted.count] if wanted.count else _FIRST_NODES:
                 for nodes in gpus.layouts(partition, gpu_type, count, scope.nodes, count):
                     each = math.ceil((scope.cpus_per_node or 0) / partition.threads) or math.ceil(share * count / nodes)
@@ -109,7 +106,7 @@ def _with_gpus(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> l
 
 
 def _allocations(placer: Placer, scope: Scope, sites: list[str], runs: pd.DataFrame) -> list[Row]:
-    found = [row for site in sites for row in _with_gpus(placer, scope, site, runs)]
+    found = [row for site in sites if scope.gpus for row in _with_gpus(placer, scope, site, runs)]
     if scope.gpus and all(one.count != 0 for one in scope.gpus):
         return found
     runs = runs[runs.gpus == 0] if scope.gpus and len(runs) else runs
@@ -130,14 +127,19 @@ def _sites(snapshot: Snapshot, scope: Scope, runs: pd.DataFrame) -> list[str]:
     return sorted(set(scope.sites) or set(runs.get("site", ())) or snapshot.manifest.sites_with_jobs or known)
 
 
+def wanted(scope: Scope) -> str:
+    return "partition with those GPUs" if scope.gpus else "such partition"
+
+
 def candidates(
     placer: Placer, scope: Scope, runs: pd.DataFrame, ignored: Sequence[str], most: int, seed: int
 ) -> list[Row]:
     """Every combination, or a seeded sample of them."""
     sites = _sites(placer.snapshot, scope, runs)
     if not (allocations := _allocations(placer, scope, sites, runs)):
-        wanted = "partition with those GPUs" if scope.gpus else "such partition"
-        raise NoAnswer(f"{', '.join(sites)} has no {wanted}. Name another --site or --partition; see `sites show`.")
+        raise NoAnswer(
+            f"{', '.join(sites)} has no {wanted(scope)}. Name another --site or --partition; see `sites show`."
+        )
     settings, lists = _settings(placer.snapshot, scope, runs, ignored), [allocations]
     lists += [[{name: value} for value in values] for name, values in settings.items()]
     size, chance, rows = math.prod(map(len, lists)), random.Random(seed), dict[str, Row]()

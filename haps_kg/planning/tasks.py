@@ -90,6 +90,7 @@ def with_progress(tasks: list[Task], done: Mapping[str, str], jobs: Mapping[str,
         has_begun = task.done_at or (task.job and task.job.started)
         if has_begun and (open_ := [name for name in task.parents if not marked[name].done_at]):
             raise HapsError(
-                f"{task.name} {'is done' if task.done_at else 'has started'}, so {open_[0]} must be done. Add --done {open_[0]}=SITE."
+                f"{task.name} {'is done' if task.done_at else 'has started'}, so {open_[0]} must be done. "
+                f"Add --done {open_[0]}=SITE."
             )
     return list(marked.values())

@@ -57,8 +57,10 @@ def shares(rulebook: Rulebook, judged: Sequence[Judgement]) -> list[dict[Cap, fl
             for row in limits[one.place, one.job.gpu_type]
             if row["scope"] in _OVER_JOBS or row["measure"] == "running_jobs"
         }
-        if nodes := one.case.allocation.available:
-            own[Cap(f"the {counted(nodes, 'node')} of {site} {partition}", nodes)] = amounts["nodes"]
+        # A job that only some of a partition's nodes can take counts against those, and against them all.
+        whole = sum(node.node_count or 0 for node in one.place.partition.node_types)
+        for count in (some, max(some, whole)) if (some := one.case.allocation.available) else ():
+            own[Cap(f"the {counted(count, 'node')} of {site} {partition}", count)] = amounts["nodes"]
         if nodes := at_once.get(site):
             own[Cap(f"the {counted(nodes, 'node')} that {site} allows at once", nodes)] = amounts["nodes"]
         # One job fits, or is unsure only since the cap is.

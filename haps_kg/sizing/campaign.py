@@ -89,7 +89,7 @@ class CampaignSizer:
     def __init__(self, snapshot: Snapshot, chosen: dict[str, ModelEntry]) -> None:
         self.snapshot, self.published = snapshot, serving.load(snapshot, chosen)
         self.main = next(iter(self.published.values()))
-        self.facts, self._lenders = SiteFacts(snapshot.definitions), Lenders(snapshot.definitions)
+        self.facts, self.lenders = SiteFacts(snapshot.definitions), Lenders(snapshot.definitions)
         self._runs_at = self.main.model.table.groupby("site").runs.sum().to_dict()
         kin = (m for m in snapshot.manifest.models if m.application == self.main.entry.application)
         self._several_versions = len({model.version for model in kin if model.status == "published"}) > 1
@@ -113,14 +113,14 @@ class CampaignSizer:
 
     @property
     def has_run_on_gpus(self) -> bool:
-        return self._lenders.has_run(self.main.model.table, True)
+        return self.lenders.has_run(self.main.model.table, True)
 
     def parameters(self, given: Mapping[str, Value], source: Settings | None) -> tuple[dict[str, Value], list[str]]:
         numbers = {axis.column for one in self.published.values() for axis in one.model.inputs.axes}
         return parameters.resolved(self.snapshot.manifest, self.main.entry.application or "", given, source, numbers)
 
     def require_answerable(self, row: Row) -> None:
-        self._lenders.require_kind(row, self.main.model.table, self.main.entry.application or "")
+        self.lenders.require_kind(row, self.main.model.table, self.main.entry.application or "")
         for axis in (axis for one in self.published.values() for axis in one.model.inputs.axes):
             value, seen = _cell(row.get(axis.column)), f"{shown(axis.low)} to {shown(axis.high)}"
             if isinstance(value, str):
@@ -133,7 +133,8 @@ class CampaignSizer:
                 and axis.past(np.array([value], float))[0] > _TOO_FAR
             ):
                 raise NoAnswer(
-                    f"{label(axis.column)} {shown(value)} is too far from any run ({seen}) to say. Make a run nearer to it."
+                    f"{label(axis.column)} {shown(value)} is too far from any run ({seen}) to say. "
+                    "Make a run nearer to it."
                 )
 
     def framed(self, requests: list[Row]) -> pd.DataFrame:
@@ -183,7 +184,7 @@ class CampaignSizer:
         """A measure that no run of a question's kind shows, with GPUs or without, is NaN."""
         found = {}
         for name, one in self.published.items():
-            lent, is_known = self._lenders.lent(questions, one.model.table)
+            lent, is_known = self.lenders.lent(questions, one.model.table)
             found[name] = one.model.answer(lent, risk)
             found[name].estimate[~is_known] = found[name].limit[~is_known] = np.nan
         limited = (name for name, one in self.published.items() if one.model.quantity.limit)

@@ -1,8 +1,7 @@
 """The counts and types of GPU that a search may choose among."""
 
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from haps_kg import resources
@@ -24,7 +23,7 @@ class Gpus:
 
 
 def parsed(text: str | int | None) -> list[Gpus]:
-    """From a list such as 1,2,4 or a100:1-8,v100. A type holds for the counts that follow it."""
+    """From a list such as 1,2,4 or a100:1-8,v100. A type with a colon holds for the counts that follow it."""
     found, last = list[Gpus](), None
     for item in [] if text is None else str(text).lower().split(",")[:MOST_COUNTS]:
         match = _ITEM.fullmatch(item.strip())
@@ -65,11 +64,11 @@ def check(snapshot: Snapshot, wanted: Sequence[Gpus]) -> None:
         raise HapsError(f"--gpus: {unknown('type of GPU', name, known_types(snapshot))}")
 
 
-def layouts(partition: Partition, gpu_type: str | None, count: int, nodes: Sequence[int], usual: int) -> list[int]:
+def layouts(partition: Partition, gpu_type: str | None, count: int, nodes: Collection[int], usual: int) -> list[int]:
     """The node counts over which so many GPUs spread evenly: those given, or else the fewest.
 
     `usual` is how many a node is taken to have where that is not known.
     """
     each = max((node.gpus_of(gpu_type) for node in partition.node_types), default=0) or usual
-    possible = [one for one in nodes or range(math.ceil(count / each), count + 1) if count % one == 0]
-    return [one for one in possible if count // one <= each][: None if nodes else 1]
+    possible = [count // share for share in range(min(each, count), 0, -1) if count % share == 0]
+    return [one for one in possible if one in nodes] if nodes else possible[:1]

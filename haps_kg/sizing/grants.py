@@ -1,6 +1,6 @@
 """The hours that a user has left: at a site, or on one kind of its hardware."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from haps_kg.errors import HapsError, unknown
@@ -52,6 +52,12 @@ def parsed(snapshot: Snapshot, given: Mapping[str, float]) -> list[Grant]:
             raise HapsError(f"The grant at {name} is {hours:g}; expected the {grant.unit} that remain.")
         if found.setdefault((site, hardware), grant) is not grant:
             raise HapsError(f"--grant {name} is given twice. Add the two together.")
+    for site, hardware in found:
+        partition = Rulebook.of(snapshot.definitions).site(site).partition(hardware or None)
+        for name in (
+            name for name in gpus.types_in(partition) if hardware and name != hardware and (site, name) in found
+        ):
+            raise HapsError(f"--grant {site}:{hardware} and {site}:{name} are for the same GPUs. Add them together.")
     return list(found.values())
 
 
@@ -61,3 +67,11 @@ def paying(grants: Sequence[Grant], partition: Partition, gpu_type: str | None, 
     names = ((partition.name or "-").lower(), (gpu_type or "-").lower(), _KINDS[uses_gpus], None)
     nothing = Grant(f"{partition.site.name}:{gpu_type or _KINDS[uses_gpus]}", partition.site.name, None, 0, uses_gpus)
     return next((own[name] for name in names if name in own), nothing if own else None)
+
+
+def unlimited(grants: Sequence[Grant], used: Iterable[str]) -> list[str]:
+    """What to say of the sites that are used with no grant, where others have one."""
+    free = sorted(set(used) - {one.site for one in grants}) if grants else []
+    return [f"No grant was given for {', '.join(free)}, so none limits it. A grant of 0 keeps the work away."] * bool(
+        free
+    )

@@ -12,7 +12,7 @@ from haps_kg.models.campaign.inputs import LENDER, PLACE, UNLIKENESS
 from haps_kg.models.targets import Flags
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.results import Row
-from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sites.rulebook import Partition, Rulebook
 
 # In natural logarithms of run time: a GPU of another maker, and one of which nothing is known but another name.
 _OTHER_MAKER, _OTHER_NAME = 0.5, 0.7
@@ -91,6 +91,20 @@ class Lenders:
         peaks = _gap(*((first[name], second[name]) for name in ("flops", "bandwidth"))) or 0
         return peaks + _OTHER_MAKER * bool(first["maker"] != second["maker"]) + _NODE_WEIGHT * (nodes or 0)
 
+    def _nearest(self, one: Hardware, kin: list[Hardware]) -> tuple[Hardware, float | None]:
+        gaps = {other: self.unlikeness(one, other) for other in kin}
+        lender = min(kin, key=lambda other: (gaps[other] is None, gaps[other] or 0, other.site != one.site))
+        return lender, gaps[lender]
+
+    def cores_a_gpu(self, runs: pd.DataFrame, partition: Partition, gpu_type: str | None) -> list[float]:
+        """What each GPU had in the runs on that hardware, or else on its lender's. The least first."""
+        runs = runs.reindex(columns=[*PLACE, "cores", "gpus"]).astype(dict.fromkeys(PLACE, "str"))
+        if (runs := runs[(runs.gpus > 0) & runs.cores.notna()]).empty:
+            return []
+        one, (codes, kin) = Hardware(partition.site.name, partition.name or "", gpu_type or "", True), _distinct(runs)
+        alike = [at for at, other in enumerate(kin) if other.covers(one)] or [kin.index(self._nearest(one, kin)[0])]
+        return sorted(set((runs.cores / runs.gpus)[np.isin(codes, alike)]))
+
     def lent(self, questions: pd.DataFrame, runs: pd.DataFrame) -> tuple[pd.DataFrame, Flags]:
         """The questions as put to their lenders, and which have runs of their kind.
 
@@ -103,11 +117,10 @@ class Lenders:
             is_known[codes == at] = bool(kin)
             if not kin or any(other.covers(one) for other in kin):
                 continue
-            gaps = {other: self.unlikeness(one, other) for other in kin}
-            if len(kin) < len(ran_on) or any(gap is not None for gap in gaps.values()):
-                lender = min(kin, key=lambda other: (gaps[other] is None, gaps[other] or 0, other.site != one.site))
+            lender, gap = self._nearest(one, kin)
+            if len(kin) < len(ran_on) or gap is not None:
                 said = f"it has not run at {one}, so the answer is borrowed from {lender}"
-                changes.append((codes == at, [*(name or None for name in lender[:3]), said, gaps[lender] or 0]))
+                changes.append((codes == at, [*(name or None for name in lender[:3]), said, gap or 0]))
         if changes:
             questions = questions.assign(**{LENDER: None, UNLIKENESS: 0.0})
         for rows, values in changes:

@@ -38,9 +38,12 @@ class Offer:
         """That it pays for; or where the bill is in cores, that it holds."""
         return self.bill.gpus if self.bill.gpus is not None else self.job.gpu_count or None
 
-    def costed(self, answer: Answer, seconds: float) -> Answer:
+    def hours(self, seconds: float) -> dict[str, float | None]:
         gpu_hours = None if self.gpus is None else self.gpus * seconds / 3600
-        return replace(answer, predicted_core_hours=self.bill.cores * seconds / 3600, predicted_gpu_hours=gpu_hours)
+        return {"predicted_core_hours": self.bill.cores * seconds / 3600, "predicted_gpu_hours": gpu_hours}
+
+    def costed(self, answer: Answer, seconds: float) -> Answer:
+        return replace(answer, **self.hours(seconds))  # type: ignore[arg-type]
 
 
 def placed_at(judged: Judgement, answer: Answer) -> Answer:

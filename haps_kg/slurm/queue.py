@@ -13,7 +13,7 @@ from haps_kg.slurm.script import Script
 
 MOST_IDS = 200  # in one call
 _FIELD, _END = "\x1f", "\x1e"
-_QUEUED = "iFTVSMlaPDCxkjq"  # squeue's letters for the fields of Queued
+_QUEUED = "iFTVSMlaPDCxkjqb"  # squeue's letters for the fields of Queued
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,13 @@ class Queued:
     comment: str
     name: str
     qos: str = ""
+    gres: str = ""  # on each node
+
+    @property
+    def gpus(self) -> tuple[int | None, str | None]:
+        """Their count and type, if they were asked for by the node."""
+        found = re.search(r"\bgpu(?::([^:,=]+))??(?:[:=](\d+))?(?:,|$)", self.gres)
+        return (int(found[2] or 1) * self.nodes, found[1] and found[1].lower()) if found else (None, None)
 
     @property
     def task(self) -> int | None:
@@ -83,12 +90,12 @@ def own_jobs(cluster: str | None = None) -> list[Queued]:
 
 def _queued(row: list[str]) -> Queued:
     job_id, array_id, state, submitted, started, used, limit, *rest = ("" if c == "(null)" else c for c in row)
-    account, partition, nodes, cpus, excluded, comment, name, qos = rest
+    account, partition, nodes, cpus, excluded, comment, name, qos, gres = rest
     counts = (int(found[0]) if (found := re.match(r"\d+", count)) else 1 for count in (nodes, cpus))
     instants = _instant(submitted) or 0, None if state == "PENDING" else _instant(started)
     return Queued(
         job_id.split()[-1], array_id, state, *instants, _seconds(used) or 0, _seconds(limit), account, partition,
-        next(counts), next(counts), excluded, comment, name, qos,
+        next(counts), next(counts), excluded, comment, name, qos, gres,
     )  # fmt: skip
 
 

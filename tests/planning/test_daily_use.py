@@ -5,7 +5,7 @@ import shutil
 import time
 
 import pytest
-from helpers import pick, run, stamp
+from helpers import pick, run, run_table, stamp
 
 from haps_kg import HapsError
 
@@ -83,3 +83,31 @@ def test_a_stored_workflow_is_listed_and_removed(kg, file):
         kg.remove_workflow("x")
     run(kg, "workflows", "remove", "w", check=True)
     assert not kg.workflows().rows and not kg.query("SELECT * { ?step a haps:WorkflowStep }").rows
+
+
+def test_each_of_many_tasks_pays_for_the_cores_that_its_memory_takes(kg, ingest):
+    runs = (
+        {"size": size, "runtime_s": 36000 + 20 * size, "memory_bytes": size * 10**9}
+        for size in (1, 2, 4, 8, 16, 32, 64, 100)
+    )
+    ingest(run_table(runs, site="jean-zay", partition="cpu_p1", nodes=1, cpus=2))
+    kg.train()
+    step = {"application": "solver", "for_each": [{"size": size} for size in (1, 2, 3, 4, 50, 60, 70, 80, 90, 100)]}
+    plan = kg.plan({"name": "w", "steps": {"a": step}}, fast=True, minimise="cost", grants={"jean-zay": 500})
+    assert plan[0]["plan_core_hours"] == pytest.approx(sum(row["predicted_core_hours"] for row in plan), rel=0.02)
+    assert plan[0]["plan_core_hours"] > 1000 and plan[0]["plan_chance"] == 0
+
+
+def test_new_tasks_come_after_queued_ones(kg, ingest, file, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    queued = (
+        f"{number}|w.{name}|singlenode|PENDING|{stamp(time.time())}|10:00:00|1|72"
+        for number, name in ((7, "first.3"), (8, "last"))
+    )
+    ingest("\n".join(["JobID|JobName|Partition|State|Submit|Timelimit|NNodes|AllocCPUS", *queued]), site="fritz")
+    plan = kg.plan(
+        file(FLOW.replace("[sites.adastra]\n[sites.fritz]", "[sites.fritz]\nmax_nodes = 1").partition("[[links")[0]),
+        since="1d",
+    )
+    assert plan[0]["workflow_task"] == "first.3" and plan[1]["planned_start_s"] == 36000
+    assert any("will not wait for new jobs: last." in note for note in plan.notes)

@@ -1,8 +1,10 @@
 """GPUs in `recommend`, `plan` and `explore`, on simulated runs."""
 
+import time
+
 import pytest
 from gpu_runs import table
-from helpers import GIB, pick, run
+from helpers import GIB, pick, run, stamp
 
 from haps_kg import HapsError, KnowledgeGraph, NoAnswer
 
@@ -134,3 +136,64 @@ def test_a_wrong_call_is_named(net, words, message):
 def test_a_step_with_an_unknown_gpu_is_named(net, file):
     with pytest.raises(HapsError, match=r"steps.a.*no type of GPU"):
         net.plan(file('name = "w"\n[steps.a]\napplication = "net"\ngpus = "zz:1"\n'))
+
+
+def planned(kg, steps, site=None, **options):
+    return kg.plan({"name": "w", "sites": {"jean-zay": site or {}}, "steps": steps}, fast=True, **options)
+
+
+def test_a_plan_keeps_within_a_partition_beside_tasks_that_share_nodes_elsewhere(net):
+    many = {"application": "net", "params": SIZE, "gpus": "a100:8", "fan_out": 80}
+    rows = planned(net, {"a": many, "b": {"time": "10m", "memory": "1G"}})
+    assert sum(row["nodes"] for row in rows if row["partition"] == "gpu_p5" and not row["planned_start_s"]) == 52
+
+
+def test_a_running_task_keeps_its_gpus_and_its_cores(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    kg, now = trained(tmp_path, types=["v100"]), stamp(time.time())
+    (tmp_path / "queue.txt").write_text(
+        f"JobID|JobName|Partition|State|Submit|Start|Timelimit|NNodes|AllocCPUS\n7|w.a|gpu_p13|RUNNING|{now}|{now}|10:00:00|2|160\n"
+    )
+    kg.ingest(tmp_path / "queue.txt", site="jean-zay", timezone="UTC")
+    steps, grants = {"a": {"application": "net", "params": SIZE}}, {"jean-zay:v100": 100}
+    [row] = planned(kg, steps, {"max_nodes": 1}, since="1d", grants=grants)
+    assert pick(row, "planned_state", "gpus", "grant") == ("running", 8, "jean-zay:v100")
+    assert row["predicted_runtime_s"] == pytest.approx(2 * (600 + 7200 / 8), rel=0.1)
+
+
+def test_a_named_site_that_is_not_used_gets_a_reason(net):
+    notes = net.explore("net", sites="jean-zay,adastra", gpus="v100:2", budget=5000, runs=1).notes
+    assert "No run at adastra: it has no partition with those GPUs." in notes
+    flow = {
+        "name": "w",
+        "sites": {"jean-zay": {}, "adastra": {}},
+        "steps": {"a": {"time": "1h", "memory": "1G", "gpus": 2}},
+    }
+    plan = net.plan(flow, gpus="v100", grants={"adastra": 1000})
+    assert (
+        plan[0]["gpu_type"] == "v100"
+        and "No task at adastra: for a, it has no partition with those GPUs." in plan.notes
+    )
+    assert any("No grant was given for jean-zay" in note for note in plan.notes)
+
+
+def test_explore_shows_a_restricted_caller_no_setting_that_the_model_lacks(tmp_path):
+    kg = trained(tmp_path, types=["v100"])
+    (tmp_path / "bob.csv").write_text(
+        "application,site,user,nodes,gpus,size,patient,runtime_s,simulated\nnet,jean-zay,bob,1,1,3G,secret,900,true\n"
+    )
+    kg.ingest(tmp_path / "bob.csv")
+    shown = KnowledgeGraph(kg.path, _only_user="ann").explore("net", budget=50000, runs=20).rows
+    assert "secret" in str(kg.explore("net", budget=50000, runs=20).rows)
+    assert "secret" not in str(shown) and 3 * GIB not in {row["param.size"] for row in shown}
+
+
+def test_gpus_get_the_cores_that_they_or_their_lender_had(net):
+    own, borrowed = (
+        net.recommend("net", params=SIZE, gpus=f"{name}:1", sites="jean-zay")[0] for name in ("a100", "h100")
+    )
+    [tried] = net.explore("net", params=SIZE, gpus="a100:1", budget=5000, runs=1)
+    assert borrowed["evidence_kind"] == "borrowed"
+    assert borrowed["predicted_runtime_s"] == own["predicted_runtime_s"] == tried["predicted_runtime_s"]
+    with pytest.raises(HapsError, match="for the same GPUs"):
+        net.recommend("net", params=SIZE, grants={"jean-zay:a100": 9, "jean-zay:gpu_p5": 9})

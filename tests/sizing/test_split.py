@@ -132,3 +132,12 @@ def test_caps_on_running_jobs_count(kg, ingest, file, qos, at_once, words):
     [row] = kg.recommend("a", params={"size": 9}, runs=30)
     assert row["runs_at_once"] == at_once and row["plan_makespan_s"] == pytest.approx(30 / at_once * 3600, rel=0.05)
     assert words in kg.recommend("a", params={"size": 9}, runs=30, deadline="3h")[0]["reasons"]
+
+
+def test_minimising_time_places_what_minimising_cost_does_and_runs_all_that_it_can_at_once(ddf_kg):
+    rows = ddf_kg.recommend("ddf-pipeline", **RUN, runs=1000, deadline="21h", minimise="time")
+    assert sum(row["runs"] for row in rows) == 1000 and rows[0]["verdict"] != "no"
+    assert all(
+        row["runs_at_once"] == row["runs"] for row in ddf_kg.recommend("ddf-pipeline", **RUN, runs=100, grants=GRANTS)
+    )
+    assert "given twice" in run(ddf_kg, "recommend", "--application", "x", *["--grant", "adastra=5"] * 2).stderr

@@ -72,7 +72,7 @@ def recommendation(lines: str, table: Table) -> None:
 
     def line(row: Row) -> Row:
         energy, fits = row["predicted_energy_j"], row["verdict"] != "no"
-        doubts = [one for one in (row["evidence_kind"], row["verdict"]) if one not in ("within the runs", "fits")]
+        doubts = [one for one in (row["evidence_kind"], row["verdict"]) if one not in ("within the runs", "fits", "no")]
         return {
             "place": " ".join(filter(None, (row["site"], row["partition"]))),
             "runs": row["runs"] or None,
@@ -86,11 +86,8 @@ def recommendation(lines: str, table: Table) -> None:
             "energy": energy and f"{show_energy(energy)} {row['energy_scope']}".removesuffix(" unknown"),
             "wait up to": shown(show_duration, row["wait_high_s"]),
             "regime": row["regime"],
-            "doubt" if fits else "why not": ", ".join(doubts) or None
-            if fits
-            else None
-            if row["runs"]
-            else row["reasons"],
+            "doubt": ", ".join(doubts) or None,
+            "why not": None if fits or row["runs"] else row["reasons"],
         }
 
     if first[lines]:
@@ -101,7 +98,7 @@ def recommendation(lines: str, table: Table) -> None:
         given = ", ".join(f"{name.removeprefix('param.')}={first[name]}" for name in settings)
         _print_labelled({"For": given, "Fit": f"{first['verdict']}: {first['reasons']}"})
     elif first["runs"]:
-        print(f"{paragraph(first['reasons'].capitalize()[:1] + first['reasons'][1:])}. The table has those.\n")
+        print("Not all the runs can be placed. The table has those that can.\n")
     elif first["verdict"] == "no":
         print("Nothing fits. The table has what comes nearest.\n")
     _print_labelled({"Warning": first["warnings"], "Model": first["model"]})

@@ -228,7 +228,7 @@ class Inputs:
         )
 
     def distances(self, questions: pd.DataFrame, runs: pd.DataFrame) -> Floats:
-        """By what each question says. Another site is further off than any one difference, but for using GPUs or not."""
+        """By what each question says. Another site is further off than any one difference but the use of GPUs."""
         total = np.zeros((len(questions), len(runs)))
         for axis in self.varied_axes:
             which, values = pd.factorize(_numbers(questions[axis.column]), use_na_sentinel=False)

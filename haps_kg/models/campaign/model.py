@@ -29,8 +29,8 @@ _FEWEST_TO_GROUP = 3
 _FULLY_OUTSIDE = 0.2
 _LEAST_MARGIN = 0.05
 _ABOVE_A_KILL = 1.5
-# Past the allocations that ran, the power of the core count may be this far off, for up to four times as many. With only
-# two allocations, which cannot show a bend, it may be twice as far.
+# Past the allocations that ran, the power of the core count may be this far off, for up to four times as many. With
+# only two allocations, which cannot show a bend, it may be twice as far.
 POWER_DOUBT, _FURTHEST = 0.3, math.log(4)
 
 

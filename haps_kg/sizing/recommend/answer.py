@@ -160,7 +160,7 @@ class Recommender:
         return list(zip(self._answers(search, questions, best), (questions[index] for index in best), strict=True))
 
     def _placed(self, notes: list[str]) -> list[tuple[Answer, Row]]:
-        """The rows of the split. Where one allocation takes all the runs, the others that could follow it, with none."""
+        """The rows of the split. Where one allocation takes all the runs, the others that could follow, with none."""
         search, questions, pool = self._searched(notes)
         if not pool:
             return [(one, {"runs": 0}) for one in self._nearest(search, questions, notes)]
@@ -169,7 +169,8 @@ class Recommender:
             capacity.shares(self.rulebook, [search.judgements[i] for i in pool]),
         )
         options = [
-            placement.Option(*parts) for parts in zip(found, [search.paying[i] for i in pool], shares, strict=True)
+            placement.Option(run, search.paying[i], float(search.frame.charge[i]), own)
+            for i, run, own in zip(pool, found, shares, strict=True)
         ]
         placed = placement.place(options, self.request)
         shown = list(placed.used)
@@ -180,7 +181,7 @@ class Recommender:
                 dict.fromkeys([*shown, *map(pool.index, pareto.front(search.frame.loc[able], self.request.minimise))])
             )
         if not placed.is_whole:
-            why = placed.obstacle()
+            why = placed.obstacle(self.grants)
             found = [one.refused(why) for one in found]
             notes.append(f"Not all can be placed: {why}.")
         notes += placed.notes(self.grants)
@@ -209,8 +210,12 @@ class Recommender:
         if found.scope in ("", "rated"):
             warnings = [warning for warning in warnings if not warning.startswith("energy: ")]
         if found.held > nodes * cores:
+            each = self.rulebook.site(found.site).partition(judged.partition).node.threads_per_core
+            threads = f" (a core is {each} of a run's `cpus` here)" * (each > 1)
             why = "its GPUs" if found.gpus else "its memory" if offer.job.needed_memory else "equal tasks"
-            warnings.append(f"{found.held / nodes:.0f} cores a node are asked for, for {why}, and {cores} are used")
+            warnings.append(
+                f"{found.held / nodes:.0f} cores a node are asked for, for {why}, and {cores} are used{threads}"
+            )
         if not offer.bill.rule_known:
             warnings.append("no billing rule is known here, so the cost is that of the share of the nodes asked for")
         if found.scope == "rated":
@@ -284,7 +289,11 @@ class Recommender:
         return [note for site, note in said.items() if site not in listed]
 
     def _refusal(self, first: Answer) -> list[str]:
-        more = "" if self.request.nodes else " --nodes widens the search."
+        more = (
+            ""
+            if self.request.nodes or "no grant" in first.reasons.lower()
+            else f" {'--gpus' if first.gpus else '--nodes'} widens the search."
+        )
         where = " ".join(filter(None, (first.site, first.partition, first.qos and f"({first.qos})")))
         nodes = counted(first.nodes or 1, "node")
         return [f"Nothing fits. Nearest: {where} on {nodes}: {first.reasons}.{more}"]

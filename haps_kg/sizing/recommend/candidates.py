@@ -15,6 +15,7 @@ from haps_kg.sites.rulebook import Partition, Rulebook
 from haps_kg.sizing import gpus
 from haps_kg.sizing.campaign import CampaignSizer, Forecasts
 from haps_kg.sizing.gpus import Gpus
+from haps_kg.sizing.lenders import Lenders
 from haps_kg.sizing.offers import Offer
 from haps_kg.sizing.recommend.request import MOST_CANDIDATES, RecommendRequest
 from haps_kg.slurm.resources import Resources
@@ -74,49 +75,45 @@ def _without_gpus(ran: pd.DataFrame, partition: Partition, request: RecommendReq
     ]
 
 
-def _with_gpus(ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
+def _with_gpus(lenders: Lenders, ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
     """Cores go with GPUs, so each GPU gets as many as it had in the runs."""
-    here, shapes = _runs_in(ran, partition), []
+    here, shapes, given = _runs_in(ran, partition), [], set(request.nodes)
     like, types = here if len(here) else ran, gpus.types_in(partition) or set(here.gpu_type.dropna())
     usual = int(np.ceil(ran.gpus / ran.nodes.fillna(1)).max())
     seen = [int(count) for count in _spread(ran.gpus, 2 * ran.gpus.max())]
     # A node count that is given may call for more GPUs than any run had.
-    seen += [nodes * int(each) for nodes in request.nodes for each in set(np.ceil(like.gpus / like.nodes.fillna(1)))]
+    seen += [nodes * int(each) for each in set(np.ceil(like.gpus / like.nodes.fillna(1))) for nodes in given]
     for wanted in request.gpus or [Gpus(None, None)]:
         offered: list[str | None] = (
             [wanted.type] if wanted.type in types or (wanted.type and not types and not partition.iri) else []
         )
         for gpu_type in offered if wanted.type else list[str | None](sorted(types)) or [None]:
             for count in sorted(set(seen)) if wanted.count is None else filter(None, [wanted.count]):
-                shapes += [
-                    (gpu_type, count, one) for one in gpus.layouts(partition, gpu_type, count, request.nodes, usual)
-                ]
-    shares = sorted(set((like.cores / like.gpus).dropna()))[-_MOST_CORE_SHARES:] or [math.nan]
+                shapes += [(gpu_type, count, one) for one in gpus.layouts(partition, gpu_type, count, given, usual)]
+    shares = {
+        name: lenders.cores_a_gpu(ran, partition, name)[-_MOST_CORE_SHARES:] or [math.nan]
+        for name in {gpu_type for gpu_type, _, _ in shapes}
+    }
     whole = partition.node.cores_per_node or math.inf
     return [
         {"nodes": nodes, "cpus": nodes * cores * partition.threads, "gpus": count, "gpu_type": gpu_type}
         for gpu_type, count, nodes in dict.fromkeys(shapes)
-        for cores in np.unique(np.minimum(np.ceil(np.array(shares) * count / nodes), whole))
+        for cores in sorted({min(-(-share * count // nodes), whole) for share in shares[gpu_type]})
         if nodes <= request.most_nodes
     ]
 
 
-def _shapes(ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
+def _shapes(lenders: Lenders, ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
     """Runs with GPUs speak only for allocations with them, and the others only for those without."""
     on_gpus, here = ran.gpus > 0, _runs_in(ran, partition).gpus > 0
-    wants_gpus, wants_none = (
-        not request.gpus or any((one.count == 0) is none for one in request.gpus) for none in (False, True)
-    )
-    with_gpus = (
-        wants_gpus and on_gpus.any() and (here.any() or partition.kind == "gpu" or not (len(here) or partition.iri))
-    )
-    without = (
-        wants_none
-        and not on_gpus.all()
-        and (not here.all() or (not len(here) and (partition.kind != "gpu" or not on_gpus.any())))
-    )
+    counts = [one.count for one in request.gpus]
+    wants_gpus, wants_none = not counts or any(count != 0 for count in counts), not counts or 0 in counts
+    is_new = not len(here)
+    suits_gpus = here.any() or partition.kind == "gpu" or (is_new and not partition.iri)
+    suits_none = not here.all() or (is_new and (partition.kind != "gpu" or not on_gpus.any()))
+    with_gpus, without = wants_gpus and on_gpus.any() and suits_gpus, wants_none and not on_gpus.all() and suits_none
     return [
-        *(_with_gpus(ran[on_gpus], partition, request) if with_gpus else ()),
+        *(_with_gpus(lenders, ran[on_gpus], partition, request) if with_gpus else ()),
         *(_without_gpus(ran[~on_gpus], partition, request) if without else ()),
     ]
 
@@ -124,7 +121,7 @@ def _shapes(ran: pd.DataFrame, partition: Partition, request: RecommendRequest) 
 def questions(
     sizer: CampaignSizer, found: list[Partition], request: RecommendRequest, base: Row, tuned: dict[str, list[object]]
 ) -> list[Row]:
-    shapes = [_shapes(_ran(sizer), partition, request) for partition in found]
+    shapes = [_shapes(sizer.lenders, _ran(sizer), partition, request) for partition in found]
     if (count := sum(map(len, shapes)) * math.prod(map(len, tuned.values()))) > MOST_CANDIDATES:
         raise HapsError(
             f"That is {count:,} candidates, and the most is {MOST_CANDIDATES:,}. Narrow --nodes, --gpus or --tune."

@@ -14,7 +14,7 @@ from haps_kg.sites.capacity import Cap
 from haps_kg.sizing import draws
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.campaign import tidy
-from haps_kg.sizing.grants import Grant
+from haps_kg.sizing.grants import Grant, unlimited
 from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.recommend.split import Problem, Way
 
@@ -24,6 +24,7 @@ COLUMNS = [
 ]  # fmt: skip
 # How far from each run's estimate to its limit a split allows for. The first that places every run is taken.
 _CAUTIONS = (1, 2 / 3, 1 / 3, 0)
+_SAFE = 0.9
 _MOST_IF_UNKNOWN = 10  # times the highest energy that is known
 
 
@@ -31,6 +32,7 @@ _MOST_IF_UNKNOWN = 10  # times the highest energy that is known
 class Option:
     run: Answer
     grant: Grant | None
+    at_limit: float  # what the grant is charged for a run that reaches its limit
     shares: dict[Cap, float]
 
 
@@ -51,7 +53,7 @@ def problem(options: Sequence[Option], request: RecommendRequest, caution: float
         most, charge = max(limit / estimate, 1), one.grant.charge(one.run) if one.grant else 0
         seconds = (one.run.predicted_wait_s or 0) + estimate * most**caution
         last = (one.run.wait_high_s or 0) + limit
-        ways.append(Way(aim, seconds, last, one.grant, charge * most**caution, charge * most, dict(one.shares.items())))
+        ways.append(Way(aim, seconds, last, one.grant, charge * most**caution, one.at_limit, dict(one.shares.items())))
     caps = {cap: cap.most for one in options for cap in one.shares}
     grants = {one.grant: one.grant.hours for one in options if one.grant}
     return Problem(ways, request.runs, dict(grants.items()), dict(caps.items()), request.deadline_s or math.inf)
@@ -79,7 +81,7 @@ class Placement:
 
     @cached_property
     def _drawn(self) -> tuple[np.ndarray, dict[Grant, np.ndarray]]:
-        """When the last run ends, and what each grant pays. The runs of a row are alike, so a model misses all alike."""
+        """When the last run ends, and what each grant pays. A model misses all the runs of a row alike."""
         chance, ends, paid = draws.Draws(0), [], dict[Grant, np.ndarray]()
         for at in self.used:
             run, grant = self.options[at].run, self.options[at].grant
@@ -120,20 +122,25 @@ class Placement:
         runs = [self.options[at].run for at in self.used]
         hours = sum(self.runs[at] * (run.predicted_core_hours or 0) for at, run in zip(self.used, runs, strict=True))
         said = [
-            f"{counted(sum(self.runs), 'run')} take about {hours:,.0f} core-hours, and end in {show_duration(middle)}, "
-            f"on {_date(middle)} ({_date(low)} to {_date(high)} UTC, nine times in ten)."
+            f"{counted(sum(self.runs), 'run')} should take about {hours:,.0f} core-hours, and end in "
+            f"{show_duration(middle)}, on {_date(middle)} ({_date(low)} to {_date(high)} UTC, nine times in ten)."
         ]
         said += [one.use(self.spent(one)) for one in grants]
         if self.chance is not None:
             bounds = ["the grants"] * bool(self._drawn[1]) + ["the deadline"] * bool(self.request.deadline_s)
-            said.append(f"The chance of keeping within {' and '.join(bounds)} is {show_chance(self.chance)}.")
-        if grants and (free := sorted({run.site for run in runs} - {one.site for one in grants})):
-            said.append(f"No grant was given for {', '.join(free)}, so none limits it. Leave it out with --site.")
+            thin = " They fit only with little margin: for more, place fewer runs." * (self.chance < _SAFE)
+            said.append(f"The chance of keeping within {' and '.join(bounds)} is {show_chance(self.chance)}.{thin}")
+        said += dict.fromkeys(
+            f"The grant {one.grant.name} is in core-hours. If it is in GPU-hours, give it as {one.grant.site}:gpu."
+            for one in map(self.options.__getitem__, self.used)
+            if one.run.gpus and one.grant and not one.grant.in_gpu_hours
+        )
+        said += unlimited(grants, (run.site for run in runs))
         if unwaited := sorted({run.site for run in runs if not run.wait_high_s}):
             said.append(f"No wait is known at {', '.join(unwaited)}, so the end is as if nobody else used it.")
         return said
 
-    def obstacle(self) -> str:
+    def obstacle(self, grants: Sequence[Grant]) -> str:
         """Why not all the runs are placed: each bound whose removal would place more, or else all of them."""
         placed, whole = sum(self.runs), self.problem
         freed = {
@@ -149,6 +156,8 @@ class Placement:
                 whole, deadline=math.inf
             )
         binding = [words for words, looser in freed.items() if sum(looser.most()) > placed] or list(freed)
+        unused = [one for one in grants if one not in whole.grants]
+        binding += [f"the grant {one.name} of {one.hours:,.0f} {one.unit}, which pays for no run" for one in unused]
         return f"at most {placed:,} of the {self.request.runs:,} runs fit, because of {' and '.join(binding)}"
 
     def _full_caps(self) -> list[Cap]:
@@ -169,7 +178,7 @@ def _date(seconds: float) -> str:
 
 
 def place(options: Sequence[Option], request: RecommendRequest) -> Placement:
-    """Borrowed estimates are used only where the runs cannot be placed without."""
+    """Borrowed estimates are used only where the runs cannot be placed with as much margin without."""
     own = [one.run.evidence_kind != "borrowed" for one in options]
     for caution in _CAUTIONS:
         whole = problem(options, request, caution)

@@ -51,6 +51,11 @@ _GROWING = (
 )
 
 
+def _varied(candidates: pd.DataFrame, aim: str) -> list[int]:
+    """Whatever the aim, a partition gets through most runs on the allocations that cost least."""
+    return list(dict.fromkeys(i for one in (aim, "cost") for i in front(candidates, one, _MOST_OF_A_PARTITION)))
+
+
 @dataclass
 class Search:
     rulebook: Rulebook
@@ -104,7 +109,7 @@ class Search:
                 else [
                     index
                     for _, own in frame.groupby(["group", frame.gpu_type.fillna("")])
-                    for index in front(own, aim, _MOST_OF_A_PARTITION)
+                    for index in _varied(own, aim)
                 ]
             )
             if not (new := [index for index in best if index not in self.judged]):

@@ -10,6 +10,8 @@ from typing import Self
 
 import numpy as np
 
+from haps_kg.errors import NoAnswer
+
 _BISECTIONS, _SECONDS = 40, 5
 
 
@@ -26,7 +28,9 @@ class Way:
     shares: Mapping[Hashable, float] = field(default_factory=dict)  # of each cap on what may run at once
 
     def in_a_slot(self, seconds: float) -> float:
-        return max((seconds - self.last_seconds) // self.seconds + 1, 0) if math.isfinite(seconds) else math.inf
+        if seconds < self.last_seconds:
+            return 0
+        return (seconds - self.last_seconds) // self.seconds + 1 if math.isfinite(seconds) else math.inf
 
     def takes(self, runs: int, slots: int) -> float:
         return (math.ceil(runs / slots) - 1) * self.seconds + self.last_seconds
@@ -103,7 +107,9 @@ class Problem:
     def most(self) -> list[int]:
         """The split that places as many as can be."""
         top = max(way.aim for way in self.ways) or 1
-        return self._solved([way.aim / top / 2 / self.runs - 1 for way in self.ways], 0) or [0] * len(self.ways)
+        if (found := self._solved([way.aim / top / 2 / self.runs - 1 for way in self.ways], 0)) is None:
+            raise NoAnswer(f"No split was found in {_SECONDS} s. Narrow the search with --site or --nodes.")
+        return found
 
     def ends(self, runs: Sequence[int], slots: Sequence[int]) -> float:
         return max(way.takes(count, width) for way, count, width in zip(self.ways, runs, slots, strict=True) if count)
@@ -116,11 +122,8 @@ class Problem:
             if any(count and not way.in_a_slot(seconds) for way, count in pairs):
                 return None
             slots = [count and math.ceil(count / way.in_a_slot(seconds)) for way, count in pairs]
-            held = {
-                cap: sum(way.shares.get(cap, 0) * width for way, width in zip(self.ways, slots, strict=True))
-                for cap in self.caps
-            }
-            return slots if all(held[cap] <= most * (1 + 1e-9) for cap, most in self.caps.items()) else None
+            within = all(self._held(cap, slots) <= most * (1 + 1e-9) for cap, most in self.caps.items())
+            return slots if within else None
 
         best = [min(count, 1) for count in runs]
         early, late = (
@@ -132,4 +135,14 @@ class Problem:
         for _ in range(_BISECTIONS):
             found = needed(middle := math.sqrt(early * late))
             early, late, best = (early, middle, found) if found else (middle, late, best)
-        return needed(early) or best
+        return self._widened(runs, needed(early) or best)
+
+    def _widened(self, runs: Sequence[int], slots: list[int]) -> list[int]:
+        """With as many more at once as the caps have room for."""
+        for at, way in enumerate(self.ways):
+            room = ((self.caps[cap] - self._held(cap, slots)) / share + 1e-9 for cap, share in way.shares.items())
+            slots[at] += int(max(min([runs[at] - slots[at], *room]), 0))
+        return slots
+
+    def _held(self, cap: Hashable, slots: Sequence[int]) -> float:
+        return sum(way.shares.get(cap, 0) * width for way, width in zip(self.ways, slots, strict=True))

@@ -11,6 +11,7 @@ from haps_kg.planning.tasks import Job, Task, job_name
 from haps_kg.planning.workflow import Workflow
 from haps_kg.quantities import parse_instant
 from haps_kg.rdf.terms import instant
+from haps_kg.records.privacy.pseudonyms import as_stored
 from haps_kg.results import Row
 from haps_kg.slurm import queue
 from haps_kg.slurm.resources import Need
@@ -25,6 +26,15 @@ class Seen:
     done: dict[str, str] = field(default_factory=dict)  # the site of each
     jobs: dict[str, Job] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def add(self, task: str, state: str, job: Job) -> None:
+        """Oldest first. One that failed or was cancelled changes nothing: it may have been a duplicate."""
+        if state == "COMPLETED":
+            self.jobs.pop(task, None)
+            self.done[task] = job.site
+        elif state in UNFINISHED:
+            self.done.pop(task, None)
+            self.jobs[task] = job
 
 
 def _stored(row: Row) -> Job:
@@ -50,11 +60,8 @@ def _add_queue(seen: Seen, snapshot: Snapshot, names: dict[str, str], start: flo
         if not any(names[one.name] == name for one in jobs):
             seen.notes.append(f"{name} has left the queue, and is planned again. If it completed, `collect` first.")
     for one in jobs:
-        if one.state == "COMPLETED":
-            seen.done[names[one.name]] = site
-        elif one.state in UNFINISHED:
-            need = Need(time=one.limit_s, nodes=one.nodes, cpus=one.cpus)
-            seen.jobs[names[one.name]] = Job(site, one.job_id, one.partition.partition(",")[0], need, one.started)
+        need = Need(None, one.limit_s, one.nodes, one.cpus, *one.gpus)
+        seen.add(names[one.name], one.state, Job(site, one.job_id, one.partition.partition(",")[0], need, one.started))
 
 
 def since(
@@ -62,7 +69,7 @@ def since(
     workflow: Workflow,
     tasks: list[Task],
     start: float | None,
-    only_user: str | None,
+    user: str | None,
     reads_queue: bool,
 ) -> Seen:
     names, seen = {job_name(workflow, task): task.name for task in tasks}, Seen()
@@ -70,12 +77,8 @@ def since(
         return seen
     wanted = [{"name": name, "since": instant(start)} for name in names]
     for row in snapshot.graph.select(resources.query_text("planning/submitted"), wanted):
-        if only_user in (None, row["user"]):
-            seen.jobs.pop(name := names[row["name"]], None)
-            if row["state"] == "COMPLETED":
-                seen.done[name] = row["site"]
-            elif row["state"] in UNFINISHED:
-                seen.jobs[name] = _stored(row)
+        if user is None or row["user"] == as_stored(snapshot.manifest, row["site"], "user", user):
+            seen.add(names[row["name"]], row["state"], _stored(row))
     if reads_queue and shutil.which("squeue"):
         _add_queue(seen, snapshot, names, start)
     return seen
