@@ -34,7 +34,11 @@ class Allocation:
     gpus: int
     available: int | None  # nodes that could take a share
     placed: bool
-    bought: bool  # it has more CPUs than it asked for, to bring its memory
+    asked: Resources  # before memory brought it more CPUs
+
+    @property
+    def bought(self) -> bool:
+        return self.job.cpu_count > self.asked.cpu_count
 
 
 @dataclass(frozen=True)
@@ -212,5 +216,5 @@ def allocate(job: Resources, partition: Partition, node: NodeType) -> Allocation
         gpus=max(gpus, sum(one.node.gpus_per_node * one.count for one in groups) * whole),
         available=None if None in counts else sum(filter(None, counts)),
         placed=placed,
-        bought=job.cpu_count > asked.cpu_count,
+        asked=asked,
     )

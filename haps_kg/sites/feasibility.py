@@ -12,7 +12,7 @@ from haps_kg.rdf.sparql import bind
 from haps_kg.rdf.terms import RDF, Iri
 from haps_kg.results import Row
 from haps_kg.sites import constraints, measures, places
-from haps_kg.sites.allocation import Allocation, allocate, meets_constraint, used_threads
+from haps_kg.sites.allocation import Allocation, allocate, fewest_nodes, meets_constraint, used_threads
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Association, NodeType, Rulebook
 from haps_kg.sites.verdict import FITS, NO, UNSURE, Finding, Verdict, worst
@@ -141,6 +141,16 @@ def _unchecked(case: Case) -> Iterator[Finding]:
         yield Finding(UNSURE, f"--constraint={job.constraint} is not checked for the nodes as a set")
 
 
+def _of_whole_nodes(one: Allocation) -> Iterator[Finding]:
+    """What is asked for each GPU or CPU may be counted for all that a node has."""
+    job, partition = one.job, one.partition
+    cpus = {node: (node.cores_per_node or 0) * node.threads_per_core for node in (one.node, *partition.node_types)}
+    if job.gpus and 0 < cpus[one.node] < (job.cpus_per_gpu or 0) * one.node.gpus_per_node:
+        yield Finding(UNSURE, "on a whole node, SLURM may count its CPUs for every GPU there; give --cpus-per-task")
+    if job.memory_per == "cpu" and (job.memory or 0) * max(cpus.values()) > (partition.max_memory_per_node or math.inf):
+        yield Finding(UNSURE, "on a whole node, its memory for every CPU may pass MaxMemPerNode; give --mem")
+
+
 def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
     """Where a job leaves something open, SLURM checks what it fills in, not what the job would get."""
     job, partition = one.job, one.partition
@@ -164,6 +174,10 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
     most_memory = max(node.usable_memory or 0 for node in partition.node_types or [one.node])
     if job.memory == ALL and partition.max_memory_per_cpu and most_memory > (one.node.usable_memory or math.inf):
         yield Finding(UNSURE, "with all of a node's memory, SLURM may count its CPUs for a larger node; give --mem")
+    yield from _of_whole_nodes(one) if job.exclusive or partition.gives_whole(one.nodes) else ()
+    spread = not job.nodes and one.nodes > fewest_nodes(job, one.node)
+    if one.placed and (job.gpus_per, job.memory_per) == ("job", "gpu") and spread:
+        yield Finding(UNSURE, f"its GPUs' memory takes {one.nodes:,} nodes, which SLURM may not see; give --nodes")
     has_default = partition.default_memory_per_cpu or partition.default_memory_per_node
     if job.memory_per == "gpu" and not has_default:
         for_its_cpus = (partition.max_memory_per_cpu or math.inf) * one.busiest.asked_cpus

@@ -7,8 +7,9 @@ from haps_kg.quantities import show_duration, show_size
 from haps_kg.results import Row
 from haps_kg.sites.allocation import Allocation
 from haps_kg.sites.billing import Holding, billing_units
+from haps_kg.sites.rulebook import Partition
 from haps_kg.slurm import hosts
-from haps_kg.slurm.resources import ALL, UNLIMITED
+from haps_kg.slurm.resources import ALL, UNLIMITED, Resources
 
 # For each: what follows its amount in a sentence, and what a cap on it is called.
 _WORDS = {
@@ -40,9 +41,9 @@ _SCOPES = {
 }
 
 
-def _as_asked(one: Allocation) -> Holding:
+def _as_asked(job: Resources, partition: Partition) -> Holding:
     """As SLURM counts a job when it is submitted, before it has chosen nodes."""
-    job, nodes = one.job, one.job.nodes or one.partition.min_nodes
+    nodes = job.nodes or partition.min_nodes
     cpus = max(job.task_count, nodes) * (job.cpus_per_task or 1)
     gpus = job.gpus * nodes if job.gpus_per == "node" else job.gpu_count
     memory = (job.memory or 0) * {"node": nodes, "cpu": cpus, "gpu": gpus}[job.memory_per]
@@ -50,7 +51,7 @@ def _as_asked(one: Allocation) -> Holding:
 
 
 def on_asked_nodes(one: Allocation) -> dict[str, float]:
-    asked = _as_asked(one)
+    asked = _as_asked(one.job, one.partition)
     totals = {"cpus": asked.cpus, "gpus": asked.gpus, "memory": asked.memory or 0}
     return {f"{name}_per_node": total // asked.nodes for name, total in totals.items()}
 
@@ -60,7 +61,7 @@ def amounts(one: Allocation) -> dict[str, float]:
     job, time = one.job, one.job.time_s
     held = {"cpu": one.cpus, "gpu": one.gpus, "node": one.nodes}
     held["billing"] = billing_units(one.partition, one.node, Holding.of(one))
-    asked = _as_asked(one)
+    asked = _as_asked(one.asked, one.partition)  # for minimums
     found = {
         **{f"asked_{name}": getattr(asked, name) for name in ("nodes", "cpus", "gpus")},
         "asked_memory": 0 if one.partition.site.schedules_memory is False else asked.memory or None,

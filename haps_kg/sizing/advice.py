@@ -149,6 +149,9 @@ def at(
     ]
     same = all(probe.job == job for probe, (_, job) in zip(probes, final, strict=True))
     judged = as_listed(probes if same else judge(rulebook, final))
+    if "," in (advised.partition or "") and len({job for _, job in final}) > 1:
+        # One set of lines goes to all the partitions listed, so each is held against the others too.
+        judged = [as_listed(judge(rulebook, [(one, job) for one in places]))[at] for at, (_, job) in enumerate(final)]
     return [Advice(pairs[i][0], jobs[i], judged[i], warnings[i], capped[i]) for i in range(len(places))]
 
 
