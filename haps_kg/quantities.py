@@ -79,6 +79,15 @@ def show_energy(joules: float) -> str:
     return f"{_digits(joules / 3.6e6)} kWh" if joules >= 3.6e6 else f"{_digits(joules / 3600)} Wh"
 
 
+def show_hours(hours: float) -> str:
+    return "<0.01" if 0 < hours < 0.01 else _digits(hours)
+
+
+def show_share(share: float) -> str:
+    """Never rounded to none or to all."""
+    return ">99%" if 0.99 < share < 1 else "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def show_chance(chance: float) -> str:
     return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"
 

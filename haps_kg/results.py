@@ -15,6 +15,7 @@ Row = dict[str, Any]
 _INSTANT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 # Text that a spreadsheet would run as a formula, with any guards that it already has.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -74,3 +75,8 @@ def _cell(value: object) -> object:
 
 def guarded(text: str) -> str:
     return f"'{text}" if FORMULA.match(text) else text
+
+
+def harmless(text: str) -> str:
+    """Names come from other users, and must not be able to drive the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

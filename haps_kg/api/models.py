@@ -8,6 +8,7 @@ from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
 from haps_kg.quantities import DEFAULT_RISK
+from haps_kg.reports.waste import KEYS
 from haps_kg.results import Table
 from haps_kg.store import disk
 
@@ -74,6 +75,7 @@ class Models(Base):
             str | None, Arg("Replay jobs submitted from then on. Default: the last 30%.", "WHEN", "--from")
         ] = None,
         risk: arguments.Risk = DEFAULT_RISK,
+        by: Annotated[str | None, Arg("Give the advice's figures for each.", choices=tuple(KEYS))] = None,
         out: Annotated[File | None, Arg("Write each job's answer as CSV.")] = None,
         report: Annotated[File | None, Arg("Write an HTML report with plots.")] = None,
     ) -> Table:
@@ -83,5 +85,5 @@ class Models(Base):
         with self._read() as snapshot:
             files = [Path(file) if file else None for file in (out, report)]
             return backtest.run(
-                snapshot, site, parsing.instant(start, "--from"), risk, files[0], files[1], self._store.progress
+                snapshot, site, parsing.instant(start, "--from"), risk, by, files[0], files[1], self._store.progress
             )

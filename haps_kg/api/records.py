@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from haps_kg import quantities
 from haps_kg.api import arguments, parsing
@@ -10,7 +10,11 @@ from haps_kg.api.arguments import File, Names
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
+from haps_kg.reports.waste import KEYS
 from haps_kg.results import Table
+
+if TYPE_CHECKING:
+    from haps_kg.reports.waste.report import Report
 
 
 class Records(Base):
@@ -79,12 +83,12 @@ class Records(Base):
         self,
         *,
         site: arguments.OnlySite = None,
-        user: Annotated[str | None, Arg("Only this user's jobs.")] = None,
-        account: Annotated[str | None, Arg("Only this account's.")] = None,
-        partition: Annotated[str | None, Arg("Only this partition's.")] = None,
+        user: arguments.OnlyUser = None,
+        account: arguments.OnlyAccount = None,
+        partition: arguments.OnlyPartition = None,
         application: Annotated[str | None, Arg("Only this application's.")] = None,
         campaign: Annotated[str | None, Arg("Only this campaign's.")] = None,
-        name: Annotated[str | None, Arg("Only names that match a pattern, such as 'align-*'.")] = None,
+        name: arguments.OnlyNames = None,
         state: Annotated[str | None, Arg("Only these states, with commas.", "LIST")] = None,
         job: Annotated[str | None, Arg("Only these ids, with commas. An array's id gives its tasks.", "ID")] = None,
         since: Annotated[
@@ -96,13 +100,55 @@ class Records(Base):
     ) -> Table:
         """List jobs: what they used against what they asked for, and what to ask for next time."""
         from haps_kg.reports import efficiency
+        from haps_kg.reports.filters import Filters
 
         window = parsing.instant(since, "--since"), parsing.instant(until, "--until")
-        filters = efficiency.Filters(
-            site, self._only_user or user, account, partition, application, campaign, name, state, job, *window
+        filters = Filters(site, self._only_user or user, account, partition, application, campaign, name, state, job)
+        with self._read() as snapshot:
+            return efficiency.jobs_table(snapshot, filters, window, arrays, last)
+
+    def report(
+        self,
+        *,
+        month: Annotated[
+            str | None, Arg('The jobs that ended in it, in UTC; or "last". Default: all.', "YYYY-MM")
+        ] = None,
+        since: Annotated[
+            str | None, Arg("Or those that ended from this date, or within this age (7d).", "WHEN")
+        ] = None,
+        until: Annotated[str | None, Arg("And before this date.", "WHEN")] = None,
+        by: Annotated[str, Arg("What to sum by. A family is a user's jobs of one kind.", choices=tuple(KEYS))] = "user",
+        site: arguments.OnlySite = None,
+        user: arguments.OnlyUser = None,
+        account: arguments.OnlyAccount = None,
+        partition: arguments.OnlyPartition = None,
+        name: arguments.OnlyNames = None,
+        letters: Annotated[File | None, Arg("Write a letter here for each user over a threshold.", "DIR")] = None,
+        template: Annotated[File | None, Arg("The letters' template.")] = None,
+        thresholds: Annotated[
+            Names, Arg("The hours of cores, gpus, memory or time that earn a letter.", "[KIND=]HOURS", "--threshold")
+        ] = (),
+    ) -> "Report":
+        """Sum up what jobs held and did not use, against the period before, and say what to ask for.
+
+        The result also has `totals`, the worst `families`, and `html()`.
+        """
+        from haps_kg.reports.filters import Filters
+        from haps_kg.reports.waste.letters import Letters
+        from haps_kg.reports.waste.period import Period
+        from haps_kg.reports.waste.report import Waste
+
+        if (template or thresholds) and not letters:
+            raise HapsError("--template and --threshold go with --letters. Add it, or drop them.")
+        period = Period.parsed(month, since, until)
+        post = letters and Letters.checked(
+            Path(letters), Path(template) if template else None, parsing.listed(thresholds)
         )
         with self._read() as snapshot:
-            return efficiency.jobs_table(snapshot, filters, arrays, last)
+            waste = Waste(snapshot, period, Filters(site, self._only_user or user, account, partition, name=name))
+            found = waste.report(by)
+            found.notes.extend([note for note in (post.write(waste) if post else ()) if note not in found.notes])
+            return found
 
     def forget(
         self,

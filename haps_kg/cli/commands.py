@@ -58,7 +58,12 @@ BY_TASK: dict[str, dict[str, Function | Group]] = {
             {"list": command(Graph.workflows), "remove": command(Graph.remove_workflow)},
         ),
     },
-    "Bring in jobs": {"ingest": command(Graph.ingest), "jobs": records.jobs, "forget": command(Graph.forget)},
+    "Bring in jobs": {
+        "ingest": command(Graph.ingest),
+        "jobs": records.jobs,
+        "report": records.report,
+        "forget": command(Graph.forget),
+    },
     "Work with a live SLURM": {
         "submit": loop.submit,
         "track": loop.track,

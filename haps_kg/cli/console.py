@@ -5,9 +5,9 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import Any
 
-from haps_kg.cli.tables import harmless, print_table
+from haps_kg.cli.tables import print_table
 from haps_kg.progress import Progress
-from haps_kg.results import Table, write_csv, write_json
+from haps_kg.results import Table, harmless, write_csv, write_json
 
 
 class Format(StrEnum):

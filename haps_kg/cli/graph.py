@@ -12,8 +12,8 @@ from haps_kg.api import KnowledgeGraph
 from haps_kg.cli.console import Format, show, tell
 from haps_kg.cli.mirror import Call, mirrors
 from haps_kg.cli.options import Form, RdfForm, RdfFormat
-from haps_kg.cli.tables import harmless
 from haps_kg.errors import HapsError
+from haps_kg.results import harmless
 
 
 def _bundled_questions() -> list[str]:

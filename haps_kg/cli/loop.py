@@ -11,13 +11,12 @@ from haps_kg.api import KnowledgeGraph
 from haps_kg.cli.console import Format, show, tell
 from haps_kg.cli.mirror import Call, mirrors
 from haps_kg.cli.options import Form, pairs
-from haps_kg.cli.tables import harmless
 from haps_kg.cli.usage import Command
 from haps_kg.cli.views import answers
 from haps_kg.errors import HapsError, Unreachable
 from haps_kg.loop.tracking import NONE_PENDING, inside_a_job
 from haps_kg.quantities import parse_duration
-from haps_kg.results import Table
+from haps_kg.results import Table, harmless
 from haps_kg.slurm import sbatch
 
 Every = Annotated[str, Option(metavar="TIME", help="With --watch: the pause between passes, such as 30s.")]

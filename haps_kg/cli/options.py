@@ -28,6 +28,13 @@ class TuneFormat(StrEnum):
     snakemake = "snakemake"
 
 
+class ReportFormat(StrEnum):
+    table = "table"
+    json = "json"
+    csv = "csv"
+    html = "html"
+
+
 def _use_threads(count: int | None) -> None:
     if count:
         os.environ[threads.VARIABLE] = str(count)
@@ -57,6 +64,10 @@ Form = Annotated[Format, Option("--format", metavar="|".join(Format), help="How 
 RdfForm = Annotated[RdfFormat, Option("--format", metavar="|".join(RdfFormat), help="How to print the result.")]
 TuneForm = Annotated[
     TuneFormat, Option("--format", metavar="FORMAT", help="table, json or csv; or a config for nextflow or snakemake.")
+]
+ReportForm = Annotated[
+    ReportFormat | None,
+    Option("--format", metavar="|".join(ReportFormat), help="Default: as the name of --out ends, else a table."),
 ]
 Server = Annotated[
     str | None,

@@ -1,14 +1,19 @@
-"""The command that lists jobs. A table for people has other defaults than JSON and CSV."""
+"""The commands that list jobs and sum up their waste."""
 
+import contextlib
+import io
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.cli import options
-from haps_kg.cli.console import Format, show
+from haps_kg.cli.console import Format, show, tell
 from haps_kg.cli.mirror import Call, mirrors
 from haps_kg.cli.views import past_jobs
+from haps_kg.errors import HapsError
+from haps_kg.store import disk
 
 
 @mirrors(KnowledgeGraph.jobs)
@@ -24,3 +29,27 @@ def jobs(
     for_people = form is Format.table
     arrays = for_people and "job" not in call.arguments if arrays is None else arrays
     show(call(arrays=arrays, last=call.arguments.get("last", 50 if for_people else None)), form, past_jobs.jobs)
+
+
+@mirrors(KnowledgeGraph.report)
+def report(
+    call: Call,
+    form: options.ReportForm = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Where to write. Default: standard output.")] = None,
+) -> None:
+    from haps_kg.cli.views import waste
+
+    by_name = options.ReportFormat.__members__.get(out.suffix.lower()[1:]) if out else options.ReportFormat.table
+    if not (form := form or by_name):
+        raise HapsError(f"--out is {out}; expected a name that ends in .html, .csv or .json, or else a --format.")
+    with contextlib.ExitStack() as stack:
+        if out:
+            file = stack.enter_context(disk.writing(out))
+            stack.enter_context(contextlib.redirect_stdout(stack.enter_context(io.TextIOWrapper(file, "utf-8"))))
+        found = call()
+        if form is options.ReportFormat.html:
+            show(found, Format.table, lambda _: print(found.html()))
+        else:
+            show(found, Format(form), lambda _: waste.report(found))
+    if out:
+        tell(f"Wrote {out}.")

@@ -1,23 +1,16 @@
 """Tables and paragraphs that fit the window, or 100 columns where there is none."""
 
-import re
 import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
 
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, harmless
 
 WIDTH = 100
 _GAP, _INDENT = "  ", "    "
 _LEAST_WRAPPED = 30  # a narrower column of words is hard to read
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-
-
-def harmless(text: str) -> str:
-    """Names come from other users, and must not be able to drive the terminal."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def _window() -> int:

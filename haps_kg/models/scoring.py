@@ -31,6 +31,15 @@ def kills(limit: Floats, asked: Floats, used: Floats, at_limit: Flags) -> Flags:
     return ~(limit >= asked) & ((limit < used) | (at_limit & (limit < asked)))
 
 
+def spare(asked: Floats, used: Floats) -> Floats:
+    return np.maximum(asked - used, 0)
+
+
+def waste(limit: Floats, asked: Floats, used: Floats, killed: Flags) -> Floats:
+    """What is held and not used. A killed job is charged its attempt, and a rerun at its first request."""
+    return np.where(killed, limit + spare(asked, used), spare(limit, used)) + 0 * asked
+
+
 def kills_too_many(figures: Figures) -> str | None:
     """Twice the risk, and then some for chance: one burst can take a test well past it."""
     killed, jobs = figures["killed"] or 0, figures["jobs"] or 1

@@ -7,24 +7,30 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from haps_kg.errors import HapsError
+from haps_kg.errors import HapsError, unknown
 from haps_kg.models import registry
 from haps_kg.models.history import scores, training, usual_methods
-from haps_kg.models.history.replay import replay
+from haps_kg.models.history.replay import Replay, replay
 from haps_kg.models.history.serving import SiteModels
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.history.usual_methods import Guess
 from haps_kg.models.targets import TARGETS, WAIT, Ints
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, show_instant
+from haps_kg.records.executions import Executions
+from haps_kg.reports.waste import KEYS
 from haps_kg.results import Row, Table, write_csv
 from haps_kg.sizing.answer import ESTIMATE_COLUMNS
 from haps_kg.sizing.answering import check_risk, figures
 from haps_kg.store import disk
 from haps_kg.store.snapshot import Snapshot
 
-COLUMNS = ["target", "method", "jobs", "accuracy", "killed", "killed_work", "saved", "within_range", *registry.BY_GROUP]
+COLUMNS = [
+    "target", "method", "jobs", "accuracy", "killed", "killed_work", "saved", "within_range", "unused_hours",
+    "saved_hours", "killed_core_hours", *registry.BY_GROUP,
+]  # fmt: skip
 OURS = "haps-kg"
 _DEFAULT_SHARE = 0.3
 
@@ -44,12 +50,38 @@ def _scored(among: SimilarJobs, rows: Ints, method: str, guess: Guess, groups: I
     return {"target": among.target.name, "method": method, **rounded}
 
 
+def _accounts(snapshot: Snapshot, site: str, jobs: pd.DataFrame) -> "pd.Series[str]":
+    """Models do not see a job's account, so it is looked up."""
+    every = pd.concat(some[["job_id", "submitted", "account"]] for some in Executions(snapshot).all(site))
+    keys = ["job_id", "submitted"]
+    return jobs[keys].merge(every.drop_duplicates(keys), how="left", on=keys).account.set_axis(jobs.index)
+
+
+def _by_key(keys: pd.DataFrame, replays: list[tuple[SimilarJobs, Replay]]) -> list[Row]:
+    """This product's figures for each, those with most unused first. `keys` has a row for each job replayed."""
+    found = []
+    groups = keys.groupby(list(keys.columns), dropna=False, sort=False).ngroup().to_numpy()
+    members = pd.Series(groups).groupby(groups).indices.values()
+    for among, done in replays:
+        rows: list[Row] = [
+            {str(name): None if value != value else value for name, value in keys.iloc[at[0]].items()}
+            | _scored(among, done.rows[at], OURS, (done.estimate[at], done.low[at], done.limit[at]), done.group[at])
+            for at in map(np.asarray, members)
+        ]
+        found += sorted(
+            (row for row in rows if row["jobs"]), key=lambda row: (-(row["unused_hours"] or 0), -row["jobs"])
+        )
+    return found
+
+
 def verdict(row: Row, risk: float) -> str | None:
     """One of this product's rows, as a sentence."""
     if row["method"] != OURS or row["killed"] is None:
         return None
     kept = "within" if row["killed"] <= risk else "ABOVE"
     saved = "" if row["saved"] is None else f", and given back {row['saved']:.0%} of what was reserved and not used"
+    unit = "GiB-hours" if row["target"] == "memory" else "core-hours"
+    saved += saved and f" ({row['saved_hours']:,.0f} of {row['unused_hours']:,.0f} {unit})"
     return (
         f"The advised {row['target']} limits would have killed {row['killed']:.1%} "
         f"of jobs, {kept} the risk of {risk * 100:g}%{saved}."
@@ -61,11 +93,14 @@ def run(
     site: str | None,
     start: float | None,
     risk: float,
+    by: str | None,
     out: Path | None,
     report: Path | None,
     progress: Progress,
 ) -> Table:
     check_risk(risk)
+    if by and by not in KEYS:
+        raise unknown("key to sum by", by, KEYS)
     site = registry.choose_site(snapshot, site)
     if site not in snapshot.manifest.sites_with_jobs:
         raise HapsError(f"The store holds no jobs of {site} to replay. Add some with `haps-kg ingest`.")
@@ -109,4 +144,9 @@ def run(
             from haps_kg.reports.backtest_page import page
 
             files[1].write(page(site, table, replays, risk).encode())
-    return table
+    if not by:
+        return table
+    keys = jobs.iloc[rows].assign(site=site)
+    keys = keys.assign(account=_accounts(snapshot, site, keys)) if by == "account" else keys
+    keys = keys[list(KEYS[by].values())].set_axis(list(KEYS[by]), axis=1)
+    return Table([*KEYS[by], *COLUMNS], _by_key(keys, replays), table.notes)

@@ -28,7 +28,7 @@ _TICKS = {
 _TITLES = {"time": "Run time", "memory": "Memory", "energy": "Energy", "wait": "Queue wait"}
 _HEADINGS = {
     "method": "Method", "jobs": "Jobs", "accuracy": "Accuracy", "killed": "Killed", "killed_work": "Work killed",
-    "saved": "Waste saved", "within_range": "Within range",
+    "saved": "Waste saved", "saved_hours": "Hours saved", "within_range": "Within range",
 }  # fmt: skip
 _STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:70rem;margin:2rem auto;padding:0 1rem;color:#222}
 table{border-collapse:collapse;margin:.5rem 0}th,td{padding:.25rem .9rem;text-align:right;border-bottom:1px solid #ddd}
@@ -43,6 +43,7 @@ _TERMS = {
     "Waste saved": (
         "The share of reserved but unused resource given back. A killed job is charged its attempt and a rerun."
     ),
+    "Hours saved": "The same in core-hours of time limits, or in GiB-hours of memory.",
     "Within range": "Jobs whose wait fell in the range given, which aims at 80%.",
     "Last 2": "The mean of the user's last two jobs, doubled for a limit.",
     "Similar jobs": (
@@ -116,7 +117,7 @@ def _picture(among: SimilarJobs, replay: Replay, risk: float) -> str:
 
 def _table(rows: list[Row]) -> str:
     columns = [name for name in _HEADINGS if any(row[name] is not None for row in rows)]
-    forms = {"method": "{}", "jobs": "{:,}", "accuracy": "{:.3f}"}
+    forms = {"method": "{}", "jobs": "{:,}", "accuracy": "{:.3f}", "saved_hours": "{:,.0f}"}
     lines = ["<tr>" + "".join(f"<th>{_HEADINGS[name]}</th>" for name in columns) + "</tr>"]
     for index, row in enumerate(rows):
         cells = ("" if row[name] is None else escape(forms.get(name, "{:.1%}").format(row[name])) for name in columns)

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import pandas as pd
+
 from haps_kg.quantities import counted, show_duration, show_size
+from haps_kg.records.exchange import export
 from haps_kg.results import Row
 from haps_kg.sites import dialects
 from haps_kg.sites.rulebook import Rulebook
@@ -14,10 +17,17 @@ _IDLE = 0.5
 _ROOM = 1.25  # for the cores that were busy on average
 _SHORTEST_S = 60  # a briefer job is mostly its start
 _WORTH_SAYING = 0.9  # of the request
+Pair = tuple[Resources, Resources] | None  # a request and the advised one, if a model speaks to it
+
+
+def rows_of(snapshot: Snapshot, jobs: pd.DataFrame) -> list[Row]:
+    """For a frame that has only some of the indicators."""
+    return export.rows_of(jobs, {name: one for name, one in snapshot.definitions.indicators.items() if name in jobs})
 
 
 def _is_sized(job: Row) -> bool:
-    return job["cut_cause"] in ("time", "memory") or (job["state"] == "COMPLETED" and bool(job["runtime_s"]))
+    """An array's state counts its tasks in each."""
+    return job["cut_cause"] in ("time", "memory") or ("COMPLETED" in (job["state"] or "") and bool(job["runtime_s"]))
 
 
 def _outcome(job: Row) -> str | None:
@@ -30,20 +40,26 @@ def _outcome(job: Row) -> str | None:
     return f"Used {' and '.join(used)}." if used else None
 
 
-def _next_time(snapshot: Snapshot, job: Row, asked: Resources, advised: Resources) -> str | None:
+def change(snapshot: Snapshot, job: Row, asked: Resources, advised: Resources) -> str | None:
+    """The options to give, if they differ enough."""
     partition = Rulebook.of(snapshot.definitions).site(job["site"]).partition(job["partition"])
     pairs = ((asked.time_s, advised.time_s), (asked.memory, advised.memory))
     if all(not new or (old and _WORTH_SAYING * old <= new <= old) for old, new in pairs):
         return None
-    return f"Next time: {' '.join(dialects.words(partition.site, dialects.differences(asked, advised, partition)))}."
+    return " ".join(dialects.words(partition.site, dialects.differences(asked, advised, partition)))
 
 
-def _idle_cpus(job: Row) -> str | None:
+def request(job: Row) -> str:
+    limits = ((show_duration, job["time_limit_s"]), (show_size, job["memory_limit_bytes"]))
+    return " and ".join(show(limit) for show, limit in limits if limit)
+
+
+def idle_cpus(job: Row) -> str | None:
     """In the CPUs that it asked for. SLURM may have given it more, such as a core's other thread."""
     busy, runtime = job["cpu_efficiency"], job["runtime_s"]
-    if busy is None or busy >= _IDLE or job["gpus"] or runtime < _SHORTEST_S or job["state"] != "COMPLETED":
+    if busy is None or busy >= _IDLE or job["gpus"] or (runtime or 0) < _SHORTEST_S or job["state"] != "COMPLETED":
         return None
-    asked, cores = job["requested_cpus"] or job["cpus"], job["core_hours"] * 3600 / runtime
+    asked, cores = job["requested_cpus"] or job["cpus"], job["haps.cores"]
     enough = math.ceil(max(math.ceil(_ROOM * busy * cores), job["nodes"] or 1) * max(round(asked / cores), 1))
     return (
         f"Its {asked} CPUs were busy {busy:.0%} of the time; {counted(enough, 'CPU')} would do."
@@ -59,34 +75,35 @@ def _remarks(job: Row) -> list[str | None]:
         "It ended within 5% of its time limit." * close,
         "Its peak memory equals its limit, which suggests file cache; it may need less."
         * (job["memory_quality"] == "cache"),
-        _idle_cpus(job),
+        idle_cpus(job),
         f"Its GPUs were busy {job['gpu_utilisation']:.0%} of the time." if idle_gpus else None,
     ]
 
 
-def _advised(snapshot: Snapshot, jobs: list[Row], notes: list[str]) -> dict[int, tuple[Resources, Resources] | None]:
-    """By the id of each row that a model speaks to."""
+def advised(snapshot: Snapshot, jobs: list[Row], notes: list[str], covering: bool) -> list[Pair]:
+    """With `covering`, no limit is below what the job itself used."""
     published = [model for model in snapshot.manifest.models if model.status == "published"]
     sites, applications = {model.site for model in published}, {model.application for model in published} - {None}
     modelled = [job for job in jobs if job["site"] in sites or job["application"] in applications]
     if len(modelled) < len(jobs):
-        notes.append("After `haps-kg train`, each job also shows what to ask for next time.")
+        notes.append("After `haps-kg train`, this also shows what to ask for next time.")
     if not modelled:
-        return {}
+        return [None] * len(jobs)
     from haps_kg.sizing import next_time
 
-    found = next_time.advised(snapshot, modelled)
-    if len(modelled) > next_time.MOST_QUESTIONS and None in found:
+    found = dict(zip(map(id, modelled), next_time.advised(snapshot, modelled, covering), strict=True))
+    if len(modelled) > next_time.MOST_QUESTIONS and None in found.values():
         notes.append(f"Advice is given for the newest {next_time.MOST_QUESTIONS:,} different requests.")
-    return dict(zip(map(id, modelled), found, strict=True))
+    return [found.get(id(job)) for job in jobs]
 
 
 def of(snapshot: Snapshot, jobs: Sequence[Row], notes: list[str]) -> list[str | None]:
-    advised = _advised(snapshot, list(filter(_is_sized, jobs)), notes)
+    sized = list(filter(_is_sized, jobs))
+    pairs = dict(zip(map(id, sized), advised(snapshot, sized, notes, covering=True), strict=True))
 
     def words(job: Row) -> str | None:
-        change = (pair := advised.get(id(job))) and _next_time(snapshot, job, *pair)
-        outcome = _outcome(job) if change or job["cut_cause"] in ("time", "memory") else None
-        return " ".join(filter(None, [outcome, change, *_remarks(job)])) or None
+        options = (pair := pairs[id(job)]) and change(snapshot, job, *pair)
+        outcome = _outcome(job) if options or job["cut_cause"] in ("time", "memory") else None
+        return " ".join(filter(None, [outcome, options and f"Next time: {options}.", *_remarks(job)])) or None
 
     return [words(job) if _is_sized(job) else None for job in jobs]

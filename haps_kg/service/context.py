@@ -47,7 +47,7 @@ class Service:
     async def call(self, caller: Caller, method: str, *words: Any, **options: Any) -> Table:
         if caller.only_user and options.get("user") not in (None, caller.only_user):
             raise HTTPException(403, f'This token is for the jobs of "{caller.only_user}" alone. Leave the user out.')
-        if caller.token and "user" in options and method != "jobs":
+        if caller.token and "user" in options and method not in ("jobs", "report"):
             options["user"] = options["user"] or caller.token.user
         work: Callable[[], Table] = partial(getattr(self.graph(caller), method), *words, **options)
         return await self.compute(work, method in _QUICK)

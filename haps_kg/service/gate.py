@@ -1,13 +1,14 @@
 """What every request passes first: the host check, the limits on size and number, and the security headers."""
 
+from functools import partial
 from urllib.parse import urlsplit
 
-from fastapi import HTTPException
+from fastapi import HTTPException, Request
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from haps_kg.http_client import is_loopback
-from haps_kg.service.problems import problem
+from haps_kg.service.problems import for_caller
 from haps_kg.service.settings import MOST_BATCH_BYTES, MOST_BODY_BYTES, MOST_REQUESTS, Settings
 
 _HEADERS = [
@@ -47,11 +48,12 @@ class Gate:
 
         async def marked(message: Message) -> None:
             if message["type"] == "http.response.start":
-                private = [] if scope["path"].startswith("/static/") else [(b"cache-control", b"no-store")]
+                is_set = scope["path"].startswith("/static/") or b"cache-control" in dict(message["headers"])
+                private = [] if is_set else [(b"cache-control", b"no-store")]
                 message["headers"] = [*message["headers"], *_HEADERS, *private]
             await send(message)
 
-        app = self._app
+        app, problem = self._app, partial(for_caller, Request(scope))
         # A web page can point its own name at 127.0.0.1, but cannot forge this header.
         if self._local and not _names_loopback(headers.get("host", "")):
             app = problem(421, "Address this server as localhost or 127.0.0.1, or start it with --behind-proxy.")

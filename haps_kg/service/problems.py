@@ -1,8 +1,9 @@
-"""Errors as RFC 9457 problems."""
+"""Errors as RFC 9457 problems, or for a browser, as pages."""
 
+from functools import partial
 from http import HTTPStatus
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
@@ -10,6 +11,8 @@ from starlette.exceptions import HTTPException
 
 from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.rdf.terms import BASE
+from haps_kg.service.negotiation import wants_page
+from haps_kg.service.pages.rendering import here, render
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -30,10 +33,25 @@ def problem(status: int, detail: str, kind: str | None = None, headers: dict[str
     return JSONResponse(content.model_dump(), status, headers, MEDIA_TYPE)
 
 
+def for_caller(
+    request: Request, status: int, detail: str, kind: str | None = None, headers: dict[str, str] | None = None
+) -> Response:
+    """A browser gets a page, and where it lacks a token, the one to sign in."""
+    if not wants_page(request):
+        return problem(status, detail, kind, headers)
+    if status == 401:
+        return render(request, "sign-in", status, next=here(request))
+    detail = f"There is no page at {request.url.path}." if detail == "Not Found" else detail
+    return render(
+        request, "error", status, title=HTTPStatus(status).phrase, error=detail.encode(errors="replace").decode()
+    )
+
+
 def install(app: FastAPI, root: str) -> None:
     """A message never shows where the store lies."""
 
-    def of(_: Request, error: Exception) -> JSONResponse:
+    def of(request: Request, error: Exception) -> Response:
+        problem = partial(for_caller, request)
         text = str(error).replace(root, "The store")
         if isinstance(error, HTTPException):
             return problem(error.status_code, error.detail, headers=dict(error.headers or {}))

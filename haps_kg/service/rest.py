@@ -138,6 +138,11 @@ def routes(service: Service) -> APIRouter:
         """Executions with their efficiency. Without the scope `query`, only those of the token's user."""
         return reply(await service.call(caller, "jobs", **filters.model_dump()))
 
+    @router.get("/report")
+    async def report(filters: Annotated[schemas.ReportFilters, Query()], caller: Annotated[Caller, reader]) -> Response:
+        """A period's waste. Without the scope `query`, only that of the token's user."""
+        return reply(await service.call(caller, "report", **filters.model_dump()))
+
     @router.get("/sites")
     async def sites(caller: Annotated[Caller, reader]) -> Response:
         """The sites that are described, or have jobs."""

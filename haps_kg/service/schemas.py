@@ -96,6 +96,11 @@ FitAmounts = _model("FitAmounts", KnowledgeGraph.fit, memory=(Text, ...), time=(
 FitRequest = _model("FitRequest", KnowledgeGraph.fit, **_SCRIPT)
 ModelFilters = _model("ModelFilters", KnowledgeGraph.models)
 JobFilters = _model("JobFilters", KnowledgeGraph.jobs, last=(int, Field(1000, ge=1, le=MOST_JOBS)))
+ReportFilters = _model(
+    "ReportFilters",
+    KnowledgeGraph.report,
+    [one.name for one in declared(KnowledgeGraph.report) if one.name != "thresholds"],
+)
 Batch = _model("Batch", KnowledgeGraph.predict_batch, name=_NAME)
 Dump = _model(
     "Dump",

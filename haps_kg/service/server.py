@@ -16,9 +16,12 @@ from fastapi.staticfiles import StaticFiles
 from haps_kg.api import KnowledgeGraph
 from haps_kg.errors import HapsError
 from haps_kg.http_client import is_loopback
-from haps_kg.service import pages, problems, rest, sparql
+from haps_kg.reports import html
+from haps_kg.reports.waste.ledger import Ledger
+from haps_kg.service import problems, rest, sparql
 from haps_kg.service.context import Service
 from haps_kg.service.gate import Gate
+from haps_kg.service.pages import routes as pages
 from haps_kg.service.settings import Settings
 from haps_kg.store import token_file
 
@@ -29,6 +32,7 @@ def create_app(root: Path, settings: Settings) -> FastAPI:
         FastAPI(title="haps-kg", version=version("haps-kg"), docs_url=None, redoc_url=None),
         Service(root, settings),
     )
+    app.state.service = service
     problems.install(app, str(root))
 
     @app.get("/health")
@@ -44,6 +48,10 @@ def create_app(root: Path, settings: Settings) -> FastAPI:
     async def plotly() -> Response:
         package = find_spec("plotly")
         return FileResponse(Path((package and package.origin) or "").with_name("package_data") / "plotly.min.js")
+
+    @app.get("/static/style.css", include_in_schema=False)
+    async def style() -> Response:
+        return FileResponse(html.STYLE)
 
     for router in (rest.routes(service), sparql.routes(service), pages.routes(service)):
         app.include_router(router)
@@ -81,6 +89,8 @@ def serve(graph: KnowledgeGraph, settings: Settings, tell: Callable[[str], None]
     # Refuses a store that cannot be read, and brings its graph up to date. Of a new one it says nothing.
     KnowledgeGraph(graph.path, _store=graph._store).sites()
     _check(graph.path, settings)
+    with graph._store.read() as snapshot:  # so that no page waits for every month
+        Ledger(snapshot).prepare()
     host, port = settings.host, settings.port
     try:
         listener = socket.create_server(

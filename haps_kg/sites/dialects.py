@@ -73,8 +73,12 @@ def whole_request(partition: Partition, job: Resources, cores: int) -> Resources
     defaults = partition.default_memory_per_cpu or partition.default_memory_per_node or partition.default_memory_per_gpu
     if partition.whole_nodes and job.memory and not defaults and site.schedules_memory is None:
         job = replace(job, memory=None, needed_memory=job.memory)
-    account = job.account or (ACCOUNT_PLACEHOLDER if site.needs_account else None)
-    return replace(job, account=account and account + partition.account_suffix * ("@" not in account))
+    return replace(job, account=_account(job, partition))
+
+
+def _account(job: Resources, partition: Partition) -> str | None:
+    account = job.account or (ACCOUNT_PLACEHOLDER if partition.site.needs_account else None)
+    return account and account + partition.account_suffix * ("@" not in account)
 
 
 def place_options(place: Place) -> Options:
@@ -135,7 +139,7 @@ def all_lines(place: Place, job: Resources) -> str | None:
     site, given = place.partition.site, options(job, place.partition)
     if site.dialect == "msub":
         given = {"-m": site.file_systems, **given, "ntasks": job.task_count}
-    return lines(site, {"account": job.account, **place_options(place), **given})
+    return lines(site, {"account": _account(job, place.partition), **place_options(place), **given})
 
 
 def haps_table(place: Place, job: Resources) -> str:

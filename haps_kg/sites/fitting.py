@@ -16,7 +16,7 @@ from haps_kg.slurm import reading
 from haps_kg.slurm.resources import Need, Resources
 from haps_kg.slurm.script import Script
 
-COLUMNS = ["site", "partition", "qos", "verdict", "reasons", "nearest", "kind"]
+COLUMNS = ["site", "partition", "qos", "verdict", "reasons", "nearest", "kind", "sbatch"]
 _KINDS = ("cpu", "large-memory", "gpu", "service", None)
 
 
@@ -144,11 +144,12 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
 
     remarks = dict.fromkeys(line for place in chosen for line in question.remarks_at(place.partition.site))
     ordered = sorted(range(len(judged)), key=order)
-    rows = [_row(judged[index], words.get(index)) for index in ordered]
+    rows = [_row(judged[index], words.get(index), question) for index in ordered]
     hint = f" Nearest: {judged[ordered[0]].place} with {rows[0]['nearest']}." if rows[0]["nearest"] else ""
     return Table(COLUMNS, rows, [*(f"Warning: {line}." for line in remarks), *[f"Nothing fits.{hint}"] * nothing_fits])
 
 
-def _row(one: Judgement, change: str | None) -> Row:
+def _row(one: Judgement, change: str | None, question: Question) -> Row:
     said = {"verdict": one.verdict.value, "reasons": one.reasons, "nearest": change or None}
-    return one.place.names | said | {"kind": one.place.partition.kind}
+    lines = None if question.is_script or one.verdict is NO else dialects.all_lines(one.place, one.job)
+    return one.place.names | said | {"kind": one.place.partition.kind, "sbatch": lines}

@@ -55,6 +55,7 @@ class Answer:
     verdict: Verdict | None = None
     reasons: str = ""
     sbatch: str | None = None
+    all_sbatch: str | None = None  # with those for amounts that were given as options
     haps_resources: str | None = None
     predicted_core_hours: float | None = None
     predicted_gpu_hours: float | None = None

@@ -90,6 +90,14 @@ def best_advice(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> 
     return _chosen(rulebook, site, question, advised, answer), said
 
 
+def _all_lines(question: Question, best: Advice, nodes: int | None) -> str | None:
+    """Where an allocation was given as amounts, no script has its lines. The limits are for so many `nodes`."""
+    need, job = question.need, best.job
+    if not (need.nodes or need.cpus or need.gpus):
+        return None
+    return dialects.all_lines(best.judged.place, job if question.is_script else replace(job, nodes=nodes or job.nodes))
+
+
 def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answer:
     """The answer with its verdict, lines and warnings, and with the limits that those lines set."""
     need, site = answer.need, rulebook.site(answer.need.site)
@@ -101,6 +109,7 @@ def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answe
     where = dialects.place_options(place) if place.partition.iri else {}
     if "," in (job.partition or ""):
         where = where and where | {"partition": job.partition}
+    named: dialects.Options = {} if question.is_script or where else {"partition": question.job.partition}
     verdict, reasons = verdict_of(rulebook, question, best)
     warnings = [
         *question.remarks_at(site),
@@ -118,5 +127,6 @@ def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answe
         verdict=verdict,
         reasons=reasons,
         sbatch=dialects.lines(site, where | best.limit_options),
+        all_sbatch=_all_lines(question, best, answer.nodes) or dialects.lines(site, named | where | best.limit_options),
         warnings=tuple(dict.fromkeys(warnings)),
     )

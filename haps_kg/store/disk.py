@@ -82,7 +82,7 @@ def replacing(path: Path, shared: bool = True) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def _require_outside_stores(path: Path) -> None:
+def require_outside_stores(path: Path) -> None:
     """There a file would damage the store, or be swept away by its next write."""
     for part in (target := path.resolve(), *target.parents):
         if part.name in _OF_A_STORE and all((part.parent / name).exists() for name in ("format.json", "snapshots")):
@@ -94,7 +94,7 @@ def writing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
     """A file for the user, which is either whole or as it was. A device or pipe is written to directly."""
     if path.is_dir() or not path.parent.is_dir():
         raise HapsError(f"{path} cannot be written: give a file's name, in a folder that exists.")
-    _require_outside_stores(path)
+    require_outside_stores(path)
     with ExitStack() as stack:
         target = (
             path

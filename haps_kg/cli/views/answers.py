@@ -1,9 +1,9 @@
 """Advice for jobs to come. The lines to paste come first."""
 
-from haps_kg.cli.tables import harmless, paragraph, print_rows
+from haps_kg.cli.tables import paragraph, print_rows
 from haps_kg.cli.views.cells import gpus, hours, shown, wait_range
 from haps_kg.quantities import counted, evenly_spaced, sbatch_size, sbatch_time, show_duration, show_energy, show_size
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, harmless
 
 _MOST_ALLOCATIONS = 15
 

@@ -48,15 +48,21 @@ def _kills_by_group(rows: dict[str, Row]) -> None:
 
 
 def backtest(table: Table) -> None:
+    keys = table.columns[: table.columns.index("target")]
+    named = [*keys[len(keys) > 1 :], "target"] if keys else ["target", "method"]
+
     def line(row: Row) -> Row:
         return {
-            **{column: row[column] for column in ("target", "method", "jobs")},
+            **{column: row[column] or "?" for column in (*named, "jobs")},
             "accuracy": shown("{:.3f}".format, row["accuracy"]),
             "killed": percent(row["killed"], 1),
             "work killed": percent(row["killed_work"], 1),
             "waste saved": percent(row["saved"], 1),
+            "hours saved": shown(
+                lambda hours: f"{hours:,.0f} {'GiB' if row['target'] == 'memory' else 'core'}", row["saved_hours"]
+            ),
             "within range": percent(row["within_range"]),
         }
 
     print_rows(table, line)
-    _kills_by_group({row["target"]: row for row in table if row["method"] == "haps-kg"})
+    _kills_by_group({row["target"]: row for row in table if row["method"] == "haps-kg" and not keys})

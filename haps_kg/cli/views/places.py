@@ -4,10 +4,10 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
-from haps_kg.cli.tables import harmless, paragraph, print_rows
+from haps_kg.cli.tables import paragraph, print_rows
 from haps_kg.cli.views.cells import shown
 from haps_kg.quantities import show_duration, show_size
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, harmless
 
 
 def fit(table: Table) -> None:

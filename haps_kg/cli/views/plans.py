@@ -1,9 +1,9 @@
 """A workflow's plan, and the runs to explore."""
 
-from haps_kg.cli.tables import harmless, paragraph, print_rows
+from haps_kg.cli.tables import paragraph, print_rows
 from haps_kg.cli.views.cells import gpus, hours
 from haps_kg.quantities import sbatch_time, show_duration, show_size
-from haps_kg.results import Row, Table
+from haps_kg.results import Row, Table, harmless
 
 
 def _allocation(row: Row) -> Row:

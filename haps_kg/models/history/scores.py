@@ -7,6 +7,7 @@ from haps_kg.models.history.groups import Group
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.protocol import Figures
 from haps_kg.models.targets import MEMORY, Floats, Ints
+from haps_kg.quantities import GIB
 
 
 def work(among: SimilarJobs, rows: Ints) -> Floats:
@@ -36,12 +37,17 @@ def score(
     killed, spent = scoring.kills(limit, asked, used, among.outcomes.at_limit[rows]), work(among, rows)
     figures["killed"] = float(killed.mean())
     figures["killed_work"] = float((spent * killed).sum() / spent.sum()) if spent.any() else None
-    # A killed job is charged its whole attempt, and then a rerun at its first request.
-    spare = np.maximum(asked - used, 0)
-    waste = np.where(killed, limit + spare, np.maximum(limit - used, 0)) + 0 * asked
+    spare, waste = scoring.spare(asked, used), scoring.waste(limit, asked, used, killed)
     held = np.nan_to_num(among.jobs["runtime_s" if among.target is MEMORY else "cpus"].to_numpy(float)[rows], nan=1)
     if total := np.nansum(held * spare):
         figures["saved"] = float(1 - np.nansum(held * waste) / total)
+    # In core-hours of time limits, or in GiB-hours over all of a job's nodes.
+    nodes = np.nan_to_num(among.jobs.nodes.to_numpy(float)[rows], nan=1)
+    hours = held / 3600 * (nodes / GIB if among.target is MEMORY else 1)
+    figures["killed_core_hours"] = float((spent * killed).sum() / 3600) if spent.any() else None
+    if total:
+        figures["unused_hours"] = float(np.nansum(hours * spare))
+        figures["saved_hours"] = float(np.nansum(hours * (spare - waste)))
     for group in Group if groups is not None else ():
         if (members := np.asarray(groups)[judged] == group).any():
             figures |= {f"jobs_{group.key}": int(members.sum()), f"killed_{group.key}": float(killed[members].mean())}

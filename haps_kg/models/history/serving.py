@@ -22,8 +22,8 @@ from haps_kg.store import cache
 from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.snapshot import Snapshot
 
-# A service or a batch that is asked about more users than this is quicker with everyone's jobs at hand.
-_FEW_USERS = 3
+# A service or a batch that is asked about more users, or more often, is quicker with everyone's jobs at hand.
+_FEW_USERS, _FEW_TIMES = 10, 3
 
 
 class SiteModels:
@@ -32,7 +32,7 @@ class SiteModels:
         self.summary, self.warnings = self.jobs.summary, list[str]()
         # A history that has not been brought up to date is read as of its last day, not as one long silence.
         self.now = float(np.clip(time.time(), self.summary.newest + 1, self.summary.newest + 86400))
-        self._users, self._trials = set[str](), dict[str, Trial]()
+        self._askers, self._trials = set[frozenset[str]](), dict[str, Trial]()
 
     @classmethod
     def of(cls, snapshot: Snapshot, site: str) -> "SiteModels":
@@ -43,8 +43,8 @@ class SiteModels:
         return Evidence(self, self.jobs.whole)
 
     def evidence_for(self, users: Collection[str]) -> "Evidence":
-        self._users |= set(users)
-        if self.summary.jobs <= MOST_OWN_JOBS or len(self._users) > _FEW_USERS:
+        self._askers.add(frozenset(users))
+        if self.summary.jobs <= MOST_OWN_JOBS or len(self._askers) > _FEW_TIMES or len(users) > _FEW_USERS:
             return self.everyone
         key = ("evidence", self.site, *sorted(users))
         return self.snapshot.remembered(key, lambda: Evidence(self, self.jobs.around(sorted(users))))

@@ -11,8 +11,11 @@ for (const plot of document.querySelectorAll("[data-figure]")) {
     plot_bgcolor: "transparent",
     margin: { t: 10, r: 15, b: 45, l: 55 },
     legend: { orientation: "h", y: 1.02, yanchor: "bottom", traceorder: "normal" },
+    hovermode: "closest",
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
     ...layout,
   }, { displayModeBar: false, responsive: true });
+  plot.on("plotly_click", ({ points }) => document.getElementById(points[0].customdata)?.click());
 }
 
 for (const button of document.querySelectorAll("[data-copy]")) {
@@ -32,3 +35,35 @@ for (const button of document.querySelectorAll("[data-copy]")) {
 document.querySelector("[data-submits]")?.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
 });
+
+// A script may hold secrets, so it is never put in a link.
+for (const form of document.querySelectorAll("[data-posts]")) {
+  form.addEventListener("submit", () => {
+    form.method = form.elements[form.dataset.posts].value.trim() ? "post" : "get";
+  });
+}
+
+// Where a sign-in comes between, what was posted is sent again after it.
+const signIn = document.querySelector("[data-with-fragment]");
+if (signIn) {
+  if (!signIn.value.includes("#")) signIn.value += location.hash;
+  sessionStorage.interrupted = sessionStorage.posted ?? "";
+}
+for (const form of document.querySelectorAll("[data-posts]")) {
+  const area = form.elements[form.dataset.posts], interrupted = sessionStorage.interrupted;
+  sessionStorage.posted = sessionStorage.interrupted = "";
+  form.addEventListener("submit", () => (sessionStorage.posted = area.value));
+  if (interrupted && !area.value) {
+    area.value = interrupted;
+    form.requestSubmit();
+  }
+}
+
+const application = document.querySelector("[name=application]");
+function showParameters() {
+  for (const hint of document.querySelectorAll("[data-for-application]")) {
+    hint.hidden = hint.dataset.forApplication !== application.value;
+  }
+}
+application?.addEventListener("change", showParameters);
+showParameters();

@@ -5,7 +5,10 @@ from itertools import pairwise
 from statistics import median
 from typing import Any
 
+import pandas as pd
+
 from haps_kg.benchmarking.series import Series
+from haps_kg.models.targets import Target
 from haps_kg.quantities import show_instant
 from haps_kg.results import Row, Table
 from haps_kg.workloads import picture
@@ -22,21 +25,22 @@ def _figure(traces: list[Row], across: str, up: str, **layout: Any) -> Figure:
     return {"data": traces, "layout": {"colorway": _COLOURS} | axes | layout}
 
 
-def front(table: Table, column: str) -> Figure | None:
-    """Time against energy or cost. plotly reads tags in text, so names are escaped."""
+def front(table: Table, column: str, chosen: int) -> Figure | None:
+    """Time against energy or cost, with the chosen row ringed. plotly reads tags in text, so names are escaped."""
     per, title = (3.6e6, "energy, kWh") if column == "predicted_energy_j" else (1, "billed core-hours")
     places: dict[str, list[Row]] = {}
-    for row in (row for row in table if row[column]):
+    for row in (row | {"at": at} for at, row in enumerate(table) if row[column]):
         scope = f" ({row['energy_scope']})" if per > 1 else ""
         places.setdefault(html.escape(f"{row['site']} {row['partition'] or ''}{scope}"), []).append(row)
     order = list(dict.fromkeys((row["site"], row["partition"]) for row in table))
-    traces = [
+    traces: list[Row] = [
         {
             "name": name,
             "mode": "markers",
             "x": [row["predicted_runtime_s"] / 3600 for row in rows],
             "y": [row[column] / per for row in rows],
             "text": [f"{row['nodes']} nodes, {row['cpus']} CPUs, {row['evidence_kind']}" for row in rows],
+            "customdata": [f"pick{row['at']}" for row in rows],  # the button that a click presses
             "marker": {
                 "size": 10,
                 "color": _COLOURS[order.index((rows[0]["site"], rows[0]["partition"])) % len(_COLOURS)],
@@ -45,44 +49,39 @@ def front(table: Table, column: str) -> Figure | None:
         }
         for name, rows in places.items()
     ]
+    if (row := table[chosen])[column]:
+        ring = {"size": 22, "symbol": "circle-open", "color": "#888", "line": {"width": 2}}
+        point = {"x": [row["predicted_runtime_s"] / 3600], "y": [row[column] / per], "hoverinfo": "skip"}
+        traces.insert(0, {"name": "chosen", "mode": "markers", "marker": ring} | point)
     return _figure(traces, "run time, hours", title, showlegend=True) if traces else None
 
 
-def among_past_jobs(answer: Row, jobs: Table) -> Figure | None:
-    """Time against energy, or against memory where no energy is metered."""
-    name, column = ("energy", "energy_j") if answer["predicted_energy_j"] else ("memory", "memory_bytes")
-    past, per = [job for job in jobs if job["runtime_s"] and job[column]], _UNITS[name][0]
-    if not past or not answer[f"predicted_{column}"] or not answer["predicted_runtime_s"]:
+def among_past_jobs(answer: Row, jobs: pd.DataFrame, target: Target) -> Figure | None:
+    """What the user's jobs of this kind used, with the estimate and the limit."""
+    used = target.estimate.removeprefix("predicted_")
+    jobs, (per, unit) = jobs[jobs[used].notna() & jobs.ended.notna()], _UNITS[target.name]
+    if jobs.empty:
         return None
-    points = {
-        "past jobs": [(job["runtime_s"], job[column]) for job in past],
-        "this job, expected": [(answer["predicted_runtime_s"], answer[f"predicted_{column}"])],
-    }
-    marks = [{"size": 6, "opacity": 0.5}, {"size": 15, "symbol": "diamond"}]
-    traces = [
+    traces: list[Row] = [
         {
             "name": title,
             "mode": "markers",
-            "marker": mark,
-            "x": [x / 3600 for x, _ in pairs],
-            "y": [y / per for _, y in pairs],
+            "marker": {"size": 7, "opacity": 0.6, "color": colour, "symbol": symbol},
+            "x": list(map(show_instant, some.ended)),
+            "y": (some[used] / per).tolist(),
         }
-        for (title, pairs), mark in zip(points.items(), marks, strict=True)
+        for title, colour, symbol, some in (
+            ("completed", _COLOURS[0], "circle", jobs[jobs.cut_cause.ne(target.name)]),
+            ("killed", _COLOURS[1], "x", jobs[jobs.cut_cause.eq(target.name)]),
+        )
+        if len(some)
     ]
-    return _figure(traces, "run time, hours", f"{name}, {_UNITS[name][1]}")
-
-
-def waste(groups: list[Row]) -> Figure | None:
-    names = [html.escape(group["name"][:40]) + "\u200b" * index for index, group in enumerate(groups)]
-    bars = [
-        {"type": "bar", "orientation": "h", "name": title, "y": names, "x": [group[key] for group in groups]}
-        for key, title in (("used", "used"), ("unused", "reserved and not used"))
-    ]
-    return (
-        _figure(bars, "core-hours", "", barmode="stack", yaxis={"autorange": "reversed", "type": "category"})
-        if groups
-        else None
-    )
+    ends = [show_instant(jobs.ended.min() - 3600), show_instant(jobs.ended.max() + 3600)]
+    for title, column, dash in (("ask for", target.limit, "solid"), ("expect", target.estimate, "dot")):
+        if amount := answer.get(column or ""):
+            line = {"color": _COLOURS[2], "dash": dash}
+            traces.append({"name": title, "mode": "lines", "x": ends, "y": [amount / per] * 2, "line": line})
+    return _figure(traces, "", f"{target.name}, {unit}", xaxis={"type": "date"})
 
 
 def roofline(drawn: picture.Picture) -> Figure:

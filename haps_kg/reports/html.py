@@ -1,0 +1,35 @@
+"""What pages share, whether they are served or saved: templates, their style, and how amounts are shown."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from haps_kg import quantities
+from haps_kg.reports.waste import bars
+
+FOLDER = Path(__file__).with_name("templates")
+STYLE = FOLDER / "style.css"
+_SHOWN: dict[str, Callable[[Any], str]] = {
+    "duration": quantities.show_duration,
+    "size": quantities.show_size,
+    "energy": quantities.show_energy,
+    "hours": quantities.show_hours,
+    "share": quantities.show_share,
+    "percent": "{:.0%}".format,
+    "fine_percent": "{:.1%}".format,
+    "change": "{:+.0%}".format,
+    "count": "{:,.0f}".format,
+    "decimal": "{:.2f}".format,
+    "minute": lambda instant: instant[:16].replace("T", " "),
+}
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(FOLDER), autoescape=True, finalize=lambda value: "" if value is None else value
+)
+TEMPLATES.filters |= {
+    name: lambda value, unknown="", show=show: unknown if value is None else show(value)
+    for name, show in _SHOWN.items()
+}
+TEMPLATES.globals["bars"] = bars

@@ -1,0 +1,114 @@
+"""What each job held and did not use, and the sums of that. NaN is not known, and a sum of nothing known is too."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.quantities import GIB
+from haps_kg.results import Row
+
+_FAILED = ("FAILED", "NODE_FAIL", "BOOT_FAIL")
+LOSSES = ("timeout", "memory_kill", "failed")
+HOURS = [
+    "core_hours", "gpu_hours", "wasted_core_hours", "idle_core_hours", "idle_gpu_hours", "memory_gib_hours",
+    "unused_memory_gib_hours", *(f"{loss}_core_hours" for loss in LOSSES), "unused_time_core_hours",
+]  # fmt: skip
+_COUNTS = ["jobs", *(f"{loss}_jobs" for loss in LOSSES), "simulated_jobs"]
+_MEASURED = ["core_hours_measured", "cpu_measured", "gpu_measured", "memory_measured", "time_measured"]
+COLUMNS = [_COUNTS[0], *HOURS, *_COUNTS[1:], *_MEASURED]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Of waste."""
+
+    column: str
+    words: str
+    measured: str
+    threshold: float  # for a letter
+
+
+KINDS = {
+    "cores": Kind("wasted_core_hours", "wasted core-hours", "cpu_measured", 100),
+    "memory": Kind("unused_memory_gib_hours", "unused memory", "memory_measured", 1000),
+    "time": Kind("unused_time_core_hours", "unused time limit", "time_measured", 10_000),
+    "gpus": Kind("idle_gpu_hours", "idle GPU-hours", "gpu_measured", 10),
+}
+
+
+def memory_asked(jobs: pd.DataFrame) -> "pd.Series[float]":
+    return jobs.memory_limit_bytes.fillna(jobs.allocated_memory_bytes)
+
+
+def memory_used(jobs: pd.DataFrame) -> "pd.Series[float]":
+    """A job that died for memory used it all, whatever was last sampled."""
+    return jobs.memory_bytes.where(jobs.memory_quality.ne("partial")).mask(
+        jobs.cut_cause.eq("memory"), memory_asked(jobs)
+    )
+
+
+def node_hours(jobs: pd.DataFrame) -> "pd.Series[float]":
+    return jobs.nodes.fillna(1) * jobs.runtime_s / 3600
+
+
+def of_jobs(jobs: pd.DataFrame) -> pd.DataFrame:
+    """A column of _MEASURED is 1 or 0 for the jobs that it could have been measured for."""
+    hours, ran = jobs.core_hours, jobs.runtime_s.ne(0)
+    causes = {"timeout": jobs.cut_cause.eq("time"), "memory_kill": jobs.cut_cause.eq("memory")}
+    causes["failed"] = jobs.state.isin(_FAILED) & ~causes["timeout"] & ~causes["memory_kill"]
+    has_state, is_lost = jobs.state.notna(), causes["timeout"] | causes["memory_kill"] | causes["failed"]
+    idle, gpu_hours = hours * (1 - jobs.cpu_efficiency).clip(lower=0), jobs.gpus * jobs.runtime_s / 3600
+    idle_gpus = (gpu_hours * (1 - jobs.gpu_utilisation)).where(gpu_hours > 0)
+    asked, gib_hours = memory_asked(jobs), node_hours(jobs).where(ran) / GIB
+    unused = (asked - memory_used(jobs)).clip(lower=0) * gib_hours
+    # A job that was cancelled in the queue never had its limit reserved, and one that runs on may yet use it.
+    is_over = jobs.ended.notna() | jobs.state.eq("COMPLETED")
+    spare = jobs["haps.cores"] * (jobs.time_limit_s - jobs.runtime_s).clip(lower=0) / 3600
+    spare = spare.where(is_over & (ran | jobs.state.ne("CANCELLED")))
+    measured = zip(
+        _MEASURED, (hours, idle, idle_gpus, unused, spare), (ran, ran, gpu_hours > 0, ran, ran & is_over), strict=True
+    )
+    columns = {
+        "jobs": 1.0,
+        "core_hours": hours,
+        "gpu_hours": gpu_hours,
+        "wasted_core_hours": hours.where(is_lost & ran, idle),
+        "idle_core_hours": idle,
+        "idle_gpu_hours": idle_gpus,
+        "memory_gib_hours": (asked * gib_hours).where(unused.notna()),
+        "unused_memory_gib_hours": unused,
+        **{f"{name}_core_hours": (hours * lost).where(has_state | lost) for name, lost in causes.items()},
+        "unused_time_core_hours": spare,
+        **{f"{name}_jobs": lost.astype(float).where(has_state | lost) for name, lost in causes.items()},
+        "simulated_jobs": jobs.simulated.fillna(0),
+        **{name: values.notna().astype(float).where(among) for name, values, among in measured},
+    }
+    return pd.DataFrame(columns, jobs.index, copy=False)
+
+
+def by_group(measures: pd.DataFrame, groups: np.ndarray, count: int) -> pd.DataFrame:
+    """`groups` numbers each job's, from 0 and below `count`."""
+    found = {}
+    for name in measures.columns:
+        known = ~np.isnan(values := measures[name].to_numpy())
+        sums = np.bincount(groups, np.where(known, values, 0), count)
+        counts = np.bincount(groups, known, count)
+        found[name] = np.where(counts > 0, sums / (counts.clip(1) if name in _MEASURED else 1), np.nan)
+    return pd.DataFrame(found)
+
+
+def as_rows(sums: pd.DataFrame) -> list[Row]:
+    def plain(name: str, value: float) -> float | None:
+        return None if value != value else int(value) if name.endswith("jobs") else round(value, 4)
+
+    return [{str(name): plain(str(name), value) for name, value in row.items()} for row in sums.to_dict("records")]
+
+
+def total(measures: pd.DataFrame) -> Row:
+    return as_rows(by_group(measures, np.zeros(len(measures), np.int64), 1))[0]
+
+
+def main_kind(totals: Row) -> str:
+    """The first that is known for most jobs."""
+    return next((name for name in ("cores", "memory", "time") if (totals[KINDS[name].measured] or 0) >= 0.5), "cores")

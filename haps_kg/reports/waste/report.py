@@ -1,0 +1,191 @@
+"""`report`: a period's waste, summed by a key and set against the period before."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from haps_kg.errors import unknown
+from haps_kg.quantities import counted, show_instant
+from haps_kg.reports.filters import Filters
+from haps_kg.reports.waste import KEYS, families, measures
+from haps_kg.reports.waste.ledger import Ledger
+from haps_kg.reports.waste.period import Period
+from haps_kg.results import Row, Table
+from haps_kg.store.snapshot import Snapshot
+
+_COMPARED = ["jobs", *measures.HOURS]
+_WORST_FAMILIES, _MOST_DAYS, _DAY = 10, 62, 86400
+_SUMMARY = [
+    ("jobs", "jobs", None),
+    ("core-hours", "core_hours", "core_hours_measured"),
+    ("GPU-hours", "gpu_hours", None),
+    ("idle core-hours", "idle_core_hours", "cpu_measured"),
+    ("idle GPU-hours", "idle_gpu_hours", "gpu_measured"),
+    ("unused memory, GiB-hours", "unused_memory_gib_hours", "memory_measured"),
+    ("core-hours lost to time-outs", "timeout_core_hours", None),
+    ("core-hours lost to memory kills", "memory_kill_core_hours", None),
+    ("core-hours lost to failures", "failed_core_hours", None),
+    ("unused time limit, core-hours", "unused_time_core_hours", "time_measured"),
+]
+
+
+@dataclass(frozen=True)
+class Report(Table):
+    """Its rows are by one key, the most wasteful first."""
+
+    title: str = ""
+    by: str = "user"
+    totals: Row = field(default_factory=dict)  # with the columns of a row
+    families: list[Row] = field(default_factory=list)  # the worst, with their advice
+    timeline: list[Row] = field(default_factory=list)  # for each day or month, `when`
+
+    @cached_property
+    def sites(self) -> set[str]:
+        return {row["site"] for row in self.rows}
+
+    @property
+    def summary(self) -> list[Row]:
+        """The totals, a line for each. Those of GPUs are left out where no job is known to have had any."""
+        lines = []
+        for words, column, measured in _SUMMARY:
+            now, before = self.totals[column], self.totals[f"previous_{column}"]
+            if "gpu" not in column or self.totals["gpu_hours"] or self.totals["previous_gpu_hours"]:
+                change = now / before - 1 if before and now is not None else None
+                line = {"what": words, "column": column, "now": now, "before": before, "change": change}
+                lines.append(line | {"measured": measured and self.totals[measured]})
+        return lines
+
+    def html(self) -> str:
+        """One page, with plots, that loads nothing."""
+        from haps_kg.reports import html
+
+        return html.TEMPLATES.get_template("report.html").render(report=self, style=html.STYLE.read_text("utf-8"))
+
+
+def grouped(jobs: pd.DataFrame, each: pd.DataFrame, key: dict[str, str]) -> tuple[list[Row], pd.DataFrame, np.ndarray]:
+    """Each group's key and sums, and each job's group."""
+    groups = jobs.groupby(list(key.values()), dropna=False, sort=False).ngroup().to_numpy()
+    first = jobs[list(key.values())].iloc[pd.Series(groups).drop_duplicates().sort_values().index]
+    keys = [
+        {name: None if value != value else value for name, value in zip(key, row, strict=True)}
+        for row in first.itertuples(index=False)
+    ]
+    return keys, measures.by_group(each, groups, len(keys)), groups
+
+
+class Waste:
+    """The jobs of one period that match some filters."""
+
+    def __init__(self, snapshot: Snapshot, period: Period, filters: Filters) -> None:
+        filters.check(snapshot)
+        self.snapshot, self.period, self.filters, self.ledger = snapshot, period, filters, Ledger.of(snapshot)
+        self.jobs = self.ledger.jobs(period, filters)
+        self.each = measures.of_jobs(self.jobs)
+
+    @cached_property
+    def totals(self) -> Row:
+        return measures.total(self.each) | {"jobs": len(self.jobs)}
+
+    @cached_property
+    def _before(self) -> "Waste | None":
+        """None where the store does not reach back to it."""
+        before, span = self.period.before, self.ledger.span
+        found = before and Waste(self.snapshot, before, self.filters)
+        return found if found and (len(found.jobs) or (span and span[0] < found.period.since)) else None
+
+    def _previous(self, sums: Row | None) -> Row:
+        """With no job then, nothing was used; how much of it would have been wasted is not known."""
+        none = dict.fromkeys(("jobs", "core_hours"), 0) if self._before else {}
+        return {f"previous_{name}": (sums if sums and sums["jobs"] else none).get(name) for name in _COMPARED}
+
+    @cached_property
+    def families(self) -> tuple[list[Row], pd.DataFrame]:
+        """Their keys, and their sums with `family`, the ledger's number."""
+        keys, sums, groups = grouped(self.jobs, self.each, KEYS["family"])
+        numbers = np.zeros(len(keys), np.uint64)
+        numbers[groups] = self.jobs.family.to_numpy()
+        return keys, sums.assign(family=numbers)
+
+    def advised(self, chosen: "pd.Index[int]", notes: list[str]) -> list[Row]:
+        """Some of `families`, by their places there."""
+        keys, sums = self.families
+        advice = families.advised(self.snapshot, self.jobs, sums.family[chosen].tolist(), notes)
+        rows = measures.as_rows(sums.loc[chosen, measures.COLUMNS])
+        return [keys[at] | row | more for at, row, more in zip(chosen, rows, advice, strict=True)]
+
+    def _timeline(self) -> list[Row]:
+        dated = self.jobs.ended.notna().to_numpy()
+        if not dated.any():
+            return []
+        days = (self.jobs.ended.to_numpy()[dated] // _DAY).astype(np.int64).astype("datetime64[D]")
+        steps = days if np.ptp(days).astype(int) < _MOST_DAYS else days.astype("datetime64[M]")
+        places = (steps - steps.min()).astype(np.int64)
+        hours = self.each.loc[dated, [name for name in measures.HOURS if name.endswith("core_hours")]]
+        sums = measures.as_rows(measures.by_group(hours, places, places.max() + 1))
+        whens = (steps.min().astype(np.int64) + np.arange(len(sums))).astype(steps.dtype)
+        return [{"when": str(when)} | row for when, row in zip(whens, sums, strict=True)]
+
+    def _notes(self) -> list[str]:
+        span, period, totals = self.ledger.span, self.period, self.totals
+        first, last = (show_instant(instant)[:10] for instant in span or (0, 0))
+        if not self.snapshot.manifest.sites_with_jobs:
+            return ["There are no jobs yet. Add some with `haps-kg ingest`."]
+        if not totals["jobs"]:
+            which = "No job" if self.filters == Filters() else "No job that matches"
+            held = f" The store's jobs ended from {first} to {last}." * bool(span)
+            return ["No job matches." if period.is_all else f"{which} ended in {period}.{held}"]
+        notes = []
+        if span and span[0] > (self._before or self).period.since + _DAY > -np.inf:
+            notes.append(f"The store's first job ended on {first}, so {(self._before or self).period} is not whole.")
+        if span and span[1] < period.until - _DAY < np.inf:
+            notes.append(f"The store's last job ended on {last}, so {period} is not whole.")
+        if not period.is_all and (undated := self.ledger.undated(self.filters)):
+            notes.append(f"Left out, since they have no date: {counted(undated, 'finished job')}.")
+        if totals["simulated_jobs"]:
+            notes.append(f"Simulated, not measured: {counted(totals['simulated_jobs'], 'job')}.")
+        return notes
+
+    def report(self, by: str, with_advice: bool = True) -> Report:
+        if by not in KEYS:
+            raise unknown("key to sum by", by, KEYS)
+        notes, before, (keys, sums, _) = self._notes(), self._before, grouped(self.jobs, self.each, KEYS[by])
+        earlier = dict[tuple[object, ...], Row]()
+        if before:
+            then, their_sums, _ = grouped(before.jobs, before.each, KEYS[by])
+            earlier = dict(zip((tuple(key.values()) for key in then), measures.as_rows(their_sums), strict=True))
+        worst = self._worst(notes) if with_advice and keys else []
+        advice = self._by_key(worst, by)
+        rows = [
+            key
+            | row
+            | self._previous(earlier.get(own := tuple(key.values())))
+            | advice.get(own, dict.fromkeys(families.COLUMNS))
+            for key, row in zip(keys, measures.as_rows(sums), strict=True)
+        ]
+        column = measures.KINDS[measures.main_kind(self.totals)].column
+        rows.sort(key=lambda row: (-(row[column] or 0), -(row["core_hours"] or 0), str(row[by])))
+        columns = [*KEYS[by], *measures.COLUMNS, *self._previous(None), *families.COLUMNS]
+        totals, sites = (
+            self.totals | self._previous(before.totals if before else None),
+            sorted({key["site"] for key in keys}),
+        )
+        title = f"Jobs{' at ' * bool(sites)}{', '.join(sites)}, {self.period}"
+        title += f", against {before.period}" if before else ""
+        return Report(columns, rows, notes, title, by, totals, [row for _, row in worst], self._timeline())
+
+    def _worst(self, notes: list[str]) -> list[tuple[int, Row]]:
+        sums = self.families[1]
+        chosen = (badness := families.badness(sums))[badness > 0].nlargest(_WORST_FAMILIES).index
+        return list(zip(sums.family[chosen].tolist(), self.advised(chosen, notes), strict=True))
+
+    def _by_key(self, worst: list[tuple[int, Row]], by: str) -> dict[tuple[object, ...], Row]:
+        """A family's advice goes to the row that has most of its jobs. A row shows that of its worst."""
+        found: dict[tuple[object, ...], Row] = {}
+        for number, row in reversed(worst):
+            own = self.jobs.loc[self.jobs.family == number, list(KEYS[by].values())].value_counts(dropna=False).index[0]
+            found[tuple(None if part != part else part for part in own)] = {
+                name: row[name] for name in families.COLUMNS
+            }
+        return found

@@ -1,0 +1,97 @@
+"""What was typed into a page, and errors that name its fields."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self, TypeVar
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import Request
+
+from haps_kg.errors import HapsError, unknown
+
+T = TypeVar("T")
+# A message's quotations of what was typed stay as they are.
+_OPTION = re.compile(r'"[^"]*"|`[^`]*`|--([a-z][a-z-]*)(?![\w=-])')
+_ALIASES = {"mem": "memory", "param": "params", "input": "input_size"}
+
+
+class FieldError(HapsError):
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+@dataclass(frozen=True)
+class Form:
+    labels: Mapping[str, str]  # of the page's fields, by name
+    typed: Mapping[str, str]  # only those that are not empty
+
+    @classmethod
+    async def of(cls, request: Request, labels: Mapping[str, str]) -> Self:
+        text = (await request.body()).decode(errors="replace") if request.method == "POST" else request.url.query
+        pairs = ((name, value.replace("\r\n", "\n")) for name, value in parse_qsl(text))
+        return cls(labels, {name: value if "\n" in value else value.strip() for name, value in pairs if value.strip()})
+
+    def get(self, name: str) -> str | None:
+        return self.typed.get(name)
+
+    @property
+    def ignored(self) -> list[str]:
+        return [
+            f"Not applied. {unknown('field here named', name, self.labels)}"
+            for name in self.typed
+            if name not in self.labels
+        ]
+
+    def link(self, **changes: object) -> str:
+        """The query string for the same page with some changes. None clears a field."""
+        kept = {name: value for name, value in self.typed.items() if name in self.labels}
+        return "?" + urlencode({name: value for name, value in (kept | changes).items() if value is not None})
+
+    def reworded(self, message: str) -> tuple[str, str | None]:
+        """With fields in place of the command line's options, and the first that it names."""
+        named = list[str]()
+
+        def field(found: re.Match[str]) -> str:
+            name = (found[1] or "").replace("-", "_")
+            if (name := _ALIASES.get(name, name)) not in self.labels:
+                return found[0]
+            named.append(name)
+            return f"“{self.labels[name]}”"
+
+        return _OPTION.sub(field, message), next(iter(named), None)
+
+    def blamed(self, error: HapsError, message: str) -> tuple[str, str | None]:
+        """The message for the page, and the field at fault: that which it names, or whose text it quotes."""
+        if isinstance(error, FieldError):
+            return message, error.field
+        quoted = (name for name, text in self.typed.items() if name in self.labels and f'"{text}"' in message)
+        message, named = self.reworded(message)
+        if not named and (name := next(quoted, None)):
+            return f"“{self.labels[name]}”: {message}", name
+        return message, named
+
+    @contextmanager
+    def blaming(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except HapsError as error:
+            raise FieldError(name, f"“{self.labels[name]}”: {error}") from None
+
+    def number(self, name: str, kind: Callable[[str], T], least: float, most: float) -> T | None:
+        if (text := self.get(name)) is None:
+            return None
+        try:
+            if least <= float(text) <= most:
+                return kind(text)
+        except ValueError:
+            pass
+        what = "a whole number" if kind is int else "a number"
+        raise FieldError(name, f'“{self.labels[name]}” is "{text}"; expected {what} from {least:,} to {most:,}.')
+
+    def choice(self, name: str, allowed: Mapping[str, object], default: str) -> str:
+        if (chosen := self.get(name) or default) not in allowed:
+            raise FieldError(name, f"“{self.labels[name]}”: {unknown('choice', chosen, allowed)}")
+        return chosen

@@ -1,0 +1,68 @@
+"""The form that sizes a job, read as the arguments of `predict`."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Self
+
+from haps_kg import quantities
+from haps_kg.errors import HapsError
+from haps_kg.results import Row
+from haps_kg.service.pages.forms import Form
+from haps_kg.slurm import reading, script
+from haps_kg.slurm.script import Script
+from haps_kg.sources import input_size
+
+FIELDS = {
+    "script": "Job script", "site": "Site", "partition": "Partition", "user": "User", "name": "Job name",
+    "application": "Application", "params": "Parameters", "nodes": "Nodes", "cpus": "CPUs", "gpus": "GPUs",
+    "time": "Time", "memory": "Memory", "input_size": "Input size", "risk": "Risk", "pick": "Allocation",
+}  # fmt: skip
+SCRIPT_NAME = "job.sh"
+_TEXTS = ("site", "partition", "name", "application", "gpus", "time", "memory", "input_size")
+
+
+def _parameters(text: str) -> dict[str, str]:
+    pairs = [line.partition("=") for line in text.splitlines() if line.strip()]
+    if faulty := next((name for name, _, value in pairs if not value.strip()), None):
+        raise HapsError(f'"{faulty.strip()}" has no value. Write one NAME=VALUE on each line.')
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _script(text: str) -> Script:
+    reading.resources(read := script.read(text, SCRIPT_NAME, {}))
+    return read
+
+
+@dataclass(frozen=True)
+class JobForm:
+    script: Script | None
+    arguments: Row  # those that were given
+
+    @classmethod
+    def read(cls, form: Form, user: str | None) -> Self:
+        given: Row = {name: form.get(name) for name in _TEXTS} | {"user": user}
+        given |= {"nodes": form.number("nodes", int, 1, 10**6), "cpus": form.number("cpus", int, 1, 10**9)}
+        given["risk"] = form.number("risk", float, quantities.LEAST_RISK, quantities.MOST_RISK)
+        quantities.parse_duration(given["time"] or "1")
+        quantities.parse_size(given["memory"] or "1")
+        quantities.parse_gpus(given["gpus"] or "1")
+        input_size.added_to({}, [], given["input_size"])
+        with form.blaming("params"):
+            given["params"] = _parameters(form.get("params") or "") or None
+        with form.blaming("script"):
+            read = _script(text) if (text := form.get("script")) else None
+        return cls(read, {name: value for name, value in given.items() if value is not None})
+
+    def only(self, *names: str) -> Row:
+        return {name: self.arguments[name] for name in names if name in self.arguments}
+
+
+def command(name: str, has_script: bool, arguments: Row) -> str:
+    """That gives the same answer."""
+    words = ["haps-kg", name, *[SCRIPT_NAME] * has_script]
+    for option, value in arguments.items():
+        pairs = [("param", f"{key}={text}") for key, text in value.items()] if option == "params" else [(option, value)]
+        words += [
+            word for key, text in pairs for word in (f"--{key.replace('_', '-').replace('sites', 'site')}", str(text))
+        ]
+    return shlex.join(words)

@@ -1,0 +1,33 @@
+"""From a template to a reply, with what every page has."""
+
+from pathlib import Path
+
+import jinja2
+from fastapi import HTTPException, Request, Response
+from fastapi.responses import HTMLResponse
+
+from haps_kg.reports import html
+from haps_kg.service.access import Caller
+
+_TEMPLATES = html.TEMPLATES.overlay(
+    loader=jinja2.FileSystemLoader([Path(__file__).parent.with_name("templates"), html.FOLDER])
+)
+
+
+def _viewer(request: Request) -> Caller | None:
+    try:
+        return request.app.state.service.access.caller(request)  # type: ignore[no-any-return]
+    except (HTTPException, OSError):
+        return None
+
+
+def here(request: Request) -> str:
+    """The link that was opened, from the service's root, which a proxy may have put anywhere."""
+    query = request.scope["query_string"].decode("latin-1")
+    return str(request.scope["raw_path"].decode("latin-1").lstrip("/") + f"?{query}" * bool(query))
+
+
+def render(request: Request, name: str, status: int = 200, **shown: object) -> Response:
+    root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
+    common = {"page": name, "root": root, "here": here(request), "viewer": _viewer(request)}
+    return HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(common | shown), status)

@@ -1,0 +1,160 @@
+"""Each page's path, the scope that it takes, and its fields."""
+
+import io
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.responses import RedirectResponse
+
+from haps_kg.errors import HapsError
+from haps_kg.reports import questions
+from haps_kg.results import Row
+from haps_kg.service.access import COOKIE, SESSION_S, Caller
+from haps_kg.service.context import Service
+from haps_kg.service.negotiation import wants_page
+from haps_kg.service.pages import job_form, jobs, models, performance, sizing
+from haps_kg.service.pages import query as contents
+from haps_kg.service.pages.forms import FieldError, Form
+from haps_kg.service.pages.rendering import render
+from haps_kg.service.settings import MOST_PAGE_RESULT_BYTES
+from haps_kg.store.snapshot import Snapshot
+
+_FIRST_QUERY = """SELECT ?site (COUNT(?job) AS ?jobs) WHERE {
+  ?job a haps:Execution ; haps:site/haps:name ?site .
+}
+GROUP BY ?site"""
+_DOWNLOADS = ["application/sparql-results+json", "text/turtle"]
+Fill = Callable[[Caller, Form, Row], Awaitable[None]]
+
+
+def _turtle(snapshot: Snapshot) -> bytes:
+    snapshot.definitions.ontology_graph.write(out := io.BytesIO(), turtle=True)
+    return out.getvalue()
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    async def page(request: Request, name: str, scope: str, fields: Mapping[str, str], fill: Fill) -> Response:
+        """`fill` adds to what is shown, so what came before a fault still is."""
+        form, shown = await Form.of(request, fields), Row()
+        try:
+            caller = service.access.require(request, scope)
+        except HTTPException as refusal:
+            # A script may hold secrets, so it is kept out of the link; the browser remembers it.
+            kept = urlencode({name: text for name, text in form.typed.items() if name != "script"})
+            link = request.url.path.lstrip("/") + f"?{kept}" * bool(kept)
+            return render(request, "sign-in", refusal.status_code, scope=scope, next=link)
+        try:
+            await fill(caller, form, shown)
+        except HapsError as error:
+            shown["error"], shown["faulty"] = form.blamed(error, str(error).replace(str(service.root), "The store"))
+        reply = render(request, name, 400 if "error" in shown else 200, form=form, **shown)
+        if request.method == "POST":  # so that Back shows it again
+            reply.headers["Cache-Control"] = "private, no-cache"
+        return reply
+
+    def looking(fill: Callable[[Snapshot, Caller, Form, Row], None]) -> Fill:
+        return lambda *given: service.look(lambda snapshot: fill(snapshot, *given))
+
+    @router.api_route("/", methods=["GET", "POST"])
+    async def size(request: Request) -> Response:
+        def fill(snapshot: Snapshot, caller: Caller, form: Form, shown: Row) -> None:
+            shown |= sizing.choices(snapshot)
+            if caller.only_user and form.get("user") not in (None, caller.only_user):
+                raise FieldError("user", f'“User” cannot be applied: your token is for "{caller.only_user}" alone.')
+            if form.typed.keys() & (form.labels.keys() - {"risk"}):
+                job = job_form.JobForm.read(form, form.get("user") or (caller.token.user if caller.token else None))
+                shown |= sizing.Sizing(service.graph(caller), snapshot, form, job).shown()
+
+        return await page(request, "size", "predict", job_form.FIELDS, looking(fill))
+
+    @router.get("/jobs")
+    async def waste(request: Request) -> Response:
+        return await page(request, "jobs", "predict", jobs.FIELDS, looking(jobs.fill))
+
+    @router.get("/models")
+    async def trust(request: Request) -> Response:
+        return await page(request, "models", "predict", models.FIELDS, looking(models.fill))
+
+    @router.get("/roofline")
+    async def roofline(request: Request) -> Response:
+        def fill(snapshot: Snapshot, caller: Caller, _: Form, shown: Row) -> None:
+            shown |= snapshot.remembered("roofline", lambda: performance.roofline(service.graph(caller)))
+
+        return await page(request, "roofline", "query", {}, looking(fill))
+
+    @router.get("/trends")
+    async def trends(request: Request) -> Response:
+        def fill(snapshot: Snapshot, _: Caller, form: Form, shown: Row) -> None:
+            shown |= performance.trends(snapshot, form)
+
+        return await page(request, "trends", "query", performance.TREND_FIELDS, looking(fill))
+
+    @router.api_route("/query", methods=["GET", "POST"])
+    async def query(request: Request) -> Response:
+        async def fill(_: Caller, form: Form, shown: Row) -> None:
+            shown["questions"] = listed = questions.listing(service.root / "extensions")
+            named = form.get("question") and form.choice("question", {row["name"]: row for row in listed}, "")
+            text = await service.look(partial(questions.text_of, named)) if named else form.get("query")
+            shown["text"] = text or _FIRST_QUERY
+            if text:
+                reply = await service.workers.ask(text, _DOWNLOADS, most_bytes=MOST_PAGE_RESULT_BYTES)
+                if reply.status != 200:
+                    raise HapsError(reply.body.decode())
+                if reply.media_type == "text/turtle":
+                    shown["triples"] = reply.body.decode().splitlines()
+                else:
+                    shown["result"] = await service.compute(lambda: contents.results(reply.body))
+                shown["most"] = contents.SHOWN_ROWS
+
+        return await page(request, "query", "query", {"query": "Query", "question": "Question"}, fill)
+
+    @router.post("/query.csv")
+    async def download(request: Request) -> Response:
+        service.access.require(request, "query")
+        text = (await Form.of(request, {})).get("query") or ""
+        reply = await service.workers.ask(text, _DOWNLOADS[:1], most_bytes=MOST_PAGE_RESULT_BYTES)
+        if reply.status != 200:
+            raise HTTPException(reply.status, reply.body.decode())
+        text = await service.compute(lambda: contents.as_csv(reply.body))
+        return Response(text, media_type="text/csv", headers={"Content-Disposition": "attachment"})
+
+    @router.get("/haps-kg")
+    async def ontology(request: Request) -> Response:
+        """The path of every term's IRI."""
+        if not wants_page(request):
+            service.access.require(request, "predict")
+            return Response(await service.look(_turtle), media_type="text/turtle")
+
+        def fill(snapshot: Snapshot, _: Caller, form: Form, shown: Row) -> None:
+            shown["terms"] = contents.terms(snapshot, form.get("find") or "")
+
+        return await page(request, "ontology", "predict", {"find": "Find a term"}, looking(fill))
+
+    @router.api_route("/sign-in", methods=["GET", "POST"])
+    async def sign_in(request: Request) -> Response:
+        form = await Form.of(request, {})
+        link = form.get("next") or ""
+        if request.method == "GET":
+            return render(request, "sign-in", next=link)
+        if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
+            raise HTTPException(403, "Sign in from this service's own page.")
+        if not (session := service.access.sign_in(form.get("token") or "")):
+            return render(request, "sign-in", 401, error="That token is not known, or was revoked.", next=link)
+        service.access.sign_out(request)
+        reply = RedirectResponse(f"./{link}", 303)  # relative, so that it cannot lead to another host
+        # Lax, so that a link in a mail opens signed in. No page changes anything.
+        reply.set_cookie(
+            COOKIE, session, SESSION_S, secure=request.url.scheme == "https", httponly=True, samesite="lax"
+        )
+        return reply
+
+    @router.post("/sign-out")
+    async def sign_out(request: Request) -> Response:
+        service.access.sign_out(request)
+        return RedirectResponse("./", 303, {"Clear-Site-Data": '"cache", "storage"'})
+
+    return router

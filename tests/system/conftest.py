@@ -1,0 +1,1 @@
+from browsing import browser, full, full_kg, guarded, visit  # noqa: F401
