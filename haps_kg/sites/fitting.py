@@ -139,7 +139,7 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
     def order(index: int) -> tuple[object, ...]:
         one, names = judged[index], judged[index].place.names.values()
         kind = _KINDS.index(one.place.partition.kind) if one.verdict is not NO else 0
-        distance = distances.get(index, (True, math.inf)) if nothing_fits else ()
+        distance = distances.get(index, (True, math.inf)) if one.verdict is NO else ()
         return one.verdict.rank, distance, kind, *(name or "" for name in names)
 
     remarks = dict.fromkeys(line for place in chosen for line in question.remarks_at(place.partition.site))

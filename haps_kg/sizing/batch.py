@@ -2,12 +2,14 @@
 
 import difflib
 from collections import defaultdict
+from collections.abc import Collection
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.models import registry
 from haps_kg.models.campaign import serving
 from haps_kg.models.campaign.inputs import BUILD
+from haps_kg.models.targets import TARGETS, Target
 from haps_kg.quantities import counted
 from haps_kg.records.exchange.export import plain_values
 from haps_kg.results import Row, Table, table_of
@@ -73,8 +75,11 @@ def _refusal(error: HapsError) -> Answer:
     return Answer(warnings=(str(error),))
 
 
-def answers(snapshot: Snapshot, jobs: list[Row], site: str | None, risk: float, only_user: str | None) -> list[Answer]:
-    """A job that no model speaks to gets only a warning."""
+def answers(
+    snapshot: Snapshot, jobs: list[Row], site: str | None, risk: float, only_user: str | None,
+    targets: Collection[Target] = TARGETS.values(),
+) -> list[Answer]:  # fmt: skip
+    """A job that no model speaks to gets only a warning. History models are asked only for those targets."""
     found = _by_campaigns(snapshot, jobs, site, risk)
     waiting = [at for at in range(len(jobs)) if at not in found]
     default = registry.choose_site(snapshot, site) if site else ""
@@ -91,7 +96,8 @@ def answers(snapshot: Snapshot, jobs: list[Row], site: str | None, risk: float, 
     for at in (at for at in waiting if at not in found):
         by_site[jobs[at].get("site") or default].append(at)
     for name, group in by_site.items():
-        found |= zip(group, _by_history(snapshot, name, [jobs[at] for at in group], risk, only_user), strict=True)
+        said = _by_history(snapshot, name, [jobs[at] for at in group], risk, only_user, targets)
+        found |= zip(group, said, strict=True)
     return [found[at] for at in range(len(jobs))]
 
 
@@ -130,13 +136,15 @@ def _refuse_misspelt(given: list[str], known: list[str]) -> None:
             raise unknown("parameter", name, missing.values())
 
 
-def _by_history(snapshot: Snapshot, site: str, jobs: list[Row], risk: float, only_user: str | None) -> list[Answer]:
+def _by_history(
+    snapshot: Snapshot, site: str, jobs: list[Row], risk: float, only_user: str | None, targets: Collection[Target]
+) -> list[Answer]:
     try:
         sizer = Sizer(snapshot, site, bool(only_user))
     except HapsError as error:
         return [_refusal(error)] * len(jobs)
     user = only_user or sizer.default_user()
-    found = sizer.answer([job | {"user": job.get("user") or user} for job in jobs], risk).each()
+    found = sizer.answer([job | {"user": job.get("user") or user} for job in jobs], risk, targets).each()
     return [_at_its_site(snapshot, site, job, answer) for job, answer in zip(jobs, found, strict=True)]
 
 

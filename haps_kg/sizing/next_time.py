@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from haps_kg.errors import HapsError
 from haps_kg.models.features import Features
+from haps_kg.models.targets import MEMORY, TIME
 from haps_kg.quantities import DEFAULT_RISK, round_memory, round_time
 from haps_kg.results import Row
 from haps_kg.sites import places
@@ -75,7 +76,7 @@ def advised(snapshot: Snapshot, jobs: Sequence[Row], covering: bool) -> list[tup
         keys.append(key := (*question.values(), request := _request(job | question)))
         if len(asked) < MOST_QUESTIONS:
             asked.setdefault(key, (question, request))
-    answers = batch.answers(snapshot, [row for row, _ in asked.values()], None, DEFAULT_RISK, None)
+    answers = batch.answers(snapshot, [row for row, _ in asked.values()], None, DEFAULT_RISK, None, (TIME, MEMORY))
     said = {key: one.about(asked[key][0]) for key, one in zip(asked, answers, strict=True) if one.model}
     found: dict[object, tuple[Resources, Resources]] = {}
 

@@ -51,7 +51,7 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool = False
     request, answer = _model_answer(snapshot, request, risk, explain, specific)
     rulebook = Rulebook.of(snapshot.definitions)
     found = placed(rulebook, request.question, answer)
-    if request.job.partition or (found.partition or "").lower() == (answer.partition or "").lower():
+    if request.job.partition or (found.partition or "").lower() in ("", (answer.partition or "").lower()):
         return found
     # The model's caps and its wait were those of another partition.
     there = request.asking(replace(request.job, partition=found.partition))

@@ -58,7 +58,7 @@ class Trial:
             "asked": scores.requests(among, rows),
             "work": scores.work(among, rows),
             "cpus": among.jobs.cpus.fillna(1).to_numpy(float)[rows],
-            "burst": pd.factorize(combined(among.keys(["user", "kind"])[rows], (submitted // 86400).astype(np.int64)))[
+            "burst": pd.factorize(combined(among.keys(["user", "kind"], rows), (submitted // 86400).astype(np.int64)))[
                 0
             ],
         }

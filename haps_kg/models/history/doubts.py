@@ -150,7 +150,7 @@ def _unsaid(scaling: Scaling) -> dict[str, Flags]:
     found, rows = scaling.found, scaling.found.relatives
     unsaid = dict(zip(scaling.sizes, scaling.unsaid.T, strict=True))
     for grouping in (one for one in found.among.features.groupings if one in found.hidden):
-        keys = found.among.keys([grouping])[rows]
+        keys = found.among.keys([grouping], rows)
         unsaid[grouping] = ((keys != keys[:, :1]) & (rows >= 0)).any(axis=1)
     return unsaid
 

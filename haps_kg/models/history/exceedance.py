@@ -60,7 +60,7 @@ class Exceedance:
 def _weights(among: SimilarJobs, rows: Ints) -> Floats:
     """A day's burst of similar jobs says less than as many apart, and the oldest say a quarter of the newest."""
     days = (among.submitted[rows] // 86400).astype(np.uint64)
-    burst, _ = pd.factorize(among.keys(among.levels[SAME_REQUEST])[rows] * np.uint64(100_003) + days)
+    burst, _ = pd.factorize(among.keys(among.levels[SAME_REQUEST], rows) * np.uint64(100_003) + days)
     return np.bincount(burst)[burst] ** -0.4 * 0.25 ** np.linspace(1, 0, len(rows))
 
 

@@ -53,7 +53,7 @@ def _logs(values: Floats) -> Floats:
 def _past(found: Found, size: str, rows: Ints) -> Floats:
     logs = taken(found.among.remembered(size, _logs), rows)
     if size in NAME_NUMBERS:  # the jobs of one application may have unlike names
-        logs[found.among.keys(["family"])[rows] != found.keys(["family"])[:, None]] = np.nan
+        logs[found.among.keys(["family"], rows) != found.keys(["family"])[:, None]] = np.nan
     return logs
 
 

@@ -4,6 +4,7 @@ Training, backtests and predictions all come through `SimilarJobs.find`, which i
 the last few jobs of each of a few groups, so an answer rests on a bounded set of jobs however long the history is.
 """
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,7 +91,8 @@ class _Index:
     """The history, grouped by some columns. A job can be in two groups: that of its application, and of its name."""
 
     def __init__(self, among: "SimilarJobs", keys: list[Keys], wanted: Keys | None) -> None:
-        self._among, self._distinct = among, pd.Index(pd.unique(np.concatenate(keys) if wanted is None else wanted))
+        self._among: SimilarJobs = weakref.proxy(among)  # with no cycle, both are freed as soon as they are done with
+        self._distinct = pd.Index(pd.unique(np.concatenate(keys) if wanted is None else wanted))
         first, *others = map(self.groups, keys)
         self._groupings = [first, *(np.where(other == first, -1, other) for other in others)]
         self._members = None if wanted is None else np.flatnonzero(np.max(self._groupings, axis=0) >= 0)

@@ -15,6 +15,7 @@ Keys = NDArray[np.uint64]
 # A stamp is one sortable integer: a group's number times this, plus an instant or a place among the events.
 SPAN = 2**34
 _PLACE = SPAN - 1
+_FIRST_STEP = 20_000
 
 
 class Events:
@@ -103,18 +104,26 @@ class Keyring:
 
     def __init__(self, jobs: pd.DataFrame) -> None:
         self._jobs, self._hashes = jobs, dict[str, Keys]()
+        self._nothing = np.broadcast_to(np.uint64(0), len(jobs))
 
-    def __call__(self, fields: Collection[str]) -> Keys:
-        keys = np.zeros(len(self._jobs), np.uint64)
+    def __call__(self, fields: Collection[str], rows: Ints | slice = slice(None)) -> Keys:
+        keys = np.zeros_like(self._nothing[rows])
         for name in fields:
             if name not in self._hashes:
                 self._hashes[name] = _hashed(self._jobs[name])
-            keys = combined(keys, self._hashes[name])
+            keys = combined(keys, self._hashes[name][rows])
         return keys
 
     def last_with(self, fields: Collection[str], wanted: Keys) -> Ints:
-        """For each key, the last row that has it, or -1."""
-        keys = self(fields)
-        rows = np.flatnonzero(np.isin(keys, wanted))[::-1]
-        distinct, firsts = np.unique(keys[rows], return_index=True)
-        return np.append(rows[firsts], -1)[pd.Index(distinct).get_indexer(pd.Index(wanted))]
+        """For each key, the last row that has it, or -1. It looks no further back than it must."""
+        found, end, step = np.full(len(wanted), -1), len(self._jobs), _FIRST_STEP
+        while end and (missing := found < 0).any():
+            start = max(end - step, 0)
+            keys = self(fields, slice(start, end))
+            rows = np.flatnonzero(np.isin(keys, wanted[missing]))[::-1]
+            distinct, firsts = np.unique(keys[rows], return_index=True)
+            found[missing] = np.append(start + rows[firsts], -1)[
+                pd.Index(distinct).get_indexer(pd.Index(wanted[missing]))
+            ]
+            end, step = start, 4 * step
+        return found

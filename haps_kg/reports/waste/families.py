@@ -15,7 +15,7 @@ from haps_kg.slurm.resources import Resources
 from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = ["advice", "saved_time_core_hours", "saved_memory_gib_hours"]
-_MOST_REQUESTS, _FEWEST_OF_A_FAMILY = 300, 10  # those that took most core-hours are advised
+_MOST_REQUESTS, _FEWEST_OF_A_FAMILY = 200, 10  # those that took most core-hours are advised
 
 
 def badness(sums: pd.DataFrame) -> "pd.Series[float]":
@@ -24,63 +24,56 @@ def badness(sums: pd.DataFrame) -> "pd.Series[float]":
     return (wasted / wasted.sum()).sum(axis=1)
 
 
-def _requests(snapshot: Snapshot, jobs: pd.DataFrame, most: int) -> list[pd.DataFrame]:
-    """The jobs that ran their course or died at a limit, by what they asked for."""
+def _by_request(snapshot: Snapshot, jobs: pd.DataFrame, most: int) -> pd.DataFrame:
+    """Those that ran their course or died at a limit, with `request`: 0 for that of most core-hours, and so on."""
     jobs = jobs[jobs.cut_cause.isin(["time", "memory"]) | (jobs.state.eq("COMPLETED") & (jobs.runtime_s > 0))]
-    columns = [name for name in next_time.asked_columns(snapshot, jobs.columns) if jobs[name].count()]
-    groups = jobs.groupby(["family", *columns], dropna=False, sort=False).ngroup()
-    if groups.max() >= most:  # then one name stands for all that made a request
-        groups = jobs.groupby(["family", *(set(columns) - {"name"})], dropna=False, sort=False).ngroup()
-    largest = jobs.core_hours.fillna(1).groupby(groups).sum().nlargest(most).index
-    members = groups.groupby(groups).indices
-    return [jobs.iloc[members[group]] for group in largest]
+    columns = [
+        name for name in next_time.asked_columns(snapshot, jobs.columns) if name != "name" and jobs[name].count()
+    ]
+    plain, named = (jobs.groupby(["family", *columns, *more], dropna=False).ngroup() for more in ([], ["name"]))
+    # Where a family has too many names, the latest stands for all that made one request.
+    groups = named.where(named.groupby(jobs.family).transform("nunique") <= most, -1 - plain)
+    sizes = jobs.core_hours.fillna(1).groupby([jobs.family, groups]).sum().sort_values(ascending=False, kind="stable")
+    kept = sizes.groupby(level=0).head(most).index.get_level_values(1)
+    return jobs.assign(request=kept.get_indexer(pd.Index(groups))).query("request >= 0")
 
 
-def _saved(jobs: pd.DataFrame, asked: Resources, advised: Resources) -> tuple[float, float, int]:
-    """Core-hours of time limits, GiB-hours, and the jobs that the advice would have killed."""
-    nodes = int(jobs.nodes.fillna(1).iloc[0])
-    peaks, gib_hours = measures.memory_used(jobs), measures.node_hours(jobs) / GIB
-    targets = (
-        ("time", jobs.runtime_s, asked.time_s, advised.time_s, jobs["haps.cores"] / 3600),
-        ("memory", peaks, asked.node_memory(nodes), advised.node_memory(nodes), gib_hours),
-    )  # fmt: skip
-    saved, killed = [], np.zeros(len(jobs), bool)
-    for cause, used, old, new, weights in targets:
-        limit, before, use = np.full(len(jobs), new or np.nan), np.full(len(jobs), old or np.nan), used.to_numpy(float)
-        dead = scoring.kills(limit, before, use, jobs.cut_cause.eq(cause).to_numpy())
-        gains = weights.mul(scoring.spare(before, use) - scoring.waste(limit, before, use, dead))
-        saved.append(float(gains.sum(min_count=1)) if not (new and old and new > old) else 0)
-        killed |= dead
-    return saved[0], saved[1], int(killed.sum())
+def _limits(row: Row, job: Resources) -> tuple[float | None, float | None]:
+    return job.time_s, job.node_memory(row["nodes"] or 1)
 
 
-def _row(snapshot: Snapshot, requests: list[pd.DataFrame], rows: list[Row], pairs: Sequence[job_advice.Pair]) -> Row:
-    answered = [(jobs, row, pair) for jobs, row, pair in zip(requests, rows, pairs, strict=True) if pair]
-    savings = pd.DataFrame([_saved(jobs, *pair) for jobs, _, pair in answered], columns=["time", "memory", "killed"])
-    changes = ((jobs, row, job_advice.change(snapshot, row, *pair)) for jobs, row, pair in answered)
-    words = [job_advice.idle_cpus(_on_average(requests[0], rows[0]))] if rows else []
-    if found := next((one for one in changes if one[2]), None):
-        _, row, change = found
-        asked = job_advice.request(row)
-        which = (
-            f"For jobs like {row['name'] or row['job_id'] or 'the latest'}{f', which asked for {asked}' * bool(asked)}"
-        )
-        words.insert(0, f"{which}: {change}.")
-        if killed := int(savings.killed.sum()):
-            judged = sum(len(jobs) for jobs, _, _ in answered)
-            words.append(f"Such limits would have killed {killed:,} of {counted(judged, 'job')}.")
-    elif answered:
+def _replayed(jobs: pd.DataFrame, rows: list[Row], pairs: Sequence[job_advice.Pair]) -> pd.DataFrame:
+    """For each job, what its advice frees, and whether it would have killed one that completed."""
+    limits = [
+        [_limits(row, one) for one in pair] if pair else np.full((2, 2), np.nan)
+        for row, pair in zip(rows, pairs, strict=True)
+    ]
+    asked, advised = np.array(limits, float).reshape(-1, 2, 2)[jobs.request].transpose(1, 2, 0)
+    uses = np.array([jobs.runtime_s, measures.memory_used(jobs)])
+    weights = np.array([jobs["haps.cores"] / 3600, measures.node_hours(jobs) / GIB])
+    died = np.array([jobs.cut_cause.eq(cause) for cause in ("time", "memory")])
+    killed = scoring.kills(advised, asked, uses, died)
+    # A limit that is raised, since jobs died at it, frees nothing.
+    gains = np.subtract(scoring.spare(asked, uses), scoring.waste(np.minimum(advised, asked), asked, uses, killed))
+    columns = dict(zip(COLUMNS[1:], gains * weights, strict=True))
+    judged = ~died.any(axis=0) & ~np.isnan(advised).all(axis=0)
+    return pd.DataFrame(columns | {"killed": killed.any(axis=0) & judged, "judged": judged}, jobs.index)
+
+
+def _advice(snapshot: Snapshot, answered: list[tuple[Row, job_advice.Pair]], sums: Row) -> str | None:
+    words = [job_advice.idle_cpus(answered[0][0])] if answered else []
+    changes = ((row, pair and job_advice.change(snapshot, row, *pair)) for row, pair in answered)
+    row, change = next((one for one in changes if one[1]), ({}, None))
+    if change:
+        name, asked = row["name"] or row["job_id"] or "the latest", job_advice.request(row)
+        words.insert(0, f"For jobs like {name}{f', which asked for {asked}' * bool(asked)}: {change}.")
+        if sums["killed"]:
+            words.append(
+                f"Such limits would have killed {sums['killed']:,.0f} of {counted(sums['judged'], 'completed job')}."
+            )
+    elif any(pair for _, pair in answered):
         words.insert(0, "Keep the limits: nothing shows that lower ones are safe.")
-    sums = measures.as_rows(pd.DataFrame([savings[["time", "memory"]].astype(float).sum(min_count=1).clip(lower=0)]))[0]
-    return dict(zip(COLUMNS, [" ".join(filter(None, words)) or None, *sums.values()], strict=True))
-
-
-def _on_average(jobs: pd.DataFrame, row: Row) -> Row:
-    """As busy as nine in ten of them were, at most."""
-    done = jobs[jobs.state.eq("COMPLETED") & jobs.cpu_efficiency.notna()]
-    if done.empty:
-        return row | {"cpu_efficiency": None}
-    return row | {"cpu_efficiency": float(done.cpu_efficiency.quantile(0.9, "higher")), "state": "COMPLETED"}
+    return " ".join(filter(None, words)) or None
 
 
 def freed(row: Row) -> str:
@@ -90,13 +83,16 @@ def freed(row: Row) -> str:
 
 def advised(snapshot: Snapshot, jobs: pd.DataFrame, families: Sequence[int], notes: list[str]) -> list[Row]:
     """Each job is given the advice for its own request, and one that this would have killed is charged a rerun."""
-    members = dict(list(jobs[jobs.family.isin(families)].groupby("family")))
-    most = max(_MOST_REQUESTS // max(len(families), 1), _FEWEST_OF_A_FAMILY)
-    requests = [_requests(snapshot, members[family], most) for family in families]
-    latest = [some.sort_values("ended").tail(1) for own in requests for some in own]
-    rows = job_advice.rows_of(snapshot, pd.concat(latest)) if latest else []
-    pairs, found, at = job_advice.advised(snapshot, rows, notes, covering=False), [], 0
-    for own in requests:
-        found.append(_row(snapshot, own, rows[at : at + len(own)], pairs[at : at + len(own)]))
-        at += len(own)
+    most, wanted = max(_MOST_REQUESTS // max(len(families), 1), _FEWEST_OF_A_FAMILY), np.array(families, np.uint64)
+    jobs = _by_request(snapshot, jobs[jobs.family.isin(wanted)], most)
+    latest = jobs.sort_values(["request", "ended"]).drop_duplicates("request", keep="last")
+    # Fewer CPUs are advised only where nine jobs in ten left them idle.
+    busy = jobs.cpu_efficiency.where(jobs.state.eq("COMPLETED")).groupby(jobs.request).quantile(0.9, "higher")
+    rows = job_advice.rows_of(snapshot, latest.assign(cpu_efficiency=busy.to_numpy(), state="COMPLETED"))
+    pairs = job_advice.advised(snapshot, rows, notes, covering=False)
+    sums = _replayed(jobs, rows, pairs).astype(float).groupby(jobs.family).sum(min_count=1).clip(lower=0)
+    found, owners = [], latest.family.to_numpy()
+    for family, own in zip(wanted, measures.as_rows(sums.reindex(wanted)), strict=True):
+        answered = [(rows[at], pairs[at]) for at in np.flatnonzero(owners == family)]
+        found.append({"advice": _advice(snapshot, answered, own)} | {name: own[name] for name in COLUMNS[1:]})
     return found

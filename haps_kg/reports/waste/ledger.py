@@ -75,7 +75,10 @@ class Ledger:
         indicators = self._snapshot.definitions.indicators
         empty = {is_text: nothing(frame.index, is_text) for is_text in (True, False)}
         texts = {name: name not in indicators or indicators[name].is_text for name in (*self._columns, "kind")}
-        return frame.assign(**{name: empty[is_text] for name, is_text in texts.items() if name not in frame})
+        frame = frame.assign(**{name: empty[is_text] for name, is_text in texts.items() if name not in frame})
+        # An allocation that lists no GPU had none, where the site's accounting lists them at all.
+        has_none = frame.site.isin(frame.site[frame.gpus > 0].unique()) & frame.allocated_memory_bytes.notna()
+        return frame.assign(gpus_held=frame.gpus.mask(frame.gpus.isna() & has_none, 0))
 
     def _remembered(self, month: months.Month) -> pd.DataFrame:
         return self._snapshot.remembered(("ledger", month.name), lambda: self._frame(self._table(month)))

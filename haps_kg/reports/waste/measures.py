@@ -58,7 +58,7 @@ def of_jobs(jobs: pd.DataFrame) -> pd.DataFrame:
     causes = {"timeout": jobs.cut_cause.eq("time"), "memory_kill": jobs.cut_cause.eq("memory")}
     causes["failed"] = jobs.state.isin(_FAILED) & ~causes["timeout"] & ~causes["memory_kill"]
     has_state, is_lost = jobs.state.notna(), causes["timeout"] | causes["memory_kill"] | causes["failed"]
-    idle, gpu_hours = hours * (1 - jobs.cpu_efficiency).clip(lower=0), jobs.gpus * jobs.runtime_s / 3600
+    idle, gpu_hours = hours * (1 - jobs.cpu_efficiency).clip(lower=0), jobs.gpus_held * jobs.runtime_s / 3600
     idle_gpus = (gpu_hours * (1 - jobs.gpu_utilisation)).where(gpu_hours > 0)
     asked, gib_hours = memory_asked(jobs), node_hours(jobs).where(ran) / GIB
     unused = (asked - memory_used(jobs)).clip(lower=0) * gib_hours
@@ -89,24 +89,25 @@ def of_jobs(jobs: pd.DataFrame) -> pd.DataFrame:
 
 def by_group(measures: pd.DataFrame, groups: np.ndarray, count: int) -> pd.DataFrame:
     """`groups` numbers each job's, from 0 and below `count`."""
-    found = {}
+    found, sizes = {}, np.bincount(groups, minlength=count)
     for name in measures.columns:
-        known = ~np.isnan(values := measures[name].to_numpy())
-        sums = np.bincount(groups, np.where(known, values, 0), count)
-        counts = np.bincount(groups, known, count)
+        unknown = np.flatnonzero(np.isnan(values := measures[name].to_numpy()))
+        counts = sizes - np.bincount(groups[unknown], minlength=count)
+        sums = np.bincount(groups, np.fmax(values, 0) if len(unknown) else values, count)
         found[name] = np.where(counts > 0, sums / (counts.clip(1) if name in _MEASURED else 1), np.nan)
     return pd.DataFrame(found)
 
 
 def as_rows(sums: pd.DataFrame) -> list[Row]:
     def plain(name: str, value: float) -> float | None:
-        return None if value != value else int(value) if name.endswith("jobs") else round(value, 4)
+        return None if value != value else int(value) if name.endswith(("jobs", "tasks")) else round(value, 4)
 
     return [{str(name): plain(str(name), value) for name, value in row.items()} for row in sums.to_dict("records")]
 
 
 def total(measures: pd.DataFrame) -> Row:
-    return as_rows(by_group(measures, np.zeros(len(measures), np.int64), 1))[0]
+    sums = {name: values.mean() if name in _MEASURED else values.sum(min_count=1) for name, values in measures.items()}
+    return as_rows(pd.DataFrame([sums]))[0]
 
 
 def main_kind(totals: Row) -> str:

@@ -1,6 +1,7 @@
 """/jobs: the report of a period, and its jobs or families in order of their waste."""
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 
 from haps_kg.reports.filters import Filters
 from haps_kg.reports.waste import KEYS, measures, ranking
@@ -37,6 +38,12 @@ def _narrowed(form: Form, by: str, **more: str | None) -> Callable[[Row], str]:
     return lambda row: "jobs" + form.link(**{name: row[name] for name in KEYS[by]}, page=None, by=None, **more)
 
 
+def _remembered(snapshot: Snapshot, period: Period, filters: Filters) -> Waste:
+    """The last one, for whoever turns its pages."""
+    last = snapshot.remembered("the last report", lambda: lru_cache(1)(partial(Waste, snapshot)))
+    return last(period, filters)
+
+
 def fill(snapshot: Snapshot, caller: Caller, form: Form, shown: Row) -> None:
     shown |= {"sites": sorted(snapshot.manifest.sites_with_jobs), "months": Ledger.of(snapshot).month_names[::-1]}
     shown |= {
@@ -46,7 +53,7 @@ def fill(snapshot: Snapshot, caller: Caller, form: Form, shown: Row) -> None:
     }
     period, filters = Period.parsed(*map(form.get, ("month", "since", "until"))), _filters(snapshot, caller, form)
     view, by = form.choice("view", _VIEWS, "jobs"), form.choice("by", KEYS, "family" if filters.user else "user")
-    number, waste = form.number("page", int, 1, 10**9) or 1, Waste(snapshot, period, filters)
+    number, waste = form.number("page", int, 1, 10**9) or 1, _remembered(snapshot, period, filters)
     order = form.choice("rank", _ORDERS, measures.main_kind(waste.totals))
     shown["report"] = report = waste.report(by, with_advice=False)
     if report.rows:

@@ -123,12 +123,11 @@ class Sizing:
         return self.graph.fit(self.job.script, **amounts, **where)  # type: ignore[arg-type]
 
     def _elsewhere(self, answer: Row | None, listed: list[Row]) -> list[Row]:
-        """The best place at each other site that can be judged: that takes a time, memory, and any partition named."""
-        found = []
-        for site in sorted(set(self.snapshot.definitions.sites) - {row["site"] for row in listed}):
+        """The best place at each other site. That takes a time and a memory size, and any partition named."""
+        if others := set(self.snapshot.definitions.sites) - {row["site"] for row in listed}:
             with suppress(HapsError):
-                found.append(self._fit(answer, site=site, **self.job.only("partition"))[0])
-        return sorted(found, key=lambda row: Verdict(row["verdict"]).rank)
+                return _first_of_each_site(self._fit(answer, site=sorted(others), **self.job.only("partition")).rows)
+        return []
 
     def _predicted(self) -> Row:
         answer, *_ = places = self._predictions()
