@@ -13,7 +13,7 @@ def runs(seed, count=150, ids=200):
         submitted, wait, runtime = (
             EPOCH + number * 40_000 * 200 // ids,
             chance.randrange(9000),
-            chance.randrange(1, 90_000),
+            chance.randrange(1, 90_000 if number % 9 else 100),
         )
         own = {
             "job_id": f"{number // 8 * 8}_{number % 8}" if number // 8 % 3 == 0 else number, "site": ["adastra", "fritz"][number // 8 % 2],
@@ -28,6 +28,8 @@ def runs(seed, count=150, ids=200):
             "cut_cause": chance.choice(["", "", "", "memory"]), "energy_j": runtime * 500, "energy_scope": chance.choice(["node", "shared"]),
             "node_list": chance.choice(["f0101", "f0102"]), "application": chance.choice(["sim", "fit"]), "simulated": chance.choice(["true", "false"]),
             "flops_per_s": chance.randrange(10**12), "memory_bandwidth_bytes_per_s": chance.randrange(10**11),
+            "qos": chance.choice(["short", "long"]), "exit_status": chance.choice(["1:0", "2:0"]), "gpu_utilisation": 0.25,
+            "disk_read_bytes": runtime * 10**6, "disk_written_bytes": wait * 10**6,
         }  # fmt: skip
         row = own | {name: value if chance.random() < 0.9 else "" for name, value in others.items()}
         lines.append("\t".join('"' + str(value).replace('"', '""') + '"' for value in row.values()))

@@ -1,15 +1,15 @@
 """Using the graph as a graph."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
-from haps_kg.api import parsing
+from haps_kg.api import arguments, parsing
 from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
 from haps_kg.errors import unknown
-from haps_kg.rdf.sparql import vet
 from haps_kg.reports import questions
 from haps_kg.results import Table
 from haps_kg.store import disk
@@ -24,18 +24,37 @@ class GraphUse(Base):
     def query(
         self,
         query: Annotated[File, Arg("SPARQL, a file of it, or a research question.", "TEXT|FILE|NAME")],
+        *,
+        month: arguments.Month = None,
+        since: arguments.EndedSince = None,
+        until: arguments.EndedBefore = None,
+        site: arguments.OnlySite = None,
+        account: arguments.OnlyAccount = None,
+        user: arguments.OnlyUser = None,
     ) -> Table:
-        """Run a SPARQL query or a research question. The prefix haps: is already declared."""
-        with self._read() as snapshot:
-            vet(text := questions.text_of(query if isinstance(query, str) else Path(query), snapshot))
-            table = snapshot.graph.table(text)
-            if snapshot.manifest.rollups or snapshot.manifest.ingests:  # the first is quicker to tell
-                return table
-            return Table(table.columns, table.rows, [f"{self.path} holds no jobs yet."])
+        """Run a SPARQL query or a research question. The prefix haps: is already declared.
+
+        A period, site, account or user narrows each SELECT that is about `?job`.
+        """
+        with ExitStack() as stack:
+            snapshot = stack.enter_context(self._read())
+            text = questions.text_of(query if isinstance(query, str) else Path(query), snapshot.definitions)
+            if questions.is_about_changes(text):
+                from haps_kg.benchmarking import regressions
+
+                regressions.report(self._store, snapshot, None, every=False, acknowledge=None)
+                snapshot = stack.enter_context(self._store.read())
+            scope = questions.scope_of(snapshot, (month, since, until), site=site, account=account, user=user)
+            name = str(query) if str(query) in snapshot.definitions.questions else None
+            table = questions.prepared(snapshot, text, name, scope).table(snapshot)
+            if not (snapshot.manifest.rollups or snapshot.manifest.ingests):  # the first is quicker to tell
+                table.notes.append(f"{self.path} holds no jobs yet.")
+            return table
 
     def questions(self) -> Table:
         """The research questions that `query` runs by name."""
-        return questions.listing(self.path / "extensions")
+        with self._store.read() as snapshot:
+            return questions.listing(snapshot.definitions)
 
     def export(
         self,

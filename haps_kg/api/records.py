@@ -110,13 +110,9 @@ class Records(Base):
     def report(
         self,
         *,
-        month: Annotated[
-            str | None, Arg('The jobs that ended in it, in UTC; or "last". Default: all.', "YYYY-MM")
-        ] = None,
-        since: Annotated[
-            str | None, Arg("Or those that ended from this date, or within this age (7d).", "WHEN")
-        ] = None,
-        until: Annotated[str | None, Arg("And before this date.", "WHEN")] = None,
+        month: arguments.Month = None,
+        since: arguments.EndedSince = None,
+        until: arguments.EndedBefore = None,
         by: Annotated[str, Arg("What to sum by. A family is a user's jobs of one kind.", choices=tuple(KEYS))] = "user",
         site: arguments.OnlySite = None,
         user: arguments.OnlyUser = None,
@@ -134,8 +130,8 @@ class Records(Base):
         The result also has `totals`, the worst `families`, and `html()`.
         """
         from haps_kg.reports.filters import Filters
+        from haps_kg.reports.period import Period
         from haps_kg.reports.waste.letters import Letters
-        from haps_kg.reports.waste.period import Period
         from haps_kg.reports.waste.report import Waste
 
         if (template or thresholds) and not letters:

@@ -110,6 +110,10 @@ class Survey:
         found = [pair for series in self.series for pair in _changes(series, known.get(series.name, []))]
         self.rows, self.findings = [row for row, _ in found], [finding for _, finding in found]
 
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Survey":
+        return snapshot.remembered("survey", lambda: cls(snapshot))
+
 
 def _notes(survey: Survey, shown: list[Row]) -> list[str]:
     short = f"{survey.too_short:,} had under {FEWEST_RUNS} similar runs, too few to judge"

@@ -12,7 +12,7 @@ from haps_kg.benchmarking.change_points import SHORTEST, Shift, shifts
 from haps_kg.errors import unknown
 from haps_kg.models.targets import Floats
 from haps_kg.rdf.definitions import digest
-from haps_kg.records.executions import Executions
+from haps_kg.records import selection
 from haps_kg.store.snapshot import Snapshot
 
 MEASURED = ("runtime_s", "memory_bytes", "energy_j")
@@ -22,7 +22,10 @@ _ALIKE = ("application", "site", "benchmark_name", "partition", "nodes", "cpus",
 
 def application_runs(snapshot: Snapshot, application: str | None = None) -> pd.DataFrame:
     """Oldest first, with `at`."""
-    runs = pd.concat([jobs[jobs.application.notna()] for jobs in Executions(snapshot).all()], ignore_index=True)
+    named = selection.Scan(snapshot, "application").families_with(lambda records: records.application.notna())
+    runs = pd.concat(
+        [jobs[jobs.application.notna()] for jobs in selection.executions(snapshot, named)], ignore_index=True
+    )
     if application and application not in set(runs.application):
         raise unknown("run of the application", application, set(runs.application))
     runs = runs[runs.application == application] if application else runs
@@ -45,10 +48,10 @@ class Series:
 
     @property
     def like(self) -> str:
-        """What its runs share, besides the application and site."""
+        """What its runs share, besides the application and site: their parameters first."""
         words = (
             f"{name.removeprefix('param.').removesuffix('_name')}={value}"
-            for name, value in self.key.items()
+            for name, value in sorted(self.key.items(), key=lambda pair: not pair[0].startswith("param."))
             if name not in _ALIKE[:2]
         )
         return ", ".join(words)

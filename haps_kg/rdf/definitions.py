@@ -11,16 +11,16 @@ import pyoxigraph as ox
 
 from haps_kg import resources
 from haps_kg.errors import HapsError
-from haps_kg.rdf import turtle
+from haps_kg.rdf import description, turtle
 from haps_kg.rdf.sparql import Graph
 from haps_kg.rdf.summaries import declaration
 from haps_kg.rdf.summaries.declaration import Question, Summary
 from haps_kg.rdf.summaries.tokens import MARK
-from haps_kg.rdf.terms import HAPS, SH, TYPE, Iri, describe, mint, short
+from haps_kg.rdf.terms import HAPS, OWL, SH, TYPE, Iri, describe, mint, short
 from haps_kg.rdf.vocabulary import Indicator, read_indicator
 
 T = TypeVar("T")
-SUMMARIES = " summaries"  # among the digests; no site's name begins with a space
+SUMMARIES, _QUESTIONS = " summaries", " questions"  # among the digests; no site's name begins with a space
 _WITH_SEVERAL_VALUES = (
     "note", "changedWith", "nodeFeature", "uncheckedLimit", "allowsAccount", "deniesAccount", "parentAccount",
 )  # fmt: skip
@@ -47,6 +47,7 @@ class Definitions:
         site_files = texts("ontology/sites/*.ttl")
         self.sites = {path.stem: text for path, text in site_files.items()} | dict(own_sites or {})
         questions = {path.stem: (path, text) for path, text in texts("queries/research/*.rq").items()}
+        self.questions = {name: text for name, (_, text) in questions.items()}
         own_last = sorted(questions.items(), key=lambda one: extensions in one[1][0].parents)
         self._summarised = {name: (path, text) for name, (path, text) in own_last if MARK.search(text)}
         self.extended = bool(extensions) and any(
@@ -66,7 +67,10 @@ class Definitions:
         """What each site's executions were derived from; under "", what all of them were; and the summaries."""
         shared = digest([*self._ontology.values(), *self._shapes.values()])
         summaries = digest(text for _, text in self._summarised.values())
-        return {"": shared, SUMMARIES: summaries} | {name: digest([text]) for name, text in self.sites.items()}
+        questions = digest(text for pair in self.questions.items() for text in pair)
+        return {"": shared, SUMMARIES: summaries, _QUESTIONS: questions} | {
+            name: digest([text]) for name, text in self.sites.items()
+        }
 
     @cached_property
     def ontology(self) -> list[ox.Quad]:
@@ -101,8 +105,8 @@ class Definitions:
                 found = {summary.name: summary for summary in self._question(name).summaries} | found
         return found
 
-    def over_summaries(self, name: str) -> str | None:
-        """The research question of that name as it reads its monthly summaries, if it declares any."""
+    def summed(self, name: str) -> Question | None:
+        """The research question of that name, if it declares any monthly summary."""
         if name not in self._summarised:
             return None
         path, question = self._summarised[name][0], self._question(name)
@@ -110,13 +114,16 @@ class Definitions:
         for summary in () if is_bundled else question.summaries:
             if self.summaries[summary.name] != summary:
                 raise HapsError(f'{path}: there is another monthly summary "{summary.name}". Rename this one.')
-        return question.fast
+        return question
 
     @cached_property
     def stored(self) -> Graph:
-        """As a store's graph holds them: with the properties that the summaries are grouped by."""
+        """As a store's graph holds them: with the questions, and the properties that their summaries are grouped by."""
         keys = (key for summary in self.summaries.values() for key in summary.keys)
-        return Graph.of([*self.graph.store, *(quad for key in keys for quad in key.declaration())])
+        declared = (quad for key in keys for quad in key.declaration())
+        classes = (node.value for node in self.graph.subjects(TYPE, OWL + "Class") if isinstance(node, ox.NamedNode))
+        listed = (quad for kind in classes for quad in description.of_class(kind))
+        return Graph.of([*self.graph.store, *declared, *listed, *description.of_questions(self.questions)])
 
     @cached_property
     def datatypes(self) -> dict[str, str]:

@@ -7,7 +7,8 @@ from typing import Any, BinaryIO
 import pyoxigraph as ox
 
 from haps_kg.errors import HapsError
-from haps_kg.rdf.terms import PREFIXES, RDF, Subject, plain, term
+from haps_kg.rdf import faults
+from haps_kg.rdf.terms import BASE, PREFIXES, RDF, Subject, plain, term
 from haps_kg.results import Row, Table
 
 MOST_QUERY_CHARACTERS = 100_000
@@ -45,7 +46,7 @@ def has_keyword(query: str, word: str) -> bool:
     """For a query that is valid, and calls no SERVICE."""
     try:
         if (spoilt := _spoilt(query, word)) != query:
-            ox.Store().query(spoilt, prefixes=PREFIXES)
+            ox.Store().query(spoilt, prefixes=PREFIXES, base_iri=BASE)
     except (SyntaxError, ValueError):
         return True
     return False
@@ -63,26 +64,16 @@ def vet(query: str) -> None:
     # Oxigraph cannot be told not to call a SERVICE, so only the spoilt query is run here.
     spoilt = _spoilt(query, "service")
     try:
-        ox.Store().query(spoilt, prefixes=PREFIXES)
+        ox.Store().query(spoilt, prefixes=PREFIXES, base_iri=BASE)
     except (SyntaxError, ValueError) as error:
         words = _NOT_SYNTAX.sub("", _unescaped(query))
         if re.search(r"(?i)(?<![\w?$:])service", words):
             raise HapsError("SERVICE is refused: a query may not reach other servers. Remove it.") from None
         if re.search(r"(?i)(?<![\w?$:])(insert|delete|load|clear|drop|create|copy|move|add)\b", words):
             raise HapsError("The graph is read-only here. Use SELECT, ASK, CONSTRUCT or DESCRIBE.") from None
-        raise HapsError(f"The query is not valid SPARQL: {_syntax_fault(spoilt, error)}") from None
+        raise HapsError(f"The query is not valid SPARQL: {faults.explained(query, error)}") from None
     except (OSError, RuntimeError) as error:
         raise HapsError(f"The query cannot be run: {error}") from None
-
-
-def _syntax_fault(query: str, error: Exception) -> str:
-    place = re.match(r"error at (\d+):(\d+): (.*)", str(error), re.DOTALL)
-    if not place:
-        return str(error)
-    line = query.split("\n")[int(place[1]) - 1]
-    near = line[max(int(place[2]) - 30, 0) : int(place[2]) + 10].strip()
-    hint = "a prefix is not declared" if "Prefix not found" in place[3] else "check the brackets, dots and keywords"
-    return f'line {place[1]}, column {place[2]}, near "{near}"; {hint}.'
 
 
 class Graph:
@@ -97,12 +88,17 @@ class Graph:
         graph.store.extend(quads)
         return graph
 
+    def with_ntriples(self, text: str) -> "Graph":
+        self.store.load(text, ox.RdfFormat.N_TRIPLES)
+        return self
+
     def run(self, query: str, graphs: Sequence[str] = ()) -> ox.QuerySolutions | ox.QueryBoolean | ox.QueryTriples:
         """`graphs` names the graphs to query in place of the default one."""
         try:
-            return self.store.query(query, prefixes=PREFIXES, default_graph=[*map(ox.NamedNode, graphs)] or None)
+            named: Any = [*map(ox.NamedNode, graphs)] or None
+            return self.store.query(query, prefixes=PREFIXES, base_iri=BASE, default_graph=named)
         except SyntaxError as error:
-            raise HapsError(f"The query is not valid SPARQL: {_syntax_fault(query, error)}") from None
+            raise HapsError(f"The query is not valid SPARQL: {faults.explained(query, error)}") from None
 
     def table(self, query: str) -> Table:
         found = self.run(query)

@@ -16,10 +16,11 @@ RDFS = "http://www.w3.org/2000/01/rdf-schema#"
 SH = "http://www.w3.org/ns/shacl#"
 SKOS = "http://www.w3.org/2004/02/skos/core#"
 UNIT = "http://qudt.org/vocab/unit/"
+VOID = "http://rdfs.org/ns/void#"
 XSD = "http://www.w3.org/2001/XMLSchema#"
 PREFIXES = {
     "haps": HAPS, "owl": OWL, "prov": PROV, "qudt": QUDT, "rdf": RDF, "rdfs": RDFS, "sh": SH, "skos": SKOS,
-    "unit": UNIT, "xsd": XSD,
+    "unit": UNIT, "void": VOID, "xsd": XSD,
 }  # fmt: skip
 TYPE = RDF + "type"
 

@@ -104,7 +104,7 @@ def pack(snapshot: Snapshot) -> None:
     folder = snapshot.root / "records"
     small = list(takewhile(lambda part: (folder / part).stat().st_size < _SMALL_BYTES, reversed(_parts(snapshot))))
     if len(small) > _MOST_SMALL:
-        _replace(snapshot, set(small), _joined([read(snapshot, part) for part in reversed(small)]))
+        _replace(snapshot, set(small), joined([read(snapshot, part) for part in reversed(small)]))
 
 
 def drop(snapshot: Snapshot, column: str, values: set[str] | set[float]) -> tuple[int, set[str]]:
@@ -145,7 +145,7 @@ def recount_sites(snapshot: Snapshot) -> None:
         entry.sites = sorted(sites[entry.number])
 
 
-def _joined(tables: list[pa.Table]) -> pa.Table:
+def joined(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables or [_KEYS.empty_table()], promote_options="permissive")
 
 
@@ -157,7 +157,7 @@ def _chosen(
         with _opened(snapshot, part) as file:
             if (wanted := choose(file)) is not None and pc.any(wanted).as_py():
                 tables.append(file.read().filter(wanted))
-    return completed(_joined(tables).to_pandas(), snapshot.definitions.indicators)
+    return completed(joined(tables).to_pandas(), snapshot.definitions.indicators)
 
 
 def having(snapshot: Snapshot, column: str, values: "pd.Series[str]", sites: set[str]) -> pd.DataFrame:

@@ -80,8 +80,8 @@ def _remarks(job: Row) -> list[str | None]:
     ]
 
 
-def advised(snapshot: Snapshot, jobs: list[Row], notes: list[str], covering: bool) -> list[Pair]:
-    """With `covering`, no limit is below what the job itself used."""
+def advised(snapshot: Snapshot, jobs: list[Row], notes: list[str]) -> list[Pair]:
+    """No limit is below what the job itself used."""
     published = [model for model in snapshot.manifest.models if model.status == "published"]
     sites, applications = {model.site for model in published}, {model.application for model in published} - {None}
     modelled = [job for job in jobs if job["site"] in sites or job["application"] in applications]
@@ -91,7 +91,7 @@ def advised(snapshot: Snapshot, jobs: list[Row], notes: list[str], covering: boo
         return [None] * len(jobs)
     from haps_kg.sizing import next_time
 
-    found = dict(zip(map(id, modelled), next_time.advised(snapshot, modelled, covering), strict=True))
+    found = dict(zip(map(id, modelled), next_time.advised(snapshot, modelled), strict=True))
     if len(modelled) > next_time.MOST_QUESTIONS and None in found.values():
         notes.append(f"Advice is given for the newest {next_time.MOST_QUESTIONS:,} different requests.")
     return [found.get(id(job)) for job in jobs]
@@ -99,7 +99,7 @@ def advised(snapshot: Snapshot, jobs: list[Row], notes: list[str], covering: boo
 
 def of(snapshot: Snapshot, jobs: Sequence[Row], notes: list[str]) -> list[str | None]:
     sized = list(filter(_is_sized, jobs))
-    pairs = dict(zip(map(id, sized), advised(snapshot, sized, notes, covering=True), strict=True))
+    pairs = dict(zip(map(id, sized), advised(snapshot, sized, notes), strict=True))
 
     def words(job: Row) -> str | None:
         options = (pair := pairs[id(job)]) and change(snapshot, job, *pair)

@@ -2,39 +2,92 @@
 
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
-from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
-from haps_kg.rdf.definitions import SUMMARIES
-from haps_kg.rdf.sparql import MOST_QUERY_CHARACTERS, vet
+from haps_kg.rdf import hints
+from haps_kg.rdf.definitions import SUMMARIES, Definitions
+from haps_kg.rdf.description import title_of
+from haps_kg.rdf.scope import Scope
+from haps_kg.rdf.sparql import MOST_QUERY_CHARACTERS, Graph, vet
 from haps_kg.results import Table
 from haps_kg.sources.opening import open_source
 from haps_kg.store.snapshot import Snapshot
 
-
-def _files(extensions: Path) -> dict[str, Path]:
-    return {path.stem: path for path in resources.files("queries/research/*.rq", extensions)}
+_OF_CHANGES = re.compile(r"\b(LastingChange|changeOf|changedIndicator|changedWith|relativeChange|isWorse)\b")
 
 
-def listing(extensions: Path) -> Table:
-    rows = [
-        {"name": name, "question": path.read_text("utf-8-sig", "replace").partition("\n")[0].removeprefix("# ")}
-        for name, path in sorted(_files(extensions).items())
-    ]
+def listing(definitions: Definitions) -> Table:
+    rows = [{"name": name, "question": title_of(text)} for name, text in sorted(definitions.questions.items())]
     return Table(["name", "question"], rows)
 
 
-def text_of(query: str | Path, snapshot: Snapshot) -> str:
+def text_of(query: str | Path, definitions: Definitions) -> str:
     """A query given as its text, its file, `-` for standard input, or a question's name."""
-    named, given = _files(snapshot.root / "extensions"), str(query)
-    if given not in named and not (isinstance(query, Path) or given == "-" or os.path.exists(given)):  # noqa: PTH110
-        if re.fullmatch(r"[\w./~-]+", given):
-            raise HapsError(f"{unknown('file or question', given, named)} `haps-kg query --list` names the questions.")
-        return given
-    with open_source(named.get(given, given)) as source:
-        text = source.whole(10 * MOST_QUERY_CHARACTERS)
-    if given not in named or snapshot.manifest.digests.get(SUMMARIES) != snapshot.definitions.digests[SUMMARIES]:
-        return text
+    if (given := str(query)) in definitions.questions:
+        return definitions.questions[given]
+    if isinstance(query, Path) or given == "-" or os.path.exists(given):  # noqa: PTH110
+        with open_source(given) as source:
+            return source.whole(10 * MOST_QUERY_CHARACTERS)
+    if re.fullmatch(r"[\w./~-]+", given):
+        raise HapsError(
+            f"{unknown('file or question', given, definitions.questions)} `haps-kg query --list` names the questions."
+        )
+    return given
+
+
+def is_about_changes(text: str) -> bool:
+    """Those are found only when they are asked for, which takes a look at every series of runs."""
+    return bool(_OF_CHANGES.search(text))
+
+
+def scope_of(snapshot: Snapshot, period: tuple[str | None, str | None, str | None], **names: str | None) -> Scope:
+    """From a month, a since and an until, and from a site, an account and a user."""
+    given = {column: [name] for column, name in names.items() if name is not None}
+    if (site := names.get("site")) is not None and site not in snapshot.known_sites:
+        raise unknown("site", site, snapshot.known_sites)
+    if snapshot.manifest.keys:
+        from haps_kg.records.privacy.pseudonyms import as_stored
+
+        for column in given.keys() - {"site"}:
+            given[column] += {
+                as_stored(snapshot.manifest, one, column, given[column][0]) for one in snapshot.manifest.keys
+            } - {given[column][0]}
+    if not any(period):
+        return Scope(given)
+    from haps_kg.reports.period import Period
+
+    parsed = Period.parsed(*period)
+    return Scope(given, parsed.since, parsed.until)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plain: str  # over the jobs themselves, with the scope
+    text: str  # to run, which gives the same answer
+    graph: Graph | None  # to run it on, if not the store's
+    hints: list[str]
+
+    def table(self, snapshot: Snapshot) -> Table:
+        found = (self.graph or snapshot.graph).table(self.text)
+        return Table(found.columns, found.rows, list(self.hints))
+
+
+def prepared(snapshot: Snapshot, text: str, name: str | None, scope: Scope) -> Prepared:
+    """`name` is that of the question which it is, unchanged. Only then are monthly summaries read."""
     vet(text)
-    return snapshot.definitions.over_summaries(given) or text
+    definitions, plain = snapshot.definitions, scope.applied_to(text) if scope else text
+    said, is_summed = (
+        hints.of(text, definitions),
+        snapshot.manifest.digests.get(SUMMARIES) == definitions.digests[SUMMARIES],
+    )
+    if not (question := definitions.summed(name) if name and is_summed else None):
+        return Prepared(plain, plain, None, said)
+    if not scope:
+        return Prepared(plain, question.fast, None, said)
+    from haps_kg.records.summaries import narrowed
+
+    return Prepared(
+        plain, question.fast, narrowed.graph_of(snapshot, {one.name: one for one in question.summaries}, scope), said
+    )

@@ -1,6 +1,7 @@
 """What every route works with."""
 
 import json
+import os
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from fastapi import HTTPException
 
 from haps_kg import login
 from haps_kg.api import KnowledgeGraph
+from haps_kg.benchmarking.regressions import Survey
 from haps_kg.results import Table
 from haps_kg.service.access import Access, Caller
 from haps_kg.service.settings import MOST_PREDICTIONS, MOST_SEARCHES, Settings
@@ -43,6 +45,12 @@ class Service:
                 return work(snapshot)
 
         return await self.compute(looked, quick)
+
+    async def find_changes(self) -> None:
+        """Bring the graph's lasting changes up to date, where the store can be written to."""
+        stale = await self.look(lambda snapshot: Survey.of(snapshot).findings != snapshot.manifest.findings)
+        if stale and os.access(self.root, os.W_OK):
+            await self.writer.keep_changes()
 
     async def call(self, caller: Caller, method: str, *words: Any, **options: Any) -> Table:
         if caller.only_user and options.get("user") not in (None, caller.only_user):

@@ -1,19 +1,32 @@
-"""Reading the Accept header."""
+"""Reading the Accept header, as RFC 9110 has it."""
 
-from fastapi import Request
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
-
-def accepted(request: Request) -> list[str]:
-    """Media types, most wanted first."""
-    ranked = []
-    for entry in (request.headers.get("accept") or "*/*").lower().replace(" ", "").split(","):
-        media_type, _, weight = entry.partition(";q=")
-        try:
-            ranked.append((-float(weight.partition(";")[0] or 1), media_type.count("*"), media_type.partition(";")[0]))
-        except ValueError:
-            continue
-    return [media_type for weight, _, media_type in sorted(ranked, key=lambda entry: entry[:2]) if weight < 0]
+PAGE = "text/html"
 
 
-def wants_page(request: Request) -> bool:
-    return accepted(request)[:1] == ["text/html"]
+def _ranges(accept: str) -> Iterator[tuple[str, float]]:
+    for entry in (accept or "*/*").lower().replace(" ", "").split(","):
+        media_range, *parameters = entry.split(";")
+        with suppress(ValueError):
+            yield media_range, float(next((one[2:] for one in parameters if one.startswith("q=")), 1))
+
+
+def chosen(accept: str, offered: Iterable[str]) -> str | None:
+    """The most wanted, or of equals the first offered. The most specific range gives a type's weight; 0 refuses it."""
+    weights, ranked = dict(_ranges(accept)), list[tuple[float, int, int, int, str]]()
+    for media_type in offered:
+        names = (media_type, media_type.partition("/")[0] + "/*", "*/*")
+        if (name := next((one for one in names if one in weights), None)) and weights[name] > 0:
+            ranked.append((-weights[name], names.index(name), list(weights).index(name), len(ranked), media_type))
+    return min(ranked)[-1] if ranked else None
+
+
+def refusal(offered: Iterable[str]) -> str:
+    return f"This can be given as: {', '.join(offered)}. Accept one of them."
+
+
+def wants_page(accept: str) -> bool:
+    """A browser names it, and above anything else."""
+    return chosen(accept, ["application/json", "text/turtle", "application/sparql-results+json", PAGE]) == PAGE

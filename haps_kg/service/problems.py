@@ -37,7 +37,7 @@ def for_caller(
     request: Request, status: int, detail: str, kind: str | None = None, headers: dict[str, str] | None = None
 ) -> Response:
     """A browser gets a page, and where it lacks a token, the one to sign in."""
-    if not wants_page(request):
+    if not wants_page(request.headers.get("accept", "")):
         return problem(status, detail, kind, headers)
     if status == 401:
         return render(request, "sign-in", status, next=here(request))

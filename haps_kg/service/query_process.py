@@ -19,14 +19,15 @@ import pyoxigraph as ox
 from haps_kg.errors import HapsError
 from haps_kg.rdf.sparql import vet
 from haps_kg.results import guarded
+from haps_kg.service import negotiation
 from haps_kg.store.kept_open import KeptOpenStore
 from haps_kg.store.store import Store
 
 _NUMBER = re.compile(r"[+-]?([\d.]+([eE][+-]?\d+)?|INF)")
 SOLUTIONS = {
     "application/sparql-results+json": ox.QueryResultsFormat.JSON,
-    "application/json": ox.QueryResultsFormat.JSON,
     "application/sparql-results+xml": ox.QueryResultsFormat.XML,
+    "application/json": ox.QueryResultsFormat.JSON,
     "application/xml": ox.QueryResultsFormat.XML,
     "text/csv": ox.QueryResultsFormat.CSV,
     "text/tab-separated-values": ox.QueryResultsFormat.TSV,
@@ -80,23 +81,19 @@ def _write_tsv(found: ox.QuerySolutions, out: _Capped) -> None:
 _FOR_SPREADSHEETS = {ox.QueryResultsFormat.CSV: _write_csv, ox.QueryResultsFormat.TSV: _write_tsv}
 
 
-def _answer(
-    store: Store, most_bytes: int, query: str, accepted: list[str], graphs: list[str]
-) -> tuple[int, str, bytes]:
+def _answer(store: Store, most_bytes: int, query: str, accept: str, graphs: list[str]) -> tuple[int, str, bytes]:
     vet(query)
     with store.read() as snapshot:
         found: Any = snapshot.graph.run(query, graphs)
         offered: dict[str, Any] = dict(TRIPLES if isinstance(found, ox.QueryTriples) else SOLUTIONS)
-        for wanted in accepted:
-            for media_type, syntax in offered.items():
-                if wanted in (media_type, "*/*", media_type.split("/")[0] + "/*"):
-                    out = _Capped(most_bytes)
-                    if syntax in _FOR_SPREADSHEETS and isinstance(found, ox.QuerySolutions):
-                        _FOR_SPREADSHEETS[syntax](found, out)
-                    else:
-                        found.serialize(out, syntax)
-                    return 200, media_type, out.getvalue()
-        return 406, "text/plain", f"This result can be given as: {', '.join(offered)}. Accept one of them.".encode()
+        if not (media_type := negotiation.chosen(accept, offered)):
+            return 406, "text/plain", negotiation.refusal(offered).encode()
+        syntax, out = offered[media_type], _Capped(most_bytes)
+        if syntax in _FOR_SPREADSHEETS and isinstance(found, ox.QuerySolutions):
+            _FOR_SPREADSHEETS[syntax](found, out)
+        else:
+            found.serialize(out, syntax)
+        return 200, media_type, out.getvalue()
 
 
 def _serve(root: str, seconds: float, memory_bytes: int) -> None:

@@ -1,24 +1,26 @@
 """/sparql, by the SPARQL 1.1 Protocol, and the paths of the graph's own IRIs."""
 
 import re
-from urllib.parse import parse_qs, quote
+from urllib.parse import parse_qs, quote, urljoin
 
+import pyoxigraph as ox
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
-from haps_kg.rdf.sparql import bind
-from haps_kg.rdf.terms import BASE, HAPS, Iri
+from haps_kg.rdf import hints
+from haps_kg.rdf.sparql import Graph, bind
+from haps_kg.rdf.terms import BASE, HAPS, PREFIXES, Iri
 from haps_kg.records.exchange import export
+from haps_kg.reports import questions
+from haps_kg.service import description, negotiation
 from haps_kg.service.context import Service
-from haps_kg.service.negotiation import accepted, wants_page
+from haps_kg.service.pages import resource
+from haps_kg.service.pages.forms import Form
+from haps_kg.service.pages.rendering import render
+from haps_kg.service.query_process import TRIPLES
 from haps_kg.service.workers import Reply
 
-_DESCRIPTION = """PREFIX sd: <http://www.w3.org/ns/sparql-service-description#> PREFIX f: <http://www.w3.org/ns/formats/>
-CONSTRUCT { [] a sd:Service ; sd:endpoint ?endpoint ; sd:supportedLanguage sd:SPARQL11Query ;
-    sd:defaultDataset [ a sd:Dataset ; sd:defaultGraph [ a sd:Graph ] ] ;
-    sd:resultFormat f:SPARQL_Results_JSON, f:SPARQL_Results_XML, f:SPARQL_Results_CSV, f:SPARQL_Results_TSV, f:Turtle,
-        f:N-Triples, f:RDF_XML, f:JSON-LD }
-WHERE { VALUES (?endpoint) { } }"""
+_FORMATS = {"turtle": "text/turtle", "json": "application/json"}  # for a link, which cannot set a header
 _ABOUT = "CONSTRUCT { ?thing ?p ?o } WHERE { VALUES (?thing) { } ?thing ?p ?o }"
 _EXISTS = "ASK { VALUES (?thing) { } ?thing ?p ?o }"
 
@@ -48,23 +50,56 @@ async def _fields(request: Request) -> dict[str, list[str]]:
     return fields
 
 
+def _as_rdf(graph: Graph, accept: str) -> Response:
+    if not (media_type := negotiation.chosen(accept, TRIPLES)):
+        raise HTTPException(406, negotiation.refusal(TRIPLES))
+    body = ox.serialize((quad.triple for quad in graph.store), format=TRIPLES[media_type], prefixes=PREFIXES)
+    return _response(Reply(200, media_type, body or b""))
+
+
 def routes(service: Service) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
+    async def described(request: Request) -> Response:
+        endpoint = Iri(quote(f"{request.base_url}sparql", safe=":/[]"))
+        accept = request.headers.get("accept", "")
+        return await service.look(lambda snapshot: _as_rdf(description.of(snapshot, endpoint), accept))
+
     @router.api_route("/sparql", methods=["GET", "HEAD", "POST"])
     async def sparql(request: Request) -> Response:
-        if request.method != "POST" and not request.url.query and wants_page(request):
+        accept = request.headers.get("accept", "")
+        if request.method != "POST" and not request.url.query and negotiation.wants_page(accept):
             return RedirectResponse("query", 303)
         service.access.require(request, "query")
         fields = await _fields(request)
         if request.method != "POST" and not fields:
-            endpoint = Iri(quote(str(request.url), safe=":/[]"))
-            return _response(await service.workers.ask(bind(_DESCRIPTION, [{"endpoint": endpoint}]), accepted(request)))
+            return await described(request)
         if len(queries := fields.get("query", [])) != 1:
             raise HTTPException(400, "Give one query: curl URL --data-urlencode 'query=SELECT ...'")
+        if questions.is_about_changes(queries[0]):
+            await service.find_changes()
         # The store has only its default graph, so a dataset of named graphs is an empty one.
         graphs = fields.get("default-graph-uri", []) + fields.get("named-graph-uri", [])
-        return _response(await service.workers.ask(queries[0], accepted(request), graphs))
+        return _response(await service.workers.ask(request, queries[0], accept, [urljoin(BASE, one) for one in graphs]))
+
+    @router.get("/.well-known/void")
+    async def void(request: Request) -> Response:
+        service.access.require(request, "query")
+        return await described(request)
+
+    async def page(request: Request, iri: str) -> Response:
+        caller, form = service.access.require(request, "predict"), await Form.of(request, resource.FIELDS)
+        if iri.startswith(HAPS):
+            name, definitions = iri.removeprefix(HAPS), await service.look(lambda one: one.definitions, quick=True)
+            if hints.own_terms(definitions).get(name) != name:
+                raise HTTPException(404, hints.meant(definitions, name))
+            return RedirectResponse(f"../haps-kg#{name}", 303)
+        shown = await service.look(lambda snapshot: resource.page(snapshot, iri, caller.only_user, form), quick=True)
+        if not shown:
+            raise HTTPException(
+                404, f"The graph holds nothing named {iri}{' that your token reaches' * bool(caller.only_user)}."
+            )
+        return render(request, "resource", form=form, **shown)
 
     @router.get("/haps-kg/{name:path}")
     async def thing(request: Request, name: str) -> Response:
@@ -72,16 +107,15 @@ def routes(service: Service) -> APIRouter:
         path = quote(request.scope["raw_path"].partition(b"/haps-kg/")[2], safe="/%")
         path = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", path)
         is_term = "/" not in name
-        if is_term and wants_page(request):
-            return RedirectResponse(f"../haps-kg#{path}", 303)
+        named = [{"thing": (iri := Iri((HAPS if is_term else BASE) + path))}]
+        accept = _FORMATS.get(request.query_params.get("format", ""), request.headers.get("accept", ""))
+        if negotiation.wants_page(accept):
+            return await page(request, iri)
         service.access.require(request, "predict" if is_term else "query")
-        named = [{"thing": Iri((HAPS if is_term else BASE) + path)}]
         if not await service.look(lambda snapshot: snapshot.graph.select(_EXISTS, named)[0]["answer"]):
-            raise HTTPException(404, f"The graph holds nothing named {named[0]['thing']}.")
-        wants_triples = accepted(request)[:1] in (["text/turtle"], ["application/n-triples"], ["application/rdf+xml"])
-        if name.startswith("execution/") and not wants_triples:
-            return JSONResponse(await service.look(lambda snapshot: export.jopins_of(snapshot, named[0]["thing"])))
-        reply = await service.workers.ask(bind(_ABOUT, named), accepted(request))
-        return Response(reply.body, media_type="text/plain") if wants_page(request) else _response(reply)
+            raise HTTPException(404, f"The graph holds nothing named {iri}.")
+        if name.startswith("execution/") and negotiation.chosen(accept, [_FORMATS["json"], *TRIPLES]) not in TRIPLES:
+            return JSONResponse(await service.look(lambda snapshot: export.jopins_of(snapshot, iri)))
+        return _response(await service.workers.ask(request, bind(_ABOUT, named), accept))
 
     return router

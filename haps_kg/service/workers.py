@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fastapi import Request
+
 from haps_kg.quantities import show_size
 from haps_kg.service import query_process
 from haps_kg.service.settings import MOST_QUERIES, Settings
@@ -31,9 +33,20 @@ class Workers:
         limits = [str(root), settings.query_seconds, settings.query_memory_bytes]
         self._command = [sys.executable, "-P", "-m", query_process.__name__, json.dumps(limits)]
 
-    async def ask(self, query: str, accepted: list[str], graphs: Sequence[str] = (), most_bytes: int = 2**62) -> Reply:
-        """The answer in the first of the accepted media types that suits it."""
-        request = [min(most_bytes, self._settings.result_bytes), query, accepted, list(graphs)]
+    async def ask(
+        self, caller: Request, query: str, accept: str, graphs: Sequence[str] = (), most_bytes: int = 2**62
+    ) -> Reply:
+        """The answer in the media type that is most wanted. If the caller goes away, the query is stopped."""
+        request = [min(most_bytes, self._settings.result_bytes), query, accept, list(graphs)]
+        answer, gone = asyncio.create_task(self._answer(request)), asyncio.create_task(_gone(caller))
+        try:
+            await asyncio.wait([answer, gone], return_when=asyncio.FIRST_COMPLETED)
+            return answer.result() if answer.done() else _stopped("since its caller had gone")
+        finally:
+            answer.cancel()
+            gone.cancel()
+
+    async def _answer(self, request: list[object]) -> Reply:
         async with self._turn:
             self._idle = [process for process in self._idle if process.returncode is None]
             process = self._idle.pop() if self._idle else await self._started()
@@ -53,6 +66,11 @@ class Workers:
 
     async def _started(self) -> Process:
         return await asyncio.create_subprocess_exec(*self._command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+
+
+async def _gone(caller: Request) -> None:
+    while (await caller.receive())["type"] != "http.disconnect":
+        pass
 
 
 async def _exchange(process: Process, request: str) -> Reply:

@@ -62,6 +62,11 @@ class Writer:
         self.log(action="ingest", **who, **table[0])
         return table
 
+    async def keep_changes(self) -> None:
+        async with self._turn:
+            await self._run("regressions", [], {})
+        self.log(action="regressions")
+
     def train_soon(self) -> None:
         self._train_again = True
         if self._training is None or self._training.done():

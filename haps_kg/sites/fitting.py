@@ -107,11 +107,15 @@ def as_listed(judged: list[Judgement]) -> list[Judgement]:
     return [held(one) if "," in (one.job.partition or "") and one.verdict is not NO else one for one in judged]
 
 
-def _elsewhere(rulebook: Rulebook, site: Site, job: Resources) -> Judgement | None:
-    """The best place that a script would fit if it named it."""
-    free = replace(job, partition=None, qos=None)
-    best = min(judge(rulebook, [(place, free) for place in places.open_to(site, free)]), key=preference)
-    return best if best.verdict is FITS else None
+def _elsewhere(rulebook: Rulebook, site: Site, question: Question) -> tuple[Place, Change | None] | None:
+    """The best place that a script would fit if it named it; or else the nearest, with the change that it takes."""
+    free = replace(question, job=replace(question.job, partition=None, qos=None))
+    judged = judge(rulebook, [(place, free.job) for place in places.open_to(site, free.job)])
+    if (best := min(judged, key=preference)).verdict is FITS:
+        return best.place, None
+    changes = nearest.changes(rulebook, judged, free.at).values()
+    change = min(changes, key=lambda one: (one.distance, preference(one.judged)), default=None)
+    return (change.judged.place, change) if change else None
 
 
 def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
@@ -123,17 +127,25 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
     distances = {index: (change.judged.verdict is not FITS, change.distance) for index, change in changes.items()}
     for site in sites if question.is_script else ():
         own = [index for index, one in enumerate(judged) if one.place.partition.site is site]
-        if own and all(judged[index].verdict is NO for index in own) and (other := _elsewhere(rulebook, site, job)):
-            for index in own:
-                here, there = (dialects.place_options(one.place) for one in (judged[index], other))
-                moved = {name: value for name, value in there.items() if value != here.get(name)}
-                kind = other.place.partition.kind
-                aside = (
-                    f" (a {kind.replace('gpu', 'GPU')} partition)"
-                    if kind in ("gpu", "service") and not job.gpus
-                    else ""
-                )
-                words[index], distances[index] = " ".join(dialects.words(site, moved)) + aside, (False, 0)
+        if not (own and all(judged[index].verdict is NO for index in own)):
+            continue
+        if not (found := _elsewhere(rulebook, site, question)):
+            continue
+        other, change = found
+        for index in (index for index in own if not (change and index in words)):
+            here, there, kind = (
+                dialects.place_options(judged[index].place),
+                dialects.place_options(other),
+                other.partition.kind,
+            )
+            moved = list(
+                dialects.words(site, {name: value for name, value in there.items() if value != here.get(name)})
+            )
+            moved += [question.words(change)] if change else []
+            moved += (
+                [f"(a {kind.replace('gpu', 'GPU')} partition)"] if kind in ("gpu", "service") and not job.gpus else []
+            )
+            words[index], distances[index] = " ".join(moved), (False, change.distance if change else 0)
     nothing_fits = all(one.verdict is NO for one in judged)
 
     def order(index: int) -> tuple[object, ...]:

@@ -24,7 +24,7 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Mod
         raise NoAnswer(
             f'No past job at {site} is like this one: none is of the user "{row["user"]}"'
             f"{'' if request.private else ', and none has this request'}. "
-            "Keep your own request, or give --user."
+            f"Keep your own request{'' if request.private else ', or give --user'}."
         )
     advice = {name: one.forecast.first for name, one in needs.items() if one.forecast.first}
     reasons = [

@@ -67,7 +67,7 @@ def _covering(answer: Answer, job: Row) -> Answer:
     return replace(answer, **changes) if changes else answer
 
 
-def advised(snapshot: Snapshot, jobs: Sequence[Row], covering: bool) -> list[tuple[Resources, Resources] | None]:
+def advised(snapshot: Snapshot, jobs: Sequence[Row]) -> list[tuple[Resources, Resources] | None]:
     """For each job, its request and the advised one. The newest come first where there are too many kinds."""
     columns = asked_columns(snapshot, jobs[0] if jobs else ())
     keys, asked = list[object](), dict[object, tuple[Row, Resources]]()
@@ -81,7 +81,7 @@ def advised(snapshot: Snapshot, jobs: Sequence[Row], covering: bool) -> list[tup
     found: dict[object, tuple[Resources, Resources]] = {}
 
     def pair(key: object, job: Row) -> tuple[Resources, Resources]:
-        answer, request = _covering(said[key], job) if covering else said[key], asked[key][1]
+        answer, request = _covering(said[key], job), asked[key][1]
         if (own := (key, answer.advised_time_limit_s, answer.advised_memory_limit_bytes)) not in found:
             found[own] = request, _advised(snapshot, answer, request)
         return found[own]

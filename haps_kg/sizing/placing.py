@@ -91,9 +91,9 @@ def best_advice(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> 
 
 
 def _all_lines(question: Question, best: Advice, nodes: int | None) -> str | None:
-    """Where an allocation was given as amounts, no script has its lines. The limits are for so many `nodes`."""
-    need, job = question.need, best.job
-    if not (need.nodes or need.cpus or need.gpus):
+    """No script has the lines of amounts that were given, or that a model chose. The limits are for so many nodes."""
+    need, asked, job = question.need, question.job, best.job
+    if not (need.nodes or need.cpus or need.gpus or (asked.nodes and not question.is_script)):
         return None
     return dialects.all_lines(best.judged.place, job if question.is_script else replace(job, nodes=nodes or job.nodes))
 

@@ -10,6 +10,7 @@ from typing import Any
 import pyoxigraph as ox
 
 from haps_kg.errors import RESTORE, HapsError
+from haps_kg.rdf import description
 from haps_kg.rdf.terms import HAPS, PROV, TYPE, Iri, describe, instant, mint
 from haps_kg.rdf.vocabulary import Parameter, declaration
 
@@ -161,6 +162,8 @@ class Manifest:
     cursors: dict[str, list[float]] = field(default_factory=dict)  # the spans that --from-sacct has read
     checksums: dict[str, str] = field(default_factory=dict)  # of the folders in models/; format 1 had none
     rollups: dict[str, str] = field(default_factory=dict)  # monthly summaries: by site and month, a file in records/
+    class_counts: dict[str, int] = field(default_factory=dict)  # of executions, by IRI
+    property_counts: dict[str, int] = field(default_factory=dict)
 
     @cached_property
     def ingests(self) -> list[IngestEntry]:
@@ -212,6 +215,7 @@ class Manifest:
         found = {quad for parameter in self.parameters for quad in declaration(parameter).store}
         found.update(ox.parse("".join(self.workflows.values()), ox.RdfFormat.N_TRIPLES))
         found.update(*map(_model_quads, self.models), *(one.quads() for one in self.findings))
+        found.update(description.of_jobs(self.class_counts, self.property_counts))
         # These two lists only grow, and spelling them out at every commit would come to take most of its time.
         ingests, changes = (
             {one.number: one for one in other.ingests},

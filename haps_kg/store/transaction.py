@@ -49,6 +49,7 @@ class Transaction(Snapshot):
         self._changes.clear()
         (self.folder / "definitions.nt").write_bytes(b"")
         self._mirrored, self.manifest.epoch, self.manifest.rollups = Manifest(), uuid.uuid4().hex[:12], {}
+        self.manifest.class_counts, self.manifest.property_counts = {}, {}
         self.redefine()
 
     def reread_definitions(self) -> Definitions:

@@ -10,6 +10,7 @@ import pandas as pd
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models import registry
 from haps_kg.models.registry import Made
+from haps_kg.records.derived.roofline import BEYOND
 from haps_kg.results import Table
 from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.snapshot import Snapshot
@@ -111,8 +112,10 @@ def listing(snapshot: Snapshot, site: str | None, job: str | None, more_rules: P
         notes.append(f"{classifier}, so no application is predicted. Run `haps-kg workloads train`.")
     else:
         jobs = jobs.join(classifier.classify(vectors.inputs(jobs)))
-    if beyond := int(jobs.roofline.eq("beyond-roofs").sum()):
-        notes.append(f"{beyond:,} of these pass their nodes' roofs, so the roofs or the counters are wrong.")
+    if above := int((jobs[["compute_roof_share", "bandwidth_roof_share"]] > 1).any(axis=1).sum()):
+        beyond = int(jobs.roofline.eq("beyond-roofs").sum())
+        wrong = f"{beyond:,} by over {BEYOND - 1:.0%}, so that the roofs or the counters are wrong"
+        notes.append(f"Jobs above their roofs: {above:,}; {wrong if beyond else f'none by over {BEYOND - 1:.0%}'}.")
     if unplaced := sorted(set(jobs.site[jobs.roofline.isna()])):
         notes.append(
             f"Roofs or node counts are not known for some jobs at {', '.join(unplaced)}, so they are not placed."

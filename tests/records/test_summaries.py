@@ -11,6 +11,7 @@ from varied_jobs import assert_alike, runs
 
 from haps_kg import HapsError
 from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.scope import Scope
 from haps_kg.rdf.summaries import declaration
 from haps_kg.reports import questions
 
@@ -22,9 +23,9 @@ GROUPS = (
 )
 
 
-def assert_both_forms_agree(kg):
+def assert_both_forms_agree(kg, **only):
     for name in SUMMED:
-        assert_alike(kg.query(name), kg.query(ROOT / "queries" / "research" / f"{name}.rq"), name)
+        assert_alike(kg.query(name, **only), kg.query(ROOT / "queries" / "research" / f"{name}.rq", **only), name)
 
 
 @pytest.mark.parametrize("seed", [1, 2])
@@ -36,6 +37,19 @@ def test_they_follow_new_jobs_changed_jobs_and_forgotten_ones(kg, ingest, seed):
     assert counts["updated"] > 50 and counts["new"] and [name for name in SUMMED if not kg.query(name)] == []
     kg.forget(ingest=2)
     assert_both_forms_agree(kg)
+
+
+@pytest.mark.slow
+def test_they_agree_when_narrowed(kg, ingest):
+    ingest(runs(1))
+    ingest(runs(2))
+    for only in (
+        {"month": "2026-02", "site": "fritz"},
+        {"since": "2026-01-20", "until": "2026-03-10"},
+        {"user": 'b"ob\\', "until": "2026-03-01"},
+    ):
+        assert_both_forms_agree(kg, **only)
+        assert 0 < sum(row["jobs"] for row in kg.query("how-do-jobs-end", **only)) < 150
 
 
 def test_updating_them_gives_what_rebuilding_them_does(kg, ingest):
@@ -81,7 +95,7 @@ def test_a_new_question_is_one_file_and_may_be_changed_or_removed(kg, ingest):
         ingest(runs(2 + step))
         assert_alike(kg.query("mine"), kg.query(path))
         with kg._store.read() as snapshot:
-            assert "haps:cpus" not in questions.text_of("mine", snapshot)
+            assert "haps:cpus" not in questions.prepared(snapshot, path.read_text(), "mine", Scope()).text
     assert kg.query("ASK { haps:byUser skos:definition [] }")[0]["answer"] and not kg.validate(sample=5).rows
     path.unlink()
     left = kg.query(GROUPS).rows

@@ -123,6 +123,14 @@ def test_the_worst_families_get_the_advice_of_predict_and_what_it_frees(learnt, 
     assert kg.report()[0]["advice"] == family["advice"]
 
 
+def test_a_family_is_never_advised_what_would_have_killed_much_of_it(learnt, kg):
+    long_ago = simulated_jobs(20, runtime=7200, hours_ago=3000)
+    usual = learnt([*long_ago, *simulated_jobs(200)])()
+    [family] = kg.report(by="family", until="100d")
+    assert usual["advised_time_limit_s"] < 3600 and family["jobs"] == 20
+    assert "--time=02:" in family["advice"] and "killed" not in family["advice"]
+
+
 def test_the_advice_for_an_array_covers_its_longest_task(learnt, kg):
     tasks = simulated_jobs(3, hours_ago=2000)
     tasks = [

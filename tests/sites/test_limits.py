@@ -207,3 +207,8 @@ def test_a_range_of_nodes_needs_a_gpu_for_each_node_that_its_tasks_take(fit):
         "no",
         "fits",
     ]
+
+
+def test_a_script_that_fits_nowhere_is_told_the_nearest_partition_with_its_change(kg, file):
+    [row] = kg.fit(file("#!/bin/sh\n#SBATCH --time=40:00:00 --mem=500G\n"), site="fritz")
+    assert row["verdict"] == "no" and "--partition=spr1tb" in row["nearest"] and "--time=1-00:00:00" in row["nearest"]

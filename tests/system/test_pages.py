@@ -70,6 +70,7 @@ def test_no_page_is_wider_than_a_phone(visit, full):
         "/trends",
         "/query?question=how-do-jobs-end",
         "/haps-kg",
+        "/haps-kg/site/jean-zay",
     ):
         assert visit(full, path).evaluate("document.documentElement.scrollWidth") <= 360, path
 
@@ -78,27 +79,16 @@ def test_the_roofline_shows_jobs_and_regimes(visit, full):
     page = visit(full, "/roofline")
     expect(page.locator(".plot .point")).to_have_count(12)
     expect(page.get_by_role("region", name="Regimes")).to_contain_text("dominant")
+    assert [row[0] for row in cells(page, "Applications")] == ["stencil"]
 
 
 def test_trends_show_a_change_among_its_runs(visit, full):
     page = visit(full, "/trends")
     expect(page.get_by_role("img", name="Each run").locator(".point")).to_have_count(24)
     expect(page.get_by_role("region", name="Changes")).to_contain_text("2026-01-13")
-
-
-def test_a_research_question_is_run_edited_and_downloaded(visit, full):
-    page = visit(full, "/query")
-    page.get_by_role("link", name="How do jobs end?").click()
-    expect(page.get_by_role("region", name="Results")).to_contain_text("COMPLETED")
-    page.get_by_label("Query.").fill('SELECT * { VALUES ?x { "=1+1" -2 haps:runtime } }')
-    with page.expect_download() as download:
-        page.get_by_role("button", name="Download").click()
-    assert download.value.path().read_text().split() == ["x", "'=1+1", "-2", "https://w3id.org/haps-kg#runtime"]
-    page.get_by_label("Query.").press("Control+Enter")
-    page.get_by_role("link", name="haps:runtime").click()
-    expect(page.locator(":target")).to_contain_text("Wall time")
-    page = visit(full, "/query?query=SELECT * { ?s ?p ?o } LIMIT 1500")
-    expect(page.get_by_role("heading", name="1,500 rows, of which the first 1,000 are shown")).to_be_visible()
+    changes = len(cells(page, "Changes"))
+    page.get_by_role("link", name="The same, by SPARQL").click()
+    expect(page.get_by_role("region", name="Results").locator("tbody tr")).to_have_count(changes)
 
 
 def test_signing_in_to_an_empty_store_leads_to_pages_that_say_what_to_do(visit, kg):

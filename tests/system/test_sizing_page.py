@@ -86,6 +86,11 @@ def test_a_click_on_the_trade_offs_gives_that_allocation_at_the_chosen_site(visi
     assert f"--nodes={agreed(page, full_kg, 2)['nodes']}" in page.locator("#limits").inner_text()
 
 
+def test_an_allocation_that_a_model_assumed_is_in_the_lines(full_kg):
+    [answer] = full_kg.predict(application="ddf-pipeline", site="adastra", params={"imsize": 10000})
+    assert f"--nodes={answer['nodes']}" in answer["all_sbatch"] and "--account=" in answer["all_sbatch"]
+
+
 def test_where_nothing_fits_the_nearest_partition_and_change_are_named(visit, full, full_kg):
     page = visit(full, "/?site=fritz&time=30h&memory=100G&nodes=1")
     answer = agreed(page, full_kg)

@@ -53,6 +53,9 @@ def test_each_form_of_the_protocol(ask):
     [
         ("application/json;q=0.1, text/csv", COUNT, "n\r\n2"),
         ("*/*, text/tab-separated-values", COUNT, "?n\n2"),
+        ("application/sparql-results+json;q=0, */*", COUNT, "<?xml"),
+        ("text/*, text/csv;charset=utf-8;q=0", COUNT, "?n\n2"),
+        ("text/turtle", "CONSTRUCT { <s> <p> 1 } {}", "<https://w3id.org/haps-kg/s>"),
         ("application/sparql-results+xml", "ASK {}", "<?xml"),
         ("text/turtle", TRIPLES, "<https://w3id.org/haps-kg/execution/"),
     ],
@@ -82,6 +85,11 @@ def test_the_service_describes_itself(ask):
     described = rdflib.Graph().parse(data=ask("/sparql").text)
     endpoint = rdflib.URIRef("http://www.w3.org/ns/sparql-service-description#endpoint")
     assert list(map(str, described.objects(None, endpoint))) == [f"{ask.url}/sparql"]
+    counts = {
+        str(row[0]): int(row[1]) for row in described.query("SELECT ?c ?n { [] void:class ?c ; void:entities ?n }")
+    }
+    assert (counts[str(HAPS.Execution)], counts[str(HAPS.Site)]) == (2, 6)
+    assert len(rdflib.Graph().parse(data=ask("/.well-known/void").text)) == len(described)
 
 
 @pytest.mark.parametrize(
@@ -94,6 +102,7 @@ def test_the_service_describes_itself(ask):
         ({"other": "x"}, {}, 400),
         (COUNT, {"Content-Type": "text/plain"}, 415),
         ({"query": COUNT}, {"Accept": "image/png"}, 406),
+        ({"query": COUNT}, {"Accept": "*/*;q=0"}, 406),
         ({"query": COUNT}, {"Host": "elsewhere.invalid"}, 421),
         ({"query": "#" * 1_100_000}, {}, 413),
     ],

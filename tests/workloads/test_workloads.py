@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from haps_kg import HapsError, KnowledgeGraph, NoAnswer
 from haps_kg.ingest.formats import clustercockpit, telemetry
-from haps_kg.workloads import naming, vectors
+from haps_kg.workloads import naming, picture, vectors
 
 GIGA = {"base": "F/s", "prefix": "G"}
 CLUSTER = {
@@ -286,3 +286,16 @@ def test_an_archive_gives_gpus_and_the_request_and_each_metric_has_its_own_step(
     (folder / "data.json.gz").write_bytes(gzip.compress(json.dumps(data).encode()))
     kg.ingest(root)
     assert pick(kg.jobs()[0], "gpus", "memory_limit_bytes", "flops_per_s") == (8, 32000 * 2**20, 440e9)
+
+
+def test_the_jobs_drawn_above_their_roofs_are_those_that_are_counted(kg, ingest):
+    part, whole = {"cpus": 9, "flops_per_s": 1e10}, {"cpus": 72, "flops_per_s": 1e10}
+    rates = [part | {"rate": 150e9}, whole | {"rate": 380e9}, whole | {"rate": 500e9}, whole | {"rate": 100e9}]
+    rows = [
+        {"application": f"a{at}", "memory_bandwidth_bytes_per_s": one.pop("rate")} | one for at, one in enumerate(rates)
+    ]
+    ingest(run_table(rows, site="fritz", partition="singlenode", nodes=1, runtime_s=900))
+    jobs = kg.workloads()
+    above = [name for name, [(across, up, _)] in picture.of(jobs).series.items() if up > min(across, 1) * 1.0001]
+    assert above == ["a1", "a2"] and [job["application"] for job in jobs if job["roofline"] == "beyond-roofs"] == ["a2"]
+    assert any(note.startswith("Jobs above their roofs: 2; 1 by over 20%") for note in jobs.notes)

@@ -59,7 +59,7 @@ def backtest(table: Table) -> None:
             "work killed": percent(row["killed_work"], 1),
             "waste saved": percent(row["saved"], 1),
             "hours saved": shown(
-                lambda hours: f"{hours:,.0f} {'GiB' if row['target'] == 'memory' else 'core'}", row["saved_hours"]
+                lambda hours: f"{hours:,.0f} {'GiB' if row['target'] == 'memory' else 'core'}-h", row["saved_hours"]
             ),
             "within range": percent(row["within_range"]),
         }

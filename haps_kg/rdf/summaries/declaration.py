@@ -9,11 +9,11 @@ import pyoxigraph as ox
 from haps_kg.rdf.summaries.expressions import NUMBERS, Expression, all_of, value
 from haps_kg.rdf.summaries.patterns import Pattern, column
 from haps_kg.rdf.summaries.tokens import MARK, Tokens
+from haps_kg.rdf.syntax import AGGREGATES
 from haps_kg.rdf.terms import HAPS, OWL, RDFS, SKOS, TYPE, XSD, Iri, describe
 from haps_kg.rdf.vocabulary import Indicator
 
 MOST_KEYS = 4
-_AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX", "SAMPLE", "GROUP_CONCAT")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Key:
         facts: dict[str, object] = {
             TYPE: Iri(OWL + "DatatypeProperty"),
             RDFS + "label": f"by {words}",
-            SKOS + "definition": f"In a monthly summary, the {words} that a group's jobs have in common.",
+            SKOS + "definition": f"In a monthly summary, the value of ?{self.variable} that a group's jobs share.",
         }
         yield from describe(Iri(self.iri), facts)
 
@@ -44,7 +44,7 @@ class Summary:
     repeated_by: tuple[str, ...]
     keys: tuple[Key, ...]
     amount: Expression
-    dated_by: str | None  # the instant that gives a job's month, if not its submission
+    dated_by: str | None  # the instant that gives a job's month, if not its end
     extremes: bool  # whether each group's least and greatest are kept
     top: int | None  # if only so many of each month's groups are kept, those of the greatest amounts
 
@@ -107,7 +107,7 @@ class _Select:
         while tokens.next.text not in ("{", "}", ""):
             if tokens.skips("GROUP", "BY"):
                 self._group_by()
-            elif tokens.next.text.upper() in _AGGREGATES:
+            elif tokens.next.text.upper() in AGGREGATES:
                 self._aggregate()
             elif tokens.sees("ORDER", "BY", "DESC", "(", "SUM") and tokens.skips("ORDER", "BY", "DESC", "("):
                 self._aggregate()
@@ -129,11 +129,7 @@ class _Select:
         tokens, first = self._tokens, self._tokens.take()
         function, amount = first.text.upper(), None
         tokens.expect("(")
-        if (
-            tokens.sees("DISTINCT")
-            or function not in _AGGREGATES[:5]
-            or (function == "COUNT" and not tokens.skips("*"))
-        ):
+        if tokens.sees("DISTINCT") or function not in AGGREGATES[:5] or (function == "COUNT" and not tokens.skips("*")):
             raise tokens.fault("a summary counts only with COUNT(*), and has SUM, AVG, MIN and MAX without DISTINCT")
         if function != "COUNT":
             amount = self._pattern.reader.expression()

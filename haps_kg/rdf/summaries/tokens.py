@@ -1,27 +1,16 @@
-"""The words of a SPARQL text, with their places. rdflib's parser keeps no places, and is slow to load."""
+"""Reading the words of a research question in turn."""
 
 import re
-from dataclasses import dataclass
 
 from haps_kg.errors import HapsError
+from haps_kg.rdf.syntax import Token, tokens
 
 MARK = re.compile(r"#[ \t]*Monthly summar(?:y|ies):([^\n]*)", re.IGNORECASE)
-_TOKEN = re.compile(
-    r"""#[^\n]*|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|<[^<>"\s{}]*:[^<>"\s{}]*>|[?$]\w+|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"""
-    r"|[A-Za-z][\w-]*:[\w-]*|\w+|\|\||&&|[<>!]=|\S"
-)
-
-
-@dataclass(frozen=True)
-class Token:
-    text: str
-    start: int
-    end: int
 
 
 class Tokens:
     def __init__(self, text: str, file: str) -> None:
-        found = (Token(one[0], *one.span()) for one in _TOKEN.finditer(text))
+        found = tokens(text, with_comments=True)
         self._all = [token for token in found if token.text[0] != "#" or MARK.match(token.text)]
         self._all.append(Token("", len(text), len(text)))
         self._text, self._file, self.at = text, file, 0

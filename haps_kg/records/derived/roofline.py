@@ -7,7 +7,7 @@ from haps_kg.sites.roofs import Roofs
 
 # Well-tuned codes saturate the memory, but reach far less of the vector peak.
 NEAR_BANDWIDTH, NEAR_COMPUTE = 0.5, 0.25
-_BEYOND = 1.2
+BEYOND = 1.2
 _KEYS = ["site", "subcluster", "partition", "node_list"]
 _NUMBERS = ["flops", "bandwidth", "cores", "threads"]
 
@@ -31,17 +31,19 @@ def _under(jobs: pd.DataFrame, roof: pd.DataFrame) -> pd.DataFrame:
         1
     )
     flops, bandwidth = jobs.flops_per_s / (nodes * peak), jobs.memory_bandwidth_bytes_per_s / (nodes * roof.bandwidth)
-    # A job on part of its nodes is held to that part of their roofs.
+    # A job on part of its nodes is held to that part of their roofs. But a few cores can take most of a node's
+    # bandwidth, so one that takes more than its part stands on its roof until it passes that of the whole nodes.
     part = (cores / (nodes * roof.cores)).clip(upper=1).fillna(1)
-    compute, memory = flops / part / NEAR_COMPUTE, bandwidth / part / NEAR_BANDWIDTH
-    cases = [(flops > _BEYOND) | (bandwidth > _BEYOND), (memory >= 1) & (memory >= compute), compute >= 1]
+    flops, bandwidth = flops / part, (bandwidth / part).clip(upper=bandwidth.clip(lower=1))
+    compute, memory = flops / NEAR_COMPUTE, bandwidth / NEAR_BANDWIDTH
+    cases = [(flops > BEYOND) | (bandwidth > BEYOND), (memory >= 1) & (memory >= compute), compute >= 1]
     place = np.select(cases, ["beyond-roofs", "memory-bound", "compute-bound"], "far-below")
     intensity = jobs.flops_per_s / jobs.memory_bandwidth_bytes_per_s.where(jobs.memory_bandwidth_bytes_per_s > 0)
     return pd.DataFrame(
         {
             "arithmetic_intensity": intensity.round(6),
-            "compute_roof_share": (flops / part).round(6),
-            "bandwidth_roof_share": (bandwidth / part).round(6),
+            "compute_roof_share": flops.round(6),
+            "bandwidth_roof_share": bandwidth.round(6),
             "roofline": pd.Series(place, jobs.index).where(flops.notna() & bandwidth.notna()),
         }
     )

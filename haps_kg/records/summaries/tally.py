@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.scope import DATES
 from haps_kg.rdf.summaries.declaration import MOST_KEYS, Summary
 from haps_kg.records.summaries.evaluation import Solutions, Values, months
 
@@ -24,14 +25,17 @@ def _text(cells: Values) -> pa.Array:
     return (array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array).cast(_TEXT)
 
 
-def amounts(jobs: pd.DataFrame, definitions: Definitions, sign: int) -> pa.Table:
+def dates(jobs: pd.DataFrame) -> "pd.Series[float]":
+    return reduce(lambda found, name: found.fillna(jobs[name]), DATES[1:], jobs[DATES[0]])
+
+
+def amounts(jobs: pd.DataFrame, definitions: Definitions, sign: int, summaries: Mapping[str, Summary]) -> pa.Table:
     """A row for each job in each of its groups. `sign` is -1 for jobs that are taken out."""
     of_jobs, sites = Solutions.of(jobs, definitions), _text(jobs.site)
 
     @cache
     def month(instant: str | None) -> pa.Array:
-        date = jobs[instant] if instant else jobs.submitted.fillna(jobs.started).fillna(jobs.ended)
-        return _text(months(date).fillna(""))
+        return _text(months(jobs[instant] if instant else dates(jobs)).fillna(""))
 
     def table(summary: Summary) -> pa.Table:
         solved = reduce(Solutions.repeated, summary.repeated_by, of_jobs)
@@ -43,7 +47,7 @@ def amounts(jobs: pd.DataFrame, definitions: Definitions, sign: int) -> pa.Table
         columns = [sites.take(rows), month(summary.dated_by).take(rows), kind, *keys]
         return pa.table([*columns, values[chosen], np.full(len(chosen), float(sign))], [*GROUP, "amount", "jobs"])
 
-    return pa.concat_tables(map(table, definitions.summaries.values()))
+    return pa.concat_tables(map(table, summaries.values()))
 
 
 def _grouped(table: pa.Table, by: list[str], sums: dict[str, str]) -> pa.Table:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.models import scoring
-from haps_kg.quantities import GIB, counted, show_hours
+from haps_kg.quantities import DEFAULT_RISK, GIB, counted, show_hours
 from haps_kg.reports import job_advice
 from haps_kg.reports.waste import measures
 from haps_kg.results import Row
@@ -86,10 +86,12 @@ def advised(snapshot: Snapshot, jobs: pd.DataFrame, families: Sequence[int], not
     most, wanted = max(_MOST_REQUESTS // max(len(families), 1), _FEWEST_OF_A_FAMILY), np.array(families, np.uint64)
     jobs = _by_request(snapshot, jobs[jobs.family.isin(wanted)], most)
     latest = jobs.sort_values(["request", "ended"]).drop_duplicates("request", keep="last")
-    # Fewer CPUs are advised only where nine jobs in ten left them idle.
-    busy = jobs.cpu_efficiency.where(jobs.state.eq("COMPLETED")).groupby(jobs.request).quantile(0.9, "higher")
-    rows = job_advice.rows_of(snapshot, latest.assign(cpu_efficiency=busy.to_numpy(), state="COMPLETED"))
-    pairs = job_advice.advised(snapshot, rows, notes, covering=False)
+    # The advice is raised where it would have killed more of these very jobs than the risk allows.
+    uses = pd.DataFrame({"runtime_s": jobs.runtime_s, "memory_bytes": measures.memory_used(jobs)})
+    uses["cpu_efficiency"] = jobs.cpu_efficiency.where(jobs.state.eq("COMPLETED"))
+    most_used = uses.groupby(jobs.request).quantile(1 - DEFAULT_RISK, "higher").set_axis(latest.index)
+    rows = job_advice.rows_of(snapshot, latest.assign(**dict(most_used), state="COMPLETED", cut_cause="none"))
+    pairs = job_advice.advised(snapshot, rows, notes)
     sums = _replayed(jobs, rows, pairs).astype(float).groupby(jobs.family).sum(min_count=1).clip(lower=0)
     found, owners = [], latest.family.to_numpy()
     for family, own in zip(wanted, measures.as_rows(sums.reindex(wanted)), strict=True):

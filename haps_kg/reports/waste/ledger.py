@@ -9,11 +9,11 @@ import pyarrow as pa
 from haps_kg.models.features import Features
 from haps_kg.models.history.kinds import with_kinds
 from haps_kg.rdf.definitions import digest
-from haps_kg.records import months
+from haps_kg.records import months, selection
 from haps_kg.records.batch import nothing
 from haps_kg.reports import arrays
 from haps_kg.reports.filters import Filters
-from haps_kg.reports.waste.period import Period
+from haps_kg.reports.period import Period
 from haps_kg.sizing import next_time
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.store import cache
@@ -62,13 +62,14 @@ class Ledger:
         )
         return pa.Table.from_pandas(slim.dropna(axis=1, how="all"), preserve_index=False).replace_schema_metadata()
 
-    def _table(self, month: months.Month) -> pa.Table:
+    def _table(self, month: str) -> pa.Table:
         def compute() -> pa.Table:
-            tables = [self._slim(jobs) for jobs in months.executions(self._snapshot, month)]
+            tables = [self._slim(jobs) for jobs in selection.executions(self._snapshot, self._months[month])]
             return pa.concat_tables(tables, promote_options="permissive")
 
-        version = digest([_VERSION, *self._snapshot.definitions.digests.values(), *month.identity])
-        return cache.cached(self._snapshot, f"ledger-{month.name}.{version}", compute, f"ledger-{month.name}.*")
+        parts = (f"{part} {len(rows)}" for part, rows in self._months[month].items())  # a part never changes
+        version = digest([_VERSION, *self._snapshot.definitions.digests.values(), *parts])
+        return cache.cached(self._snapshot, f"ledger-{month}.{version}", compute, f"ledger-{month}.*")
 
     def _frame(self, table: pa.Table) -> pd.DataFrame:
         frame: pd.DataFrame = table.to_pandas()
@@ -80,8 +81,8 @@ class Ledger:
         has_none = frame.site.isin(frame.site[frame.gpus > 0].unique()) & frame.allocated_memory_bytes.notna()
         return frame.assign(gpus_held=frame.gpus.mask(frame.gpus.isna() & has_none, 0))
 
-    def _remembered(self, month: months.Month) -> pd.DataFrame:
-        return self._snapshot.remembered(("ledger", month.name), lambda: self._frame(self._table(month)))
+    def _remembered(self, month: str) -> pd.DataFrame:
+        return self._snapshot.remembered(("ledger", month), lambda: self._frame(self._table(month)))
 
     def prepare(self) -> None:
         """Bring the cache up to date."""
@@ -90,7 +91,7 @@ class Ledger:
 
     def undated(self, filters: Filters) -> int:
         """The finished jobs that no period but all time holds."""
-        found = (self._remembered(month) for month in self._months if month.name == months.ANY)
+        found = (self._remembered(month) for month in self._months if month == months.ANY)
         undated = (jobs[jobs.ended.isna() & ~jobs.state.isin(UNFINISHED)] for jobs in found)
         return sum(int(filters.match(jobs, self._snapshot).sum()) for jobs in undated)
 
@@ -98,7 +99,7 @@ class Ledger:
         """Unfinished jobs, and those with no date, are only in all time."""
         found = []
         for month in self._months:
-            if month.name == months.ANY or period.overlaps(Period.of_month(np.datetime64(month.name))):
+            if month == months.ANY or period.overlaps(Period.of_month(np.datetime64(month))):
                 jobs = self._remembered(month)
                 keep = filters.match(jobs, self._snapshot)
                 keep &= period.is_all or jobs.ended.between(period.since, period.until, "left")

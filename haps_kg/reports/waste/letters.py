@@ -12,7 +12,7 @@ from urllib.parse import quote
 import pandas as pd
 
 from haps_kg.errors import HapsError, unknown
-from haps_kg.quantities import counted, show_hours
+from haps_kg.quantities import counted, show_hours, show_share
 from haps_kg.rdf.definitions import digest
 from haps_kg.reports.waste import KEYS, families, measures
 from haps_kg.reports.waste.report import Waste, grouped
@@ -68,10 +68,11 @@ def _findings(own: Row) -> list[str]:
     idle, gpus, unused, spare = (
         own[name] for name in ("idle_core_hours", "idle_gpu_hours", "unused_memory_gib_hours", "unused_time_core_hours")
     )
+    share = unused and show_share(unused / own["memory_gib_hours"])
     found = [
         idle and f"Cores stood idle for {show_hours(idle)} core-hours.",
         gpus and f"GPUs stood idle for {show_hours(gpus)} GPU-hours.",
-        unused and f"{unused / own['memory_gib_hours']:.0%} of the memory went unused: {show_hours(unused)} GiB-hours.",
+        unused and f"Of the memory, {share} went unused: {show_hours(unused)} GiB-hours.",
         lost("timeout", "ran out of time"),
         lost("memory_kill", "ran out of memory"),
         lost("failed", "failed"),

@@ -9,9 +9,9 @@ import pandas as pd
 from haps_kg.errors import unknown
 from haps_kg.quantities import counted, show_instant
 from haps_kg.reports.filters import Filters
+from haps_kg.reports.period import Period
 from haps_kg.reports.waste import KEYS, families, measures
 from haps_kg.reports.waste.ledger import Ledger
-from haps_kg.reports.waste.period import Period
 from haps_kg.results import Row, Table
 from haps_kg.store.snapshot import Snapshot
 
@@ -36,6 +36,7 @@ class Report(Table):
     """Its rows are by one key, the most wasteful first."""
 
     title: str = ""
+    caveats: tuple[str, ...] = ()  # those of its notes that are about its figures
     by: str = "user"
     totals: Row = field(default_factory=dict)  # with the columns of a row
     families: list[Row] = field(default_factory=list)  # the worst, with their advice
@@ -171,9 +172,12 @@ class Waste:
             self.totals | self._previous(before.totals if before else None),
             sorted({key["site"] for key in keys}),
         )
-        title = f"Jobs{' at ' * bool(sites)}{', '.join(sites)}, {self.period}"
+        only = "".join(f", {name} {value}" for name, value in vars(self.filters).items() if value and name != "site")
+        title = f"Jobs{' at ' * bool(sites)}{', '.join(sites)}{only}, {self.period}"
         title += f", against {before.period}" if before else ""
-        return Report(columns, rows, notes, title, by, totals, [row for _, row in worst], self._timeline())
+        return Report(
+            columns, rows, notes, title, tuple(notes), by, totals, [row for _, row in worst], self._timeline()
+        )
 
     def _worst(self, notes: list[str]) -> list[tuple[int, Row]]:
         sums = self.families[1]
@@ -181,11 +185,13 @@ class Waste:
         return list(zip(sums.family[chosen].tolist(), self.advised(chosen, notes), strict=True))
 
     def _by_key(self, worst: list[tuple[int, Row]], by: str) -> dict[tuple[object, ...], Row]:
-        """A family's advice goes to the row that has most of its jobs. A row shows that of its worst."""
+        """A family goes to the row with most of its jobs. A row has that of its worst, and the savings of all."""
         found: dict[tuple[object, ...], Row] = {}
-        for number, row in reversed(worst):
-            own = self.jobs.loc[self.jobs.family == number, list(KEYS[by].values())].value_counts(dropna=False).index[0]
-            found[tuple(None if part != part else part for part in own)] = {
-                name: row[name] for name in families.COLUMNS
-            }
+        for number, row in worst:
+            theirs = self.jobs.loc[self.jobs.family == number, list(KEYS[by].values())]
+            key = tuple(None if part != part else part for part in theirs.value_counts(dropna=False).index[0])
+            own = found.setdefault(key, dict.fromkeys(families.COLUMNS))
+            own["advice"] = own["advice"] or row["advice"]
+            for name in (name for name in families.COLUMNS[1:] if row[name] is not None):
+                own[name] = round((own[name] or 0) + row[name], 4)
         return found

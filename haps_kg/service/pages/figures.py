@@ -71,8 +71,8 @@ def among_past_jobs(answer: Row, jobs: pd.DataFrame, target: Target) -> Figure |
             "y": (some[used] / per).tolist(),
         }
         for title, colour, symbol, some in (
-            ("completed", _COLOURS[0], "circle", jobs[jobs.cut_cause.ne(target.name)]),
-            ("killed", _COLOURS[1], "x", jobs[jobs.cut_cause.eq(target.name)]),
+            ("completed", _COLOURS[0], "circle", jobs[jobs.cut_cause.isna()]),
+            ("killed before its end", _COLOURS[1], "x", jobs[jobs.cut_cause.notna()]),
         )
         if len(some)
     ]

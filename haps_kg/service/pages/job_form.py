@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from haps_kg import quantities
+from haps_kg.api import parsing
 from haps_kg.errors import HapsError
 from haps_kg.results import Row
 from haps_kg.service.pages.forms import Form
+from haps_kg.sites.fitting import Question
+from haps_kg.sizing.request import Request
 from haps_kg.slurm import reading, script
 from haps_kg.slurm.script import Script
 from haps_kg.sources import input_size
@@ -52,6 +55,14 @@ class JobForm:
         with form.blaming("script"):
             read = _script(text) if (text := form.get("script")) else None
         return cls(read, {name: value for name, value in given.items() if value is not None})
+
+    @property
+    def as_read(self) -> Row:
+        """The request, in the columns of an answer."""
+        amounts = (self.arguments.get(name) for name in ("memory", "time", "nodes", "cpus", "gpus"))
+        question = Question.of(self.script, parsing.need(*amounts))
+        row = Request(question, **self.only("name", "application")).named_by(self.script).row()
+        return row | {"array": question.job.array, "account": question.job.account}
 
     def only(self, *names: str) -> Row:
         return {name: self.arguments[name] for name in names if name in self.arguments}

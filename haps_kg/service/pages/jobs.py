@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from haps_kg.reports.filters import Filters
+from haps_kg.reports.period import Period
 from haps_kg.reports.waste import KEYS, measures, ranking
 from haps_kg.reports.waste.ledger import Ledger
-from haps_kg.reports.waste.period import Period
 from haps_kg.reports.waste.report import Waste
 from haps_kg.results import Row
 from haps_kg.service.access import Caller

@@ -1,5 +1,7 @@
 """/roofline and /trends."""
 
+from collections import Counter, defaultdict
+
 from haps_kg.api import KnowledgeGraph
 from haps_kg.benchmarking.regressions import Survey
 from haps_kg.errors import NoAnswer
@@ -17,17 +19,20 @@ def roofline(graph: KnowledgeGraph) -> Row:
         jobs = graph.workloads()
     except NoAnswer:
         return {"notes": []}
-    drawn = picture.of(jobs)
+    drawn, places = picture.of(jobs), defaultdict[str, Counter[str | None]](Counter)
+    for job in jobs:
+        places[picture.application_of(job)][job["roofline"]] += 1
     return {
         "plot": drawn and figures.roofline(drawn),
         "simulated": drawn and drawn.simulated,
         "notes": jobs.notes,
+        "places": dict(sorted(places.items())),
         "regimes": graph.regimes(),
     }
 
 
 def trends(snapshot: Snapshot, form: Form) -> Row:
-    survey = snapshot.remembered("trends", lambda: Survey(snapshot))
+    survey = Survey.of(snapshot)
     changes = sorted(survey.rows, key=lambda row: row["since"], reverse=True)
     if name := form.get("series"):
         form.choice("series", {one.name: one for one in survey.series}, name)

@@ -6,12 +6,16 @@ import jinja2
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
+from haps_kg.rdf.terms import HAPS, short
 from haps_kg.reports import html
 from haps_kg.service.access import Caller
 
 _TEMPLATES = html.TEMPLATES.overlay(
     loader=jinja2.FileSystemLoader([Path(__file__).parent.with_name("templates"), html.FOLDER])
 )
+
+
+_TEMPLATES.filters["short"], _TEMPLATES.globals["HAPS"] = short, HAPS
 
 
 def _viewer(request: Request) -> Caller | None:
@@ -27,7 +31,7 @@ def here(request: Request) -> str:
     return str(request.scope["raw_path"].decode("latin-1").lstrip("/") + f"?{query}" * bool(query))
 
 
-def render(request: Request, name: str, status: int = 200, **shown: object) -> Response:
+def render(request: Request, name: str, status: int = 200, /, **shown: object) -> Response:
     root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
     common = {"page": name, "root": root, "here": here(request), "viewer": _viewer(request)}
     return HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(common | shown), status)

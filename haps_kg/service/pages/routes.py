@@ -2,31 +2,22 @@
 
 import io
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from haps_kg.errors import HapsError
-from haps_kg.reports import questions
 from haps_kg.results import Row
 from haps_kg.service.access import COOKIE, SESSION_S, Caller
 from haps_kg.service.context import Service
 from haps_kg.service.negotiation import wants_page
-from haps_kg.service.pages import job_form, jobs, models, performance, sizing
-from haps_kg.service.pages import query as contents
+from haps_kg.service.pages import editor, job_form, jobs, models, ontology, performance, sizing
 from haps_kg.service.pages.forms import FieldError, Form
 from haps_kg.service.pages.rendering import render
-from haps_kg.service.settings import MOST_PAGE_RESULT_BYTES
 from haps_kg.store.snapshot import Snapshot
 
-_FIRST_QUERY = """SELECT ?site (COUNT(?job) AS ?jobs) WHERE {
-  ?job a haps:Execution ; haps:site/haps:name ?site .
-}
-GROUP BY ?site"""
-_DOWNLOADS = ["application/sparql-results+json", "text/turtle"]
-Fill = Callable[[Caller, Form, Row], Awaitable[None]]
+Fill = Callable[[Caller, Form, Row], Awaitable[Response | None]]
 
 
 def _turtle(snapshot: Snapshot) -> bytes:
@@ -44,11 +35,12 @@ def routes(service: Service) -> APIRouter:
             caller = service.access.require(request, scope)
         except HTTPException as refusal:
             # A script may hold secrets, so it is kept out of the link; the browser remembers it.
-            kept = urlencode({name: text for name, text in form.typed.items() if name != "script"})
+            kept = urlencode({name: text for name, text in form.typed.items() if name not in ("script", "download")})
             link = request.url.path.lstrip("/") + f"?{kept}" * bool(kept)
             return render(request, "sign-in", refusal.status_code, scope=scope, next=link)
         try:
-            await fill(caller, form, shown)
+            if download := await fill(caller, form, shown):
+                return download
         except HapsError as error:
             shown["error"], shown["faulty"] = form.blamed(error, str(error).replace(str(service.root), "The store"))
         reply = render(request, name, 400 if "error" in shown else 200, form=form, **shown)
@@ -95,44 +87,17 @@ def routes(service: Service) -> APIRouter:
 
     @router.api_route("/query", methods=["GET", "POST"])
     async def query(request: Request) -> Response:
-        async def fill(_: Caller, form: Form, shown: Row) -> None:
-            shown["questions"] = listed = questions.listing(service.root / "extensions")
-            named = form.get("question") and form.choice("question", {row["name"]: row for row in listed}, "")
-            text = await service.look(partial(questions.text_of, named)) if named else form.get("query")
-            shown["text"] = text or _FIRST_QUERY
-            if text:
-                reply = await service.workers.ask(text, _DOWNLOADS, most_bytes=MOST_PAGE_RESULT_BYTES)
-                if reply.status != 200:
-                    raise HapsError(reply.body.decode())
-                if reply.media_type == "text/turtle":
-                    shown["triples"] = reply.body.decode().splitlines()
-                else:
-                    shown["result"] = await service.compute(lambda: contents.results(reply.body))
-                shown["most"] = contents.SHOWN_ROWS
-
-        return await page(request, "query", "query", {"query": "Query", "question": "Question"}, fill)
-
-    @router.post("/query.csv")
-    async def download(request: Request) -> Response:
-        service.access.require(request, "query")
-        text = (await Form.of(request, {})).get("query") or ""
-        reply = await service.workers.ask(text, _DOWNLOADS[:1], most_bytes=MOST_PAGE_RESULT_BYTES)
-        if reply.status != 200:
-            raise HTTPException(reply.status, reply.body.decode())
-        text = await service.compute(lambda: contents.as_csv(reply.body))
-        return Response(text, media_type="text/csv", headers={"Content-Disposition": "attachment"})
+        return await page(
+            request, "query", "query", editor.FIELDS, lambda _, *rest: editor.fill(service, request, *rest)
+        )
 
     @router.get("/haps-kg")
-    async def ontology(request: Request) -> Response:
+    async def terms(request: Request) -> Response:
         """The path of every term's IRI."""
-        if not wants_page(request):
+        if not wants_page(request.headers.get("accept", "")):
             service.access.require(request, "predict")
             return Response(await service.look(_turtle), media_type="text/turtle")
-
-        def fill(snapshot: Snapshot, _: Caller, form: Form, shown: Row) -> None:
-            shown["terms"] = contents.terms(snapshot, form.get("find") or "")
-
-        return await page(request, "ontology", "predict", {"find": "Find a term"}, looking(fill))
+        return await page(request, "ontology", "predict", ontology.FIELDS, looking(ontology.fill))
 
     @router.api_route("/sign-in", methods=["GET", "POST"])
     async def sign_in(request: Request) -> Response:

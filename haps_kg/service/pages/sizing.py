@@ -6,14 +6,15 @@ import pandas as pd
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.models import registry
+from haps_kg.models import importance, registry
 from haps_kg.models.campaign import serving
 from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.targets import MEMORY, TIME
+from haps_kg.quantities import sbatch_time
 from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.reports.filters import Filters
+from haps_kg.reports.period import Period
 from haps_kg.reports.waste.ledger import Ledger
-from haps_kg.reports.waste.period import Period
 from haps_kg.results import Row, Table
 from haps_kg.service.pages import figures
 from haps_kg.service.pages.forms import Form
@@ -22,6 +23,7 @@ from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sites.verdict import Verdict
 from haps_kg.sizing import parameters
 from haps_kg.sizing.campaign import CampaignSizer
+from haps_kg.sources import input_size
 from haps_kg.store.snapshot import Snapshot
 
 _AMOUNTS = ("nodes", "cpus", "gpus", "time", "memory")
@@ -56,10 +58,13 @@ class Sizing:
         """A request can be checked against the sites with no model at all."""
         with self.form.blaming("site"):
             registry.choose_site(self.snapshot, self.site) if self.site else None
+        if self.application:
+            self.form.choice("application", choices(self.snapshot)["applications"], "")
         if self.models:
             with self.form.blaming("params"):
                 CampaignSizer.of(self.snapshot, self.models).parameters(self.job.arguments.get("params", {}), None)
-        leaves_allocation = not (self.job.script or self.job.only("cpus", "input_size"))
+        reads_size = any(input_size.COLUMN in importance.used_by(one) for one in self.models.values())
+        leaves_allocation = not (self.job.script or self.job.only("cpus", *["input_size"] * reads_size))
         try:
             found = self._recommended() if self.models and leaves_allocation else self._predicted()
         except NoAnswer as error:
@@ -67,7 +72,9 @@ class Sizing:
             found = {"no_answer": self.form.reworded(str(error))[0]} | (self._fitted() if can_fit else {})
         if (answer := found.get("answer")) and answer["verdict"] == "no":
             found["nearest"] = self._nearest(answer)
-        return found
+        return found | {
+            "read": self.job.as_read | {name: value for name, value in (answer or {}).items() if value is not None}
+        }
 
     def _recommended(self) -> Row:
         asked = self.job.only("application", "params", "partition", "nodes", "gpus", "user", "risk")
@@ -84,7 +91,11 @@ class Sizing:
             "pick": pick,
             "places": _first_of_each_site([answer, *front]),
             "plots": list(filter(None, plots)),
-            "unused": [self.form.labels[name] for name in self.job.only("name", "time", "memory") if name not in asked],
+            "unused": [
+                self.form.labels[name]
+                for name in self.job.only("name", "time", "memory", "input_size")
+                if name not in asked
+            ],
             "command": command("recommend", False, asked),
         }
 
@@ -150,9 +161,22 @@ class Sizing:
         }
 
     def _nearest(self, answer: Row) -> Row | None:
-        """At the chosen site, in any partition."""
+        """At the chosen site, in any partition. An application's model may know a better way than a lower limit."""
         with suppress(HapsError):
-            return self._fit(answer, **self.job.only("site"))[0]
+            asked = self.job.only("application", "params", "user", "risk")
+            if self.models and (other := self.graph.recommend(**asked, sites=self.site or ())[0])["verdict"] != "no":
+                return other | {
+                    "nearest": f"--nodes {other['nodes']} --time {sbatch_time(other['advised_time_limit_s'])}"
+                }
+        with suppress(HapsError):
+            found = self._fit(answer, **self.job.only("site"))[0]
+            if found["verdict"] != "no" or found["nearest"] or not self.job.script:
+                return found
+            # Its form may be what the site refuses, so its amounts are asked for in the site's own way.
+            read, names = self.job.as_read, {"time": "time_limit_s", "memory": "memory_limit_bytes"}
+            amounts = {name: read[names.get(name, name)] or None for name in _AMOUNTS}
+            plain = JobForm(None, amounts | self.job.only("site"))
+            return Sizing(self.graph, self.snapshot, self.form, plain)._nearest(answer)
         return None
 
     def _among_relatives(self, answer: Row) -> list[figures.Figure]:

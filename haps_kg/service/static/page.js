@@ -1,7 +1,6 @@
 const colours = getComputedStyle(document.documentElement);
 
-for (const plot of document.querySelectorAll("[data-figure]")) {
-  const { data, layout } = JSON.parse(plot.dataset.figure);
+function draw(plot, data, layout) {
   for (const axis of [layout.xaxis, layout.yaxis]) {
     axis.gridcolor = axis.zerolinecolor = colours.getPropertyValue("--line");
   }
@@ -18,6 +17,11 @@ for (const plot of document.querySelectorAll("[data-figure]")) {
   plot.on("plotly_click", ({ points }) => document.getElementById(points[0].customdata)?.click());
 }
 
+for (const plot of document.querySelectorAll("[data-figure]")) {
+  const { data, layout } = JSON.parse(plot.dataset.figure);
+  draw(plot, data, layout);
+}
+
 for (const button of document.querySelectorAll("[data-copy]")) {
   const lines = document.getElementById(button.dataset.copy);
   button.hidden = false;
@@ -32,10 +36,6 @@ for (const button of document.querySelectorAll("[data-copy]")) {
   });
 }
 
-document.querySelector("[data-submits]")?.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form.requestSubmit();
-});
-
 // A script may hold secrets, so it is never put in a link.
 for (const form of document.querySelectorAll("[data-posts]")) {
   form.addEventListener("submit", () => {
@@ -47,7 +47,7 @@ for (const form of document.querySelectorAll("[data-posts]")) {
 const signIn = document.querySelector("[data-with-fragment]");
 if (signIn) {
   if (!signIn.value.includes("#")) signIn.value += location.hash;
-  sessionStorage.interrupted = sessionStorage.posted ?? "";
+  Object.assign(sessionStorage, { interrupted: sessionStorage.posted ?? "", signedIn: "just now" });
 }
 for (const form of document.querySelectorAll("[data-posts]")) {
   const area = form.elements[form.dataset.posts], interrupted = sessionStorage.interrupted;

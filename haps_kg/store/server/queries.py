@@ -17,7 +17,7 @@ from haps_kg.store.server.connection import Connection
 SKOLEM = BASE + ".well-known/genid/"
 MARKER = BASE + "store"
 _JSON = "application/sparql-results+json"
-_DECLARED = "".join(f"PREFIX {name}: <{iri}>\n" for name, iri in PREFIXES.items())
+_DECLARED = f"BASE <{BASE}>\n" + "".join(f"PREFIX {name}: <{iri}>\n" for name, iri in PREFIXES.items())
 _PROLOGUE = re.compile(r"(?i)(?:\s+|PREFIX\s*[^\s:]*:|BASE)*")
 _TEXT = "_as_text"
 _SUBJECTS_A_QUERY, _SORT_KEYS = 150, 8

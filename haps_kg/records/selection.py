@@ -1,0 +1,54 @@
+"""Some of the records, chosen by a few of their columns, and the executions that they make."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from haps_kg import memory_cap
+from haps_kg.records import parquet
+from haps_kg.records.batch import completed
+from haps_kg.records.executions import Executions
+from haps_kg.store.snapshot import Snapshot
+
+_FAMILIES_AT_ONCE = memory_cap.scaled(20_000)
+Selection = Mapping[str, np.ndarray]  # rows, in each part
+
+
+def _families(records: pa.Table) -> np.ndarray:
+    return np.asarray(pc.dictionary_encode(records["family"].combine_chunks(), null_encoding="encode").indices)
+
+
+class Scan:
+    """A few columns of every record. The records of one job id, with an array's tasks, are a family."""
+
+    def __init__(self, snapshot: Snapshot, *columns: str) -> None:
+        indicators = snapshot.definitions.indicators
+        types = {name: pa.large_string() if indicators[name].is_text else pa.float64() for name in columns}
+        schema = pa.schema({"family": pa.large_string(), **types})
+        tables = parquet.columns(snapshot, schema)
+        records = pa.concat_tables([schema.empty_table(), *tables.values()])
+        self._sizes, self.families = {part: len(table) for part, table in tables.items()}, _families(records)
+        self.records: pd.DataFrame = records.drop_columns("family").to_pandas()
+
+    def rows(self, chosen: np.ndarray) -> Selection:
+        parts = zip(self._sizes, np.split(chosen, np.cumsum(list(self._sizes.values()), dtype=int)), strict=False)
+        return {part: np.flatnonzero(own).astype(np.int32) for part, own in parts if own.any()}
+
+    def families_with(self, *conditions: Callable[[pd.DataFrame], "pd.Series[bool]"]) -> Selection:
+        """Those in which each condition is met by some record."""
+        met = np.ones(len(self.families), bool)
+        for condition in conditions:
+            met &= np.bincount(self.families, condition(self.records), len(met))[: len(met)] > 0
+        return self.rows(met[self.families])
+
+
+def executions(snapshot: Snapshot, selection: Selection) -> Iterator[pd.DataFrame]:
+    """In groups of bounded size; at least one, which may be empty."""
+    merged, indicators = Executions(snapshot), snapshot.definitions.indicators
+    records = parquet.joined([parquet.read(snapshot, part).take(rows) for part, rows in selection.items()])
+    groups = _families(records) // _FAMILIES_AT_ONCE
+    for group in range(groups.max(initial=0) + 1):
+        yield merged.of(completed(records.filter(groups == group).to_pandas(), indicators))

@@ -1,0 +1,101 @@
+"""/query: running what is in the editor, and showing or downloading its result."""
+
+import re
+
+import pyoxigraph as ox
+from fastapi import Request, Response
+
+from haps_kg.errors import HapsError
+from haps_kg.rdf import faults
+from haps_kg.rdf.description import title_of
+from haps_kg.rdf.terms import PREFIXES, short
+from haps_kg.reports import questions
+from haps_kg.results import Row
+from haps_kg.service.context import Service
+from haps_kg.service.pages import ontology, results
+from haps_kg.service.pages.forms import Form
+from haps_kg.service.settings import MOST_PAGE_RESULT_BYTES
+from haps_kg.service.workers import Reply
+from haps_kg.store.snapshot import Snapshot
+
+FIELDS = {
+    "query": "Query", "question": "Question", "month": "Month", "since": "Or ended from", "until": "Ended before",
+    "site": "Site", "account": "Account", "user": "User", "download": "Download", "draft": "Draft",
+}  # fmt: skip
+_FIRST_QUERY = """SELECT ?job ?name ?state WHERE {
+  ?job haps:jobName ?name ; haps:state ?state .
+}
+LIMIT 20"""
+_JSON, _TURTLE = "application/sparql-results+json", "text/turtle"
+
+
+def _completions(snapshot: Snapshot) -> Row:
+    """Each with what to say of it."""
+    terms = {short(row["term"]): row["definition"] for row in ontology.terms(snapshot, None)}
+    return {"terms": terms | {f"{prefix}:": iri for prefix, iri in PREFIXES.items()}, "keywords": faults.KEYWORDS}
+
+
+def _opened(snapshot: Snapshot, form: Form) -> Row:
+    """`name` is that of a question which is in the editor unchanged."""
+    known, typed = snapshot.definitions.questions, form.get("query") or form.get("draft")
+    text = typed or known.get(form.get("question") or "", _FIRST_QUERY)
+    return {
+        "questions": {name: title_of(own) for name, own in sorted(known.items())},
+        "text": text,
+        "name": next((name for name, own in known.items() if own.strip() == text.strip()), None),
+        "sites": sorted(snapshot.known_sites),
+        "completions": snapshot.remembered("completions", lambda: _completions(snapshot)),
+    }
+
+
+def _prepared(snapshot: Snapshot, form: Form, shown: Row) -> Reply | str:
+    """The answer, or what a worker is to run for it."""
+    period = form.get("month"), form.get("since"), form.get("until")
+    scope = questions.scope_of(snapshot, period, **{name: form.get(name) for name in ("site", "account", "user")})
+    try:
+        ready = questions.prepared(snapshot, shown["text"], shown["name"], scope)
+    except HapsError as error:
+        shown["place"] = (found := re.search(r"line (\d+), column (\d+)", str(error))) and ":".join(found.groups())
+        raise
+    shown |= {"hints": ready.hints, "narrowed": ready.plain if scope else None}
+    if not ready.graph:
+        return ready.text
+    solutions = ready.graph.run(ready.text)
+    assert isinstance(solutions, ox.QuerySolutions)
+    return Reply(200, _JSON, solutions.serialize(format=ox.QueryResultsFormat.JSON) or b"")
+
+
+def _download(reply: Reply, name: str, as_json: bool) -> Response:
+    if reply.media_type == _TURTLE:
+        body, media_type, suffix = reply.body, _TURTLE, "ttl"
+    elif as_json:
+        body, media_type, suffix = reply.body, _JSON, "json"
+    else:
+        body, media_type, suffix = results.as_csv(reply.body).encode(), "text/csv", "csv"
+    name = re.sub(r"[^A-Za-z0-9-]", "_", name)
+    return Response(
+        body, media_type=media_type, headers={"Content-Disposition": f'attachment; filename="{name}.{suffix}"'}
+    )
+
+
+async def fill(service: Service, request: Request, form: Form, shown: Row) -> Response | None:
+    shown |= await service.look(lambda snapshot: _opened(snapshot, form), quick=True)
+    opened = form.get("question") and form.choice("question", shown["questions"], "")
+    if not (form.get("query") or opened):
+        return None
+    if questions.is_about_changes(shown["text"]):
+        await service.find_changes()
+    reply = await service.look(lambda snapshot: _prepared(snapshot, form, shown))
+    if isinstance(reply, str):
+        reply = await service.workers.ask(request, reply, f"{_JSON}, {_TURTLE}", most_bytes=MOST_PAGE_RESULT_BYTES)
+    if reply.status != 200:
+        raise HapsError(reply.body.decode())
+    if wanted := form.get("download"):
+        name = shown["name"] or (f"{opened}-edited" if opened else "query")
+        return await service.compute(lambda: _download(reply, name, wanted == "json"))
+    if reply.media_type == _TURTLE:
+        shown["triples"] = reply.body.decode().splitlines()
+    else:
+        shown["result"] = await service.compute(lambda: results.shown(reply.body))
+    shown["most"] = results.SHOWN_ROWS
+    return None

@@ -1,0 +1,182 @@
+"""A page for anything in the graph: its facts with their units and sources, and what links to it."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlencode
+
+import pyoxigraph as ox
+
+from haps_kg import quantities, resources
+from haps_kg.rdf.sparql import Graph
+from haps_kg.rdf.terms import BASE, HAPS, OWL, PROV, QUDT, RDFS, SKOS, TYPE, UNIT, XSD, Iri, plain, short
+from haps_kg.records.privacy.pseudonyms import as_stored
+from haps_kg.results import Row
+from haps_kg.service.pages.forms import Form
+from haps_kg.service.pages.results import link_to
+from haps_kg.store.snapshot import Snapshot
+
+FIELDS = {"links": "Links", "page": "Page", "format": "Format"}
+_A_PAGE, _MOST_LISTED = 25, 10_000
+_BY_UNIT = {"BYTE": quantities.show_size, "SEC": quantities.show_duration, "J": quantities.show_energy}
+_UNIT_WORDS = {
+    "BYTE": "bytes",
+    "SEC": "s",
+    "HR": "h",
+    "UNITLESS": "",
+    "PER-SEC": "a second",
+    "BYTE-PER-SEC": "bytes a second",
+}
+_OTHER_LINKS = (PROV + "wasInformedBy", PROV + "wasGeneratedBy", HAPS + "parameterOf")
+_OF_A_SITE = ("Partition", "QoS", "NodeType", "Association", "Node", "JobArray")
+_FILTERS = {"Site": "site", "Partition": "partition", "Application": "family"}  # of the page of jobs
+
+
+def _words(iri: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", re.split(r"[#/]", iri)[-1]).lower()
+
+
+def _noun(iri: str) -> str:
+    """What a thing is, by the steps of its IRI, such as site/lab/partition/main."""
+    steps = iri.removeprefix(BASE).split("/")
+    return "job" if steps[0] == "execution" else _words(steps[(len(steps) - 1) // 2 * 2]).replace("-", " ")
+
+
+@dataclass(frozen=True)
+class Resource:
+    snapshot: Snapshot
+    graph: Graph  # that which the caller may see
+    iri: str
+
+    def _about(self, term: str, predicate: str) -> Any:
+        """Of a term of the ontology, or of a parameter."""
+        found = self.snapshot.definitions.stored.one(ox.NamedNode(term), predicate)
+        if found is None and term.startswith(BASE):
+            found = next(
+                (one.object for one in self.snapshot.graph.about(term) if one.predicate.value == predicate), None
+            )
+        return plain(found)
+
+    def _term(self, iri: str) -> Row:
+        label, link = self._about(iri, RDFS + "label") or _words(iri), link_to(iri)
+        return {"text": label, "link": link, "title": self._about(iri, SKOS + "definition") or short(iri)}
+
+    def _things(self, iris: Sequence[str]) -> list[Row]:
+        """Each with its name, and a few facts to tell it by."""
+        asked = [{"thing": Iri(iri)} for iri in iris]
+        known = (
+            {row["thing"]: row for row in self.graph.select(resources.query_text("pages/names"), asked)} if iris else {}
+        )
+        found = []
+        for iri in iris:
+            row = known.get(iri) or {}
+            name = row.get("label") or row.get("name") or row.get("id") or unquote(" ".join(iri.split("/")[-2:]))
+            limits = [row.get("time") and f"up to {quantities.show_duration(row['time'])}"]
+            limits.append(row.get("nodes") and f"up to {quantities.counted(row['nodes'], 'node')}")
+            facts = [row.get(column) for column in ("job", "user", "state", "ended", "target", "status", "source")]
+            found.append({"text": name, "link": link_to(iri), "more": ", ".join(filter(None, facts + limits))})
+        return found
+
+    def _value(self, predicate: str, node: Any) -> Row:
+        if isinstance(node, ox.BlankNode):
+            return {"facts": self.facts(list(self.graph.about(node)))}
+        if isinstance(node, ox.NamedNode):
+            return self._things([node.value])[0] if node.value.startswith(BASE) else self._term(node.value)
+        value, unit = plain(node), str(self._about(predicate, QUDT + "hasUnit") or "").removeprefix(UNIT)
+        if isinstance(value, bool):
+            return {"text": "yes" if value else "no"}
+        if isinstance(value, int | float):
+            exact = f"{value:,.12g}" if isinstance(value, float) else f"{value:,}"
+            exact = f"{exact} {_UNIT_WORDS.get(unit, unit)}".strip()
+            text = _BY_UNIT[unit](value) if unit in _BY_UNIT else exact
+            return {"text": text, "more": exact if exact != text else None}
+        if node.datatype.value == XSD + "dateTime":
+            return {"text": node.value.replace("T", " ").replace("Z", " UTC")}
+        by = {HAPS + "user": "user", HAPS + "account": "account"}.get(predicate)
+        return {"text": node.value, "link": by and "jobs?" + urlencode({by: node.value})}
+
+    def facts(self, quads: list[ox.Quad]) -> list[Row]:
+        """A row for each property, with the sources that speak for it."""
+        values, sources = dict[str, list[Any]](), dict[str, list[Row]]()
+        for quad in quads:
+            values.setdefault(quad.predicate.value, []).append(quad.object)
+        for node in values.pop(HAPS + "evidence", []):
+            own = [(quad.predicate.value.removeprefix(HAPS), quad.object.value) for quad in self.graph.about(node)]  # type: ignore[union-attr]
+            source = {"text": dict(own).get("source"), "grade": self._term(dict(own).get("grade", HAPS + "GradeU"))}
+            for about in (value for name, value in own if name == "about"):
+                sources.setdefault(about, []).append(source)
+        order = {one.iri: at for at, one in enumerate(self.snapshot.definitions.indicators.values())}
+        return [
+            {
+                "property": self._term(name),
+                "values": [self._value(name, node) for node in sorted(values[name], key=str)],
+                "sources": sources.get(name, []),
+            }
+            for name in sorted(values.keys() - {TYPE}, key=lambda name: (order.get(name, len(order)), _words(name)))
+        ]
+
+    def _linked_by(self, predicate: str, kind: str | None, form: Form) -> Row | None:
+        pattern = f"?thing {f'a haps:{kind} ; ' * bool(kind)}{short(predicate)} {ox.NamedNode(self.iri)}"
+        [counted] = self.graph.select(
+            f"SELECT (COUNT(*) AS ?n) {{ SELECT ?thing {{ {pattern} }} LIMIT {_MOST_LISTED + 1} }}"
+        )
+        name, count = kind or short(predicate).partition(":")[2], min(counted["n"], _MOST_LISTED)
+        last, order = max(math.ceil(count / _A_PAGE), 1), "ORDER BY ?thing" * (counted["n"] <= _MOST_LISTED)
+        page = min(form.number("page", int, 1, 10**9) or 1, last) if form.get("links") == name else 1
+        rows = self.graph.select(f"SELECT ?thing {{ {pattern} }} {order} LIMIT {_A_PAGE} OFFSET {(page - 1) * _A_PAGE}")
+        if not (things := [row["thing"] for row in rows if isinstance(row["thing"], Iri)]):
+            return None
+        noun = self._term(HAPS + kind)["text"] if kind else _noun(things[0])
+        return {
+            "property": self._term(predicate),
+            "name": name,
+            "heading": "Over " * (counted["n"] > count) + quantities.counted(count, noun).replace("QoSs", "QoS"),
+            "count": count,
+            "things": self._things(things),
+            "page": page,
+            "last": last,
+            "to_page": lambda number: form.link(links=name, page=number),
+            "query": f"SELECT ?thing WHERE {{\n  {pattern} .\n}}\nLIMIT 1000",
+        }
+
+    def links(self, form: Form) -> list[Row]:
+        """What links to it: a site's parts by their kind, and then the shortest lists first."""
+        declared = (node.value for node in self.snapshot.definitions.graph.subjects(TYPE, OWL + "ObjectProperty"))
+        asked = [{"property": Iri(name), "thing": Iri(self.iri)} for name in {*declared, *_OTHER_LINKS}]
+        used = sorted(row["property"] for row in self.graph.select(resources.query_text("pages/links"), asked))
+        kinds = ((name, kind) for name in used for kind in (_OF_A_SITE if name == HAPS + "ofSite" else [None]))
+        found = filter(None, (self._linked_by(name, kind, form) for name, kind in kinds))
+        return sorted(found, key=lambda one: 0 if one["name"] in _OF_A_SITE[:4] else one["count"])
+
+    def shown(self, quads: list[ox.Quad], form: Form) -> Row:
+        kinds = sorted(str(quad.object.value) for quad in quads if quad.predicate.value == TYPE)  # type: ignore[union-attr]
+        names = [plain(quad.object) for quad in quads if quad.predicate.value == HAPS + "name"]
+        by = next((name for kind, name in _FILTERS.items() if HAPS + kind in kinds), None)
+        site = {"site": unquote(self.iri.removeprefix(BASE).split("/")[1])} if by in ("site", "partition") else {}
+        has_jobs = by and names and set(site.values()) <= self.snapshot.manifest.sites_with_jobs
+        is_job = HAPS + "Execution" in kinds
+        return {
+            "iri": self.iri,
+            "title": "Job " * is_job + self._things([self.iri])[0]["text"],
+            "kinds": [self._term(kind) for kind in kinds],
+            "facts": self.facts(quads),
+            "links": self.links(form),
+            "is_job": is_job,
+            "its_jobs": has_jobs and "jobs?" + urlencode(site | {str(by): str(names[0])}),
+        }
+
+
+def page(snapshot: Snapshot, iri: str, only_user: str | None, form: Form) -> Row | None:
+    """None if there is no such thing. For one user, there are only their own jobs and the sites' descriptions."""
+    graph = snapshot.definitions.stored if only_user else snapshot.graph
+    quads = list(graph.about(iri))
+    if only_user and not quads and iri.startswith(BASE + "execution/"):
+        quads = list(snapshot.graph.about(iri))
+        site = unquote(iri.removeprefix(BASE).split("/")[1])
+        if [plain(one.object) for one in quads if one.predicate.value == HAPS + "user"] != [
+            as_stored(snapshot.manifest, site, "user", only_user)
+        ]:
+            return None
+    return Resource(snapshot, graph, iri).shown(quads, form) if quads else None
