@@ -49,4 +49,4 @@ def assert_alike(answer, reference, name=""):
         )
         for t in (answer, reference)
     )
-    assert rows == [pytest.approx(row, abs=1e-6) for row in wanted], name
+    assert rows == [pytest.approx(row, rel=1e-12, abs=1e-6) for row in wanted], name

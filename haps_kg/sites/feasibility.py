@@ -175,9 +175,10 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
     if job.memory == ALL and partition.max_memory_per_cpu and most_memory > (one.node.usable_memory or math.inf):
         yield Finding(UNSURE, "with all of a node's memory, SLURM may count its CPUs for a larger node; give --mem")
     yield from _of_whole_nodes(one) if job.exclusive or partition.gives_whole(one.nodes) else ()
-    spread = not job.nodes and one.nodes > fewest_nodes(job, one.node)
-    if one.placed and (job.gpus_per, job.memory_per) == ("job", "gpu") and spread:
-        yield Finding(UNSURE, f"its GPUs' memory takes {one.nodes:,} nodes, which SLURM may not see; give --nodes")
+    by_gpus = (job.gpus_per, job.memory_per) == ("job", "gpu")
+    by_sockets = (partition.allocation_unit, job.memory_per) == ("socket", "cpu") and not job.tasks_per_node
+    if one.placed and (by_gpus or by_sockets) and not job.nodes and one.nodes > fewest_nodes(job, one.node):
+        yield Finding(UNSURE, f"its memory takes {one.nodes:,} nodes, which SLURM may not see; give --nodes")
     has_default = partition.default_memory_per_cpu or partition.default_memory_per_node
     if job.memory_per == "gpu" and not has_default:
         for_its_cpus = (partition.max_memory_per_cpu or math.inf) * one.busiest.asked_cpus

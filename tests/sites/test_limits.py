@@ -58,6 +58,7 @@ def fit(kg, file):
         ({"partition": "MaxMemPerCPU=4000", "qos": ["normal MinTRES=cpu=4"]}, "-n3 --mem-per-cpu=5G", "no", "4 CPUs or more, not 3"),
         ({"partition": "OverSubscribe=EXCLUSIVE", "node": "Gres=gpu:4"}, "-G2 --cpus-per-gpu=20", "unsure", "for every GPU"),
         ({"node": "Gres=gpu:4"}, "-G2 --mem-per-gpu=200G", "unsure", "memory takes 2 nodes"),
+        ({"config": "SelectTypeParameters = CR_Socket_Memory"}, "-n2 -c20 --mem-per-cpu=6G", "unsure", "memory takes 2 nodes"),
         ({"partition": "ReqResv=YES"}, "", "no", "need a reservation"),
         ({"partition": "ReqResv=YES"}, "--reservation=course", "unsure", "course is not checked"),
         ({"more": BIG}, "-C new", "no", "do not meet --constraint=new"),
