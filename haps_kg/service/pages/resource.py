@@ -19,7 +19,7 @@ from haps_kg.service.pages.results import link_to
 from haps_kg.store.snapshot import Snapshot
 
 FIELDS = {"links": "Links", "page": "Page", "format": "Format"}
-_A_PAGE, _MOST_LISTED = 25, 10_000
+_A_PAGE, _MOST_LISTED = 25, 2500
 _BY_UNIT = {"BYTE": quantities.show_size, "SEC": quantities.show_duration, "J": quantities.show_energy}
 _UNIT_WORDS = {
     "BYTE": "bytes",
@@ -118,7 +118,8 @@ class Resource:
         ]
 
     def _linked_by(self, predicate: str, kind: str | None, form: Form) -> Row | None:
-        pattern = f"?thing {f'a haps:{kind} ; ' * bool(kind)}{short(predicate)} {ox.NamedNode(self.iri)}"
+        pattern = f"?thing {short(predicate)} {ox.NamedNode(self.iri)}"
+        pattern = f"?thing a haps:{kind} FILTER EXISTS {{ {pattern} }}" if kind else pattern  # starts from the class
         [counted] = self.graph.select(
             f"SELECT (COUNT(*) AS ?n) {{ SELECT ?thing {{ {pattern} }} LIMIT {_MOST_LISTED + 1} }}"
         )
@@ -138,7 +139,7 @@ class Resource:
             "page": page,
             "last": last,
             "to_page": lambda number: form.link(links=name, page=number),
-            "query": f"SELECT ?thing WHERE {{\n  {pattern} .\n}}\nLIMIT 1000",
+            "query": f"SELECT ?thing WHERE {{\n  {pattern}\n}}\nLIMIT 1000",
         }
 
     def links(self, form: Form) -> list[Row]:
