@@ -36,6 +36,10 @@ def runs(seed, count=150, ids=200):
     return "\n".join(["\t".join(row), *lines, ""])
 
 
+def _about(value):
+    return pytest.approx(value, rel=1e-12, abs=1e-6) if isinstance(value, float) else value
+
+
 def assert_alike(answer, reference, name=""):
     """Sums are taken in another order, so near ties may swap."""
     assert answer.columns == reference.columns and len(answer) == len(reference), name
@@ -49,4 +53,4 @@ def assert_alike(answer, reference, name=""):
         )
         for t in (answer, reference)
     )
-    assert rows == [pytest.approx(row, rel=1e-12, abs=1e-6) for row in wanted], name
+    assert rows == [{column: _about(value) for column, value in row.items()} for row in wanted], name

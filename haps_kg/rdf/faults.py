@@ -26,6 +26,12 @@ def _of_words(found: list[Token]) -> Iterator[Fault]:
         prefix, colon, _ = token.text.partition(":")
         if token.text in ("'", '"'):
             yield token, "this quotation mark is never closed"
+        elif before.word in ("LIMIT", "OFFSET") and not token.text.isdigit():
+            yield token, f"{before.word} takes a whole number, such as 10"
+        elif before.word in ("ORDER", "GROUP") and token.word != "BY":
+            yield before, f"write {before.word} BY"
+        elif before.word in ("FILTER", "HAVING", "BIND") and token.variable:
+            yield token, f"what follows {before.word} needs brackets around it"
         elif token.word in _OF_OTHER_LANGUAGES:
             yield token, f"SPARQL has no {token.text}; write {_OF_OTHER_LANGUAGES[token.word]}"
         elif colon and re.fullmatch(r"[\w-]*", prefix) and prefix not in declared and before.text != "_":
@@ -97,6 +103,17 @@ def _of_dots(query: str, found: list[Token], reached: int) -> Iterator[Fault]:
             yield before, f"a {'dot' if token.variable else 'semicolon'} is missing after this"
 
 
+def _of_triples(found: list[Token], reached: int) -> Iterator[Fault]:
+    """Too few terms, or too many, in the pattern where the parser stopped."""
+    for at in reversed([at for at, token in enumerate(found) if token.start <= reached][-6:]):
+        terms = list(takewhile(lambda token: token.variable or ":" in token.text or token.text == "a", found[at + 1 :]))
+        is_closed = any(token.text in ("}", ".") for token in found[at + 1 + len(terms) :][:1])
+        if found[at].text == ";" and len(terms) >= 3 and terms[0].variable and not terms[1].variable:
+            yield found[at], "a new subject follows, so write a dot in place of this semicolon"
+        elif is_closed and terms and len(terms) == {"{": 2, ".": 2, ";": 1}.get(found[at].text):
+            yield terms[-1], "a value or a variable is missing after this"
+
+
 def _faults(query: str, reached: int) -> Iterator[Fault]:
     found = tokens(query)
     yield from _of_words(found)
@@ -104,6 +121,7 @@ def _faults(query: str, reached: int) -> Iterator[Fault]:
         yield lone, f"this {lone.text} {'is never closed' if lone.text in '({[' else 'closes nothing'}"
     for select in selects(query):
         yield from _of_select(select)
+    yield from _of_triples(found, reached)
     yield from _of_dots(query, found, reached)
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from haps_kg.errors import HapsError
 from haps_kg.rdf.sparql import bind
-from haps_kg.rdf.syntax import Select, selects
+from haps_kg.rdf.syntax import selects
 from haps_kg.rdf.terms import instant, mint, term
 
 JOB = "?job"
 DATES = ("ended", "started", "submitted")  # a job is dated by the first of these that it has
+_OTHER_DATES = ("?since", "?at")
 
 
 @dataclass(frozen=True)
@@ -33,28 +34,34 @@ class Scope:
             yield bind(f"VALUES (?only_{column}) {{ }}", rows).replace("\n", " ")
             yield f"{JOB} haps:{column} ?only_{column} ."
 
-    def _last(self) -> Iterator[str]:
-        date = f"COALESCE({', '.join(f'?only_{name}' for name in DATES)})"
-        yield from (f"OPTIONAL {{ {JOB} haps:{name} ?only_{name} }}" for name in DATES if self.has_period)
+    def _in_period(self, date: str) -> Iterator[str]:
         for sign, seconds in ((">=", self.since), ("<", self.until)):
             yield from [f"FILTER ({date} {sign} {term(instant(math.ceil(seconds)))})"] if math.isfinite(seconds) else ()
 
-    def applied_to(self, query: str) -> str:
-        """In each SELECT that is about ?job. One about no job can still be held to a ?site."""
-        found = list(selects(query))
-        if about_jobs := [one for one in found if JOB in one.variables]:
-            return self._within(query, about_jobs)
-        if found and "?site" in found[0].variables and self.names.keys() == {"site"} and not self.has_period:
-            only = bind("VALUES (?site) { }", [{"site": name} for name in self.names["site"]]).replace("\n", " ")
-            return f"{query[: found[0].closes]}\n  {only}\n{query[found[0].closes :]}"
-        raise HapsError(
-            f"This query has no SELECT about {JOB}, so a period, site, account or user cannot be applied. "
-            f"Leave those out, or call its jobs {JOB}."
-        )
+    def _last(self) -> Iterator[str]:
+        yield from (f"OPTIONAL {{ {JOB} haps:{name} ?only_{name} }}" for name in DATES if self.has_period)
+        yield from self._in_period(f"COALESCE({', '.join(f'?only_{name}' for name in DATES)})")
 
-    def _within(self, query: str, about_jobs: list[Select]) -> str:
-        edits = [(one.opens + 1, self._first) for one in about_jobs] + [(one.closes, self._last) for one in about_jobs]
+    def _of_other_things(self, variables: set[str]) -> list[str]:
+        date = next((name for name in _OTHER_DATES if name in variables), None)
+        lacking = [column for column in self.names if column != "site" or "?site" not in variables]
+        if lacking := lacking + ["period"] * (self.has_period and not date):
+            raise HapsError(
+                f"This query has no SELECT about ?job, so the {' and '.join(lacking)} cannot be applied. "
+                f"Leave that out, or in a query of your own call the jobs {JOB}."
+            )
+        sites = [str(term(one)) for name in self.names.get("site", ()) for one in (name, mint("site", name))]
+        return [f"FILTER (?site IN ({', '.join(sites)}))"] * bool(sites) + [*self._in_period(date or "")]
+
+    def applied_to(self, query: str) -> str:
+        """In each group that binds ?job. A query about no job can still be held to its ?site and its date."""
+        found = list(selects(query))
+        if groups := [group for one in found for group in one.groups_with(JOB)]:
+            edits = [(at + 1, [*self._first()]) for at, _ in groups] + [(at, [*self._last()]) for _, at in groups]
+        else:
+            lines = self._of_other_things(found[0].variables if found else set())
+            edits = [(one.closes, lines) for one in found[:1]]
         for at, lines in sorted(edits, key=lambda edit: -edit[0]):
-            added = "".join(f"\n  {line}" for line in lines())
+            added = "".join(f"\n  {line}" for line in lines)
             query = query[:at] + added + "\n" * bool(added) + query[at:]
         return query

@@ -111,11 +111,26 @@ class Graph:
     def select(self, query: str, values: Sequence[Mapping[str, object]] | None = None) -> list[Row]:
         return self.table(query if values is None else bind(query, values)).rows
 
-    def select_csv(self, query: str) -> bytes:
-        """Results without a Python object for each term, which is several times faster."""
+    def _serialised(self, query: str, syntax: ox.QueryResultsFormat) -> bytes:
         found = self.run(query)
         assert isinstance(found, ox.QuerySolutions)
-        return found.serialize(format=ox.QueryResultsFormat.CSV) or b""
+        return found.serialize(format=syntax) or b""
+
+    def select_csv(self, query: str) -> bytes:
+        """Results without a Python object for each term, which is several times faster."""
+        return self._serialised(query, ox.QueryResultsFormat.CSV)
+
+    def select_json(self, query: str) -> bytes:
+        return self._serialised(query, ox.QueryResultsFormat.JSON)
+
+    def with_constructed(self, query: str) -> "Graph":
+        found = self.run(query)
+        assert isinstance(found, ox.QueryTriples)
+        self.store.extend([ox.Quad(one.subject, one.predicate, one.object) for one in found])
+        return self
+
+    def as_rdf(self, syntax: ox.RdfFormat) -> bytes:
+        return ox.serialize((quad.triple for quad in self.store), format=syntax, prefixes=PREFIXES) or b""
 
     def about(self, subject: Any) -> Iterator[ox.Quad]:
         node = ox.NamedNode(subject) if isinstance(subject, str) else subject

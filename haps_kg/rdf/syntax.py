@@ -54,6 +54,19 @@ class Select:
     opens: int  # the places of its braces in the text
     closes: int
 
+    def groups_with(self, variable: str) -> list[tuple[int, int]]:
+        """The braces of the outermost groups whose own patterns have it, such as an OPTIONAL's or a UNION's."""
+        found, unclosed = set[int](), [Token("{", self.opens, self.opens)]
+        groups = list[tuple[int, int]]()
+        for token in (*self.body, Token("}", self.closes, self.closes)):
+            if token.text in ("{", "("):
+                unclosed.append(token)
+            elif token.variable == variable and unclosed and unclosed[-1].text == "{":
+                found.add(unclosed[-1].start)
+            elif token.text in ("}", ")") and unclosed and (opens := unclosed.pop().start) in found:
+                groups = [*(group for group in groups if group[0] < opens), (opens, token.start)]
+        return groups
+
     @property
     def variables(self) -> set[str]:
         return set(filter(None, (token.variable for token in self.body)))

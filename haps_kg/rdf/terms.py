@@ -24,7 +24,10 @@ PREFIXES = {
 }  # fmt: skip
 TYPE = RDF + "type"
 
-Subject = ox.NamedNode | ox.BlankNode
+Quad = ox.Quad
+NamedNode = ox.NamedNode
+BlankNode = ox.BlankNode
+Subject = NamedNode | BlankNode
 
 
 class Iri(str):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from haps_kg.errors import HapsError, unknown
 from haps_kg.rdf import hints
 from haps_kg.rdf.definitions import SUMMARIES, Definitions
 from haps_kg.rdf.description import title_of
-from haps_kg.rdf.scope import Scope
+from haps_kg.rdf.scope import DATES, Scope
 from haps_kg.rdf.sparql import MOST_QUERY_CHARACTERS, Graph, vet
+from haps_kg.rdf.terms import HAPS
 from haps_kg.results import Table
 from haps_kg.sources.opening import open_source
 from haps_kg.store.snapshot import Snapshot
@@ -62,6 +64,16 @@ def scope_of(snapshot: Snapshot, period: tuple[str | None, str | None, str | Non
     return Scope(given, parsed.since, parsed.until)
 
 
+def _left_out(snapshot: Snapshot, scope: Scope) -> Iterator[str]:
+    for column in sorted(scope.names.keys() - {"site"}):
+        asked = [{"name": name} for name in scope.names[column]]
+        if not snapshot.graph.select(f"SELECT * {{ VALUES (?name) {{ }} ?job haps:{column} ?name }} LIMIT 1", asked):
+            yield f"No job has the {column} {scope.names[column][0]}."
+    counts, jobs = snapshot.manifest.property_counts, snapshot.manifest.class_counts.get(HAPS + "Execution", 0)
+    if scope.has_period and all(counts.get(HAPS + date, 0) < jobs for date in DATES):
+        yield "Jobs with no date of end, start or submission are in no period."
+
+
 @dataclass(frozen=True)
 class Prepared:
     plain: str  # over the jobs themselves, with the scope
@@ -79,7 +91,7 @@ def prepared(snapshot: Snapshot, text: str, name: str | None, scope: Scope) -> P
     vet(text)
     definitions, plain = snapshot.definitions, scope.applied_to(text) if scope else text
     said, is_summed = (
-        hints.of(text, definitions),
+        [*hints.of(text, definitions), *_left_out(snapshot, scope)],
         snapshot.manifest.digests.get(SUMMARIES) == definitions.digests[SUMMARIES],
     )
     if not (question := definitions.summed(name) if name and is_summed else None):

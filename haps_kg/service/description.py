@@ -1,20 +1,18 @@
 """The endpoint's description. To what the graph says of itself, it adds counts of the things that are not jobs."""
 
-import pyoxigraph as ox
-
 from haps_kg import resources
 from haps_kg.rdf import description
 from haps_kg.rdf.sparql import Graph, bind
-from haps_kg.rdf.terms import HAPS, OWL, TYPE, Iri
+from haps_kg.rdf.terms import HAPS, OWL, TYPE, Iri, NamedNode, Quad
 from haps_kg.store.snapshot import Snapshot
 
 
-def _counted(snapshot: Snapshot) -> list[ox.Quad]:
+def _counted(snapshot: Snapshot) -> list[Quad]:
     definitions, manifest = snapshot.definitions, snapshot.manifest
     quads = [*description.of_questions(definitions.questions)]
     quads += description.of_jobs(manifest.class_counts, manifest.property_counts)
     quads += (quad for kind in manifest.class_counts for quad in description.of_class(kind))
-    named = (node.value for node in definitions.graph.subjects(TYPE, OWL + "Class") if isinstance(node, ox.NamedNode))
+    named = (node.value for node in definitions.graph.subjects(TYPE, OWL + "Class") if isinstance(node, NamedNode))
     for kind in (kind for kind in named if kind.startswith(HAPS) and kind not in manifest.class_counts):
         rows = snapshot.graph.select(resources.query_text("pages/class-counts"), [{"class": Iri(kind)}])
         if counts := {row["property"]: row for row in rows if row["property"]}:
@@ -26,5 +24,4 @@ def _counted(snapshot: Snapshot) -> list[ox.Quad]:
 def of(snapshot: Snapshot, endpoint: Iri) -> Graph:
     graph = Graph.of(snapshot.remembered("description", lambda: _counted(snapshot)))
     service = bind(resources.query_text("pages/service"), [{"endpoint": endpoint, "dataset": description.DATASET}])
-    graph.store.extend(ox.Quad(*triple) for triple in list(graph.run(service)))  # type: ignore[arg-type]
-    return graph
+    return graph.with_constructed(service)

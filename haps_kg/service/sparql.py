@@ -3,13 +3,12 @@
 import re
 from urllib.parse import parse_qs, quote, urljoin
 
-import pyoxigraph as ox
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from haps_kg.rdf import hints
 from haps_kg.rdf.sparql import Graph, bind
-from haps_kg.rdf.terms import BASE, HAPS, PREFIXES, Iri
+from haps_kg.rdf.terms import BASE, HAPS, Iri
 from haps_kg.records.exchange import export
 from haps_kg.reports import questions
 from haps_kg.service import description, negotiation
@@ -53,8 +52,7 @@ async def _fields(request: Request) -> dict[str, list[str]]:
 def _as_rdf(graph: Graph, accept: str) -> Response:
     if not (media_type := negotiation.chosen(accept, TRIPLES)):
         raise HTTPException(406, negotiation.refusal(TRIPLES))
-    body = ox.serialize((quad.triple for quad in graph.store), format=TRIPLES[media_type], prefixes=PREFIXES)
-    return _response(Reply(200, media_type, body or b""))
+    return _response(Reply(200, media_type, graph.as_rdf(TRIPLES[media_type])))
 
 
 def routes(service: Service) -> APIRouter:

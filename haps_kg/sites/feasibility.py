@@ -162,8 +162,8 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
     ):
         reason = f"needs {one.nodes:,} nodes, and the QoS lifts the partition's cap only for a job that gives --nodes"
         yield Finding(NO, reason, "nodes", one.nodes, partition.max_nodes, "partition")
-    listed = map(partition.site.partition, (job.partition or "").split(",") if job.partition and not job.nodes else ())
-    if any(other.min_nodes < partition.min_nodes > (job.node_count or 1) for other in listed):
+    listed = [*map(partition.site.partition, job.partition.split(",") if job.partition else ())]
+    if not job.nodes and any(other.min_nodes < partition.min_nodes > (job.node_count or 1) for other in listed):
         yield Finding(
             UNSURE,
             f"in a list of partitions it may get fewer than the {partition.min_nodes} nodes needed here; give --nodes",
@@ -174,7 +174,10 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
     most_memory = max(node.usable_memory or 0 for node in partition.node_types or [one.node])
     if job.memory == ALL and partition.max_memory_per_cpu and most_memory > (one.node.usable_memory or math.inf):
         yield Finding(UNSURE, "with all of a node's memory, SLURM may count its CPUs for a larger node; give --mem")
-    yield from _of_whole_nodes(one) if job.exclusive or partition.gives_whole(one.nodes) else ()
+    if job.exclusive or any(each.gives_whole(one.nodes) for each in (partition, *listed)):
+        yield from _of_whole_nodes(one)
+    if job.gpus and job.gpus_per == "task" and (job.most_nodes or 0) > (one.available or math.inf) < job.task_count:
+        yield Finding(UNSURE, "SLURM may spread its GPUs over more nodes than there are; give one number for --nodes")
     by_gpus = (job.gpus_per, job.memory_per) == ("job", "gpu")
     by_sockets = (partition.allocation_unit, job.memory_per) == ("socket", "cpu") and not job.tasks_per_node
     if one.placed and (by_gpus or by_sockets) and not job.nodes and one.nodes > fewest_nodes(job, one.node):

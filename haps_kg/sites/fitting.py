@@ -84,6 +84,8 @@ class Question:
 def _verdict_beside(fault: Finding, site: Site) -> Verdict:
     """The verdict for a job that lists, beside one that it fits, a partition where it has this fault."""
     every = site.enforces_partition_limits == "all"
+    if fault.verdict is UNSURE:
+        return UNSURE if every else FITS
     if fault.holder == "partition" and fault.measure in ("time", "nodes"):
         return NO if every else FITS
     of_nodes = fault.measure and fault.holder in ("partition", None)
@@ -92,7 +94,12 @@ def _verdict_beside(fault: Finding, site: Site) -> Verdict:
 
 def as_listed(judged: list[Judgement]) -> list[Judgement]:
     """A job that lists several partitions may be held to the limits of those that it does not run in."""
-    faults = [(one.place.partition, fault) for one in judged for fault in one.case.broken]
+    faults = [
+        (one.place.partition, fault)
+        for one in judged
+        for fault in one.case.findings
+        if fault.verdict is NO or (fault.verdict is UNSURE and not fault.measure)
+    ]
 
     def held(one: Judgement) -> Judgement:
         here = one.place.partition
@@ -132,7 +139,8 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
         if not (found := _elsewhere(rulebook, site, question)):
             continue
         other, change = found
-        for index in (index for index in own if not (change and index in words)):
+        distance = (False, change.distance if change else 0)
+        for index in (index for index in own if not change or distance < distances.get(index, (True, math.inf))):
             here, there, kind = (
                 dialects.place_options(judged[index].place),
                 dialects.place_options(other),
@@ -145,7 +153,7 @@ def fit(rulebook: Rulebook, sites: list[Site], question: Question) -> Table:
             moved += (
                 [f"(a {kind.replace('gpu', 'GPU')} partition)"] if kind in ("gpu", "service") and not job.gpus else []
             )
-            words[index], distances[index] = " ".join(moved), (False, change.distance if change else 0)
+            words[index], distances[index] = " ".join(moved), distance
     nothing_fits = all(one.verdict is NO for one in judged)
 
     def order(index: int) -> tuple[object, ...]:

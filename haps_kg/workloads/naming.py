@@ -114,7 +114,7 @@ def listing(snapshot: Snapshot, site: str | None, job: str | None, more_rules: P
         jobs = jobs.join(classifier.classify(vectors.inputs(jobs)))
     if above := int((jobs[["compute_roof_share", "bandwidth_roof_share"]] > 1).any(axis=1).sum()):
         beyond = int(jobs.roofline.eq("beyond-roofs").sum())
-        wrong = f"{beyond:,} by over {BEYOND - 1:.0%}, so that the roofs or the counters are wrong"
+        wrong = f"{beyond:,} by over {BEYOND - 1:.0%}, which means that the roofs or the counters are wrong"
         notes.append(f"Jobs above their roofs: {above:,}; {wrong if beyond else f'none by over {BEYOND - 1:.0%}'}.")
     if unplaced := sorted(set(jobs.site[jobs.roofline.isna()])):
         notes.append(

@@ -168,6 +168,32 @@ def test_a_question_or_a_query_takes_a_period_site_account_and_user(graph, words
         )
 
 
+@pytest.mark.parametrize(
+    ("pattern", "count"),
+    [
+        ('?site a haps:Site OPTIONAL { ?job haps:site ?site ; haps:state "TIMEOUT" } BIND (?job AS ?x)', 0),
+        ('?x a haps:Site FILTER EXISTS { ?job haps:site ?x ; haps:state "TIMEOUT" }', 0),
+        ('?x a haps:Site FILTER (EXISTS { ?job haps:site ?x ; haps:state "COMPLETED" })', 1),
+        ('{ ?job haps:state ?x } UNION { ?x a haps:Site ; haps:name "fritz" }', 3),
+    ],
+)
+def test_jobs_are_narrowed_where_they_are_bound(graph, pattern, count):
+    for only in ({"user": "ann"}, {"month": "2026-01"}):
+        assert graph.query(f"SELECT (COUNT(?x) AS ?n) {{ {pattern} }}", **only)[0]["n"] == count
+
+
+def test_what_a_filter_leaves_out_is_said(graph, kg, ingest):
+    assert graph.query("how-do-jobs-end", user="nobody").notes == ["No job has the user nobody."]
+    assert graph.query("how-do-jobs-end", user="ann", month="2026-01").notes == []
+    ingest("job_id,state,runtime_s\n1,COMPLETED,60\n")
+    assert [row["jobs"] for row in kg.query("how-long-do-jobs-run")] == [1]
+    assert "no period" in kg.query("how-long-do-jobs-run", since="2000-01-01").notes[0]
+
+
+def test_a_site_narrows_a_variable_that_is_the_site_itself(graph):
+    assert graph.query("SELECT (COUNT(*) AS ?n) { ?one haps:site ?site }", site="adastra")[0]["n"] == 7
+
+
 def test_a_question_that_is_not_about_jobs_takes_only_a_site(graph):
     assert {row["site"] for row in graph.query("which-partitions-have-most-memory", site="fritz")} == {"fritz"}
     with pytest.raises(HapsError, match="cannot be applied"):

@@ -59,6 +59,8 @@ def fit(kg, file):
         ({"partition": "OverSubscribe=EXCLUSIVE", "node": "Gres=gpu:4"}, "-G2 --cpus-per-gpu=20", "unsure", "for every GPU"),
         ({"node": "Gres=gpu:4"}, "-G2 --mem-per-gpu=200G", "unsure", "memory takes 2 nodes"),
         ({"config": "SelectTypeParameters = CR_Socket_Memory"}, "-n2 -c20 --mem-per-cpu=6G", "unsure", "memory takes 2 nodes"),
+        ({"node": "Gres=gpu:4"}, "-N1-40 -n8 --gpus-per-task=1", "unsure", "more nodes than there are"),
+        ({"config": "EnforcePartLimits = ALL", "partition": "MaxMemPerNode=24000", "more": BIG.replace(" Nodes=", " OverSubscribe=EXCLUSIVE Nodes=")}, "-p big,main --mem-per-cpu=3G", "unsure", "may pass MaxMemPerNode"),
         ({"partition": "ReqResv=YES"}, "", "no", "need a reservation"),
         ({"partition": "ReqResv=YES"}, "--reservation=course", "unsure", "course is not checked"),
         ({"more": BIG}, "-C new", "no", "do not meet --constraint=new"),

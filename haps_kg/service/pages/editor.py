@@ -2,7 +2,6 @@
 
 import re
 
-import pyoxigraph as ox
 from fastapi import Request, Response
 
 from haps_kg.errors import HapsError
@@ -60,9 +59,7 @@ def _prepared(snapshot: Snapshot, form: Form, shown: Row) -> Reply | str:
     shown |= {"hints": ready.hints, "narrowed": ready.plain if scope else None}
     if not ready.graph:
         return ready.text
-    solutions = ready.graph.run(ready.text)
-    assert isinstance(solutions, ox.QuerySolutions)
-    return Reply(200, _JSON, solutions.serialize(format=ox.QueryResultsFormat.JSON) or b"")
+    return Reply(200, _JSON, ready.graph.select_json(ready.text))
 
 
 def _download(reply: Reply, name: str, as_json: bool) -> Response:

@@ -7,11 +7,26 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlencode
 
-import pyoxigraph as ox
-
 from haps_kg import quantities, resources
 from haps_kg.rdf.sparql import Graph
-from haps_kg.rdf.terms import BASE, HAPS, OWL, PROV, QUDT, RDFS, SKOS, TYPE, UNIT, XSD, Iri, plain, short
+from haps_kg.rdf.terms import (
+    BASE,
+    HAPS,
+    OWL,
+    PROV,
+    QUDT,
+    RDFS,
+    SKOS,
+    TYPE,
+    UNIT,
+    XSD,
+    BlankNode,
+    Iri,
+    NamedNode,
+    Quad,
+    plain,
+    short,
+)
 from haps_kg.records.privacy.pseudonyms import as_stored
 from haps_kg.results import Row
 from haps_kg.service.pages.forms import Form
@@ -52,7 +67,7 @@ class Resource:
 
     def _about(self, term: str, predicate: str) -> Any:
         """Of a term of the ontology, or of a parameter."""
-        found = self.snapshot.definitions.stored.one(ox.NamedNode(term), predicate)
+        found = self.snapshot.definitions.stored.one(NamedNode(term), predicate)
         if found is None and term.startswith(BASE):
             found = next(
                 (one.object for one in self.snapshot.graph.about(term) if one.predicate.value == predicate), None
@@ -76,19 +91,20 @@ class Resource:
             limits = [row.get("time") and f"up to {quantities.show_duration(row['time'])}"]
             limits.append(row.get("nodes") and f"up to {quantities.counted(row['nodes'], 'node')}")
             facts = [row.get(column) for column in ("job", "user", "state", "ended", "target", "status", "source")]
-            found.append({"text": name, "link": link_to(iri), "more": ", ".join(filter(None, facts + limits))})
+            link = link_to(iri) if next(self.graph.about(iri), None) is not None else None
+            found.append({"text": name, "link": link, "more": ", ".join(filter(None, facts + limits))})
         return found
 
     def _value(self, predicate: str, node: Any) -> Row:
-        if isinstance(node, ox.BlankNode):
+        if isinstance(node, BlankNode):
             return {"facts": self.facts(list(self.graph.about(node)))}
-        if isinstance(node, ox.NamedNode):
+        if isinstance(node, NamedNode):
             return self._things([node.value])[0] if node.value.startswith(BASE) else self._term(node.value)
         value, unit = plain(node), str(self._about(predicate, QUDT + "hasUnit") or "").removeprefix(UNIT)
         if isinstance(value, bool):
             return {"text": "yes" if value else "no"}
         if isinstance(value, int | float):
-            exact = f"{value:,.12g}" if isinstance(value, float) else f"{value:,}"
+            exact = f"{value:,.{12 if abs(value) >= 1 else 4}g}" if isinstance(value, float) else f"{value:,}"
             exact = f"{exact} {_UNIT_WORDS.get(unit, unit)}".strip()
             text = _BY_UNIT[unit](value) if unit in _BY_UNIT else exact
             return {"text": text, "more": exact if exact != text else None}
@@ -97,7 +113,7 @@ class Resource:
         by = {HAPS + "user": "user", HAPS + "account": "account"}.get(predicate)
         return {"text": node.value, "link": by and "jobs?" + urlencode({by: node.value})}
 
-    def facts(self, quads: list[ox.Quad]) -> list[Row]:
+    def facts(self, quads: list[Quad]) -> list[Row]:
         """A row for each property, with the sources that speak for it."""
         values, sources = dict[str, list[Any]](), dict[str, list[Row]]()
         for quad in quads:
@@ -118,7 +134,7 @@ class Resource:
         ]
 
     def _linked_by(self, predicate: str, kind: str | None, form: Form) -> Row | None:
-        pattern = f"?thing {short(predicate)} {ox.NamedNode(self.iri)}"
+        pattern = f"?thing {short(predicate)} {NamedNode(self.iri)}"
         pattern = f"?thing a haps:{kind} FILTER EXISTS {{ {pattern} }}" if kind else pattern  # starts from the class
         [counted] = self.graph.select(
             f"SELECT (COUNT(*) AS ?n) {{ SELECT ?thing {{ {pattern} }} LIMIT {_MOST_LISTED + 1} }}"
@@ -151,7 +167,7 @@ class Resource:
         found = filter(None, (self._linked_by(name, kind, form) for name, kind in kinds))
         return sorted(found, key=lambda one: 0 if one["name"] in _OF_A_SITE[:4] else one["count"])
 
-    def shown(self, quads: list[ox.Quad], form: Form) -> Row:
+    def shown(self, quads: list[Quad], form: Form) -> Row:
         kinds = sorted(str(quad.object.value) for quad in quads if quad.predicate.value == TYPE)  # type: ignore[union-attr]
         names = [plain(quad.object) for quad in quads if quad.predicate.value == HAPS + "name"]
         by = next((name for kind, name in _FILTERS.items() if HAPS + kind in kinds), None)

@@ -23,6 +23,11 @@ QUESTIONS = [path.read_text() for path in sorted(ROOT.glob("queries/research/*.r
         ("SELECT ?a (SUM(?b) AS ?n) { ?a ?p ?b }", "column 8", "?a is not in GROUP BY"),
         ("SELECT * { ?a ?p ?b } GROUP BY ?a", "column 8", "Name the variables"),
         ("SELECT ?a COUNT(?b) { ?a ?p ?b }", "column 11", "(COUNT(*) AS ?jobs)"),
+        ("SELECT * { ?a ?p ?b FILTER ?b > 5 }", "column 28", "FILTER needs brackets"),
+        ("SELECT * { ?a haps:runtime }", "column 15", "a value or a variable is missing"),
+        ("SELECT * { ?a ?p ?b } ORDER ?b", "column 23", "ORDER BY"),
+        ("SELECT * { ?a ?p ?b } LIMIT ten", "column 29", "a whole number"),
+        ("SELECT * {\n ?a haps:user ?u ;\n ?a haps:state ?s\n}", "line 2, column 18", "a dot in place of"),
         ("SELECT ?a, ?b { ?a ?p ?b }", "column 10", "not commas"),
         ("SELECT (1 AS ?a) { ?a ?p ?b }", "column 14", "already in use"),
         ("SELECT * { ?a ?p ?b BIND (1 AS ?a) }", "column 32", "already in use"),
@@ -36,7 +41,7 @@ QUESTIONS = [path.read_text() for path in sorted(ROOT.glob("queries/research/*.r
         ("SELECT * { ?a ?p ?b FILTER (?b == 1) }", "column 32", "write ="),
         ("SELECT ?a { ?a ?p ?b FILTER (SUM(?b) > 1) }", "column 30", "HAVING"),
         ("SELECT * { ?a ?p ?b } LIMIT 5 ORDER BY ?a", "column 31", "the order is"),
-        ("SELECT * {\n ?s ?p }", "line 2", "amiss"),
+        ("SELECT * {\n ?s ?p + }", "line 2", "amiss"),
     ],
 )
 def test_the_place_and_the_cause(query, place, words):
