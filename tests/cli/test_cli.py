@@ -67,6 +67,7 @@ def test_a_wrong_call_is_exit_2_with_a_message(kg, words):
     assert (done.returncode, done.stdout) == (2, "") and done.stderr
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(kg):
     reader, writer = pty.openpty()
     words = command(kg, "ingest", capture("sacct-wide-P2.txt"))

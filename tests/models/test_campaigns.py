@@ -278,6 +278,7 @@ def test_train_can_be_limited_to_one_campaign(kg, learn, file):
         kg.train(campaign="neww")
 
 
+@pytest.mark.slow
 def test_models_are_refitted_rolled_back_and_forgotten_like_any_other(kg, learn, file):
     first = learn(solver_runs())[0]["model"]
     assert not kg.train(if_needed=True).rows

@@ -209,6 +209,7 @@ def test_a_limit_changed_in_turtle_changes_a_campaign_models_answer(kg, file):
     assert (capped["verdict"], impossible["verdict"]) == ("fits", "no")
 
 
+@pytest.mark.slow
 def test_an_application_whose_runs_are_all_alike_gets_the_history_models_caution(learnt, kg, file):
     answer = learnt(simulated_jobs(application="trim"))(application="trim", time="50h")
     assert answer[TIME] >= 5 * 600 and "runs of" not in answer["model"]

@@ -131,6 +131,7 @@ def test_fewest_jobs():
     assert [fewest_jobs(risk) for risk in (0.2, 0.05, 0.01)] == [4, 19, 99]
 
 
+@pytest.mark.slow
 def test_a_backtest_is_deterministic_and_answers_as_predict_would_have(new_kg, file, tmp_path):
     past = made_up_history(120)
     whole, then = new_kg(), new_kg()

@@ -35,6 +35,7 @@ def ddf(ddf_kg, kg):
     return kg
 
 
+@pytest.mark.slow
 def test_each_of_many_unlike_tasks_gets_its_own_limits_and_fits(ddf, file):
     chance = random.Random(1)
     tasks = ", ".join(

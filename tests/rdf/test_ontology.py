@@ -115,6 +115,7 @@ ROW = st.fixed_dictionaries(
 
 
 @given(st.lists(ROW, min_size=1, max_size=5))
+@pytest.mark.slow
 def test_the_compiled_shapes_and_pyshacl_give_the_same_verdicts(rows):
     frame = pd.DataFrame(rows).astype(dict.fromkeys(("site", "job_id", "state", "cut_cause"), "str"))
     frame = frame.astype({name: float for name in frame if not DEFINITIONS.indicators[name].is_text})

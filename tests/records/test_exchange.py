@@ -103,6 +103,7 @@ def test_a_parameters_description_and_unit_survive(new_kg, file, form):
     assert json.loads(out.read_text())[0]["inputs"]["param.imsize"] == side
 
 
+@pytest.mark.slow
 def test_turtle_carries_a_users_own_site_and_no_bundled_one(kg, new_kg, file):
     kg.ingest(capture("sacct-wide-P2.txt"), site="spike", timezone="UTC")
     kg.ingest(file("JobID|Partition|QOS|NodeList\n1|genoa|odd|c1\n"), site="adastra")

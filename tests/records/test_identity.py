@@ -82,6 +82,7 @@ def test_a_corrected_zone_moves_the_jobs(kg, ingest, jobs):
         kg.repair()
 
 
+@pytest.mark.slow
 def test_an_assumed_zone_yields_to_one_that_was_given(kg, ingest, file):
     ingest(dump := f"{HEADER}\n{sacct_job(1, EPOCH, 500)}", timezone="Asia/Kolkata")
     for text in (dump, dump + "\n"):

@@ -52,6 +52,7 @@ def test_they_agree_when_narrowed(kg, ingest):
         assert 0 < sum(row["jobs"] for row in kg.query("how-do-jobs-end", **only)) < 150
 
 
+@pytest.mark.slow
 def test_updating_them_gives_what_rebuilding_them_does(kg, ingest):
     for seed in range(3):
         ingest(runs(seed, 40, 50))

@@ -81,6 +81,7 @@ def test_an_empty_period_says_so(centre, kg):
     assert "no jobs yet" in kg.report().html()
 
 
+@pytest.mark.slow
 def test_the_months_add_up_after_every_ingest(kg, ingest):
     """With arrays and reused ids that span months, and jobs that end or are corrected in a later dump."""
     chance, truth = random.Random(0), {}
@@ -123,6 +124,7 @@ def test_the_worst_families_get_the_advice_of_predict_and_what_it_frees(learnt, 
     assert kg.report()[0]["advice"] == family["advice"]
 
 
+@pytest.mark.slow
 def test_a_family_is_never_advised_what_would_have_killed_much_of_it(learnt, kg):
     long_ago = simulated_jobs(20, runtime=7200, hours_ago=3000)
     usual = learnt([*long_ago, *simulated_jobs(200)])()

@@ -177,6 +177,7 @@ def test_a_named_site_that_is_not_used_gets_a_reason(net):
     assert any("No grant was given for jean-zay" in note for note in plan.notes)
 
 
+@pytest.mark.slow
 def test_explore_shows_a_restricted_caller_no_setting_that_the_model_lacks(tmp_path):
     kg = trained(tmp_path, types=["v100"])
     (tmp_path / "bob.csv").write_text(

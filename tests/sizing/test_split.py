@@ -97,6 +97,7 @@ def test_one_allocation_takes_them_all_where_it_can(ddf_kg):
     assert rows[0]["sbatch"] == ddf_kg.recommend("ddf-pipeline", **RUN)[0]["sbatch"]
 
 
+@pytest.mark.slow
 def test_where_they_do_not_fit_it_says_how_many_do_and_what_binds(ddf_kg):
     words = "recommend --application ddf-pipeline --param subbands=24 --param imsize=10000 --runs 5000 --deadline 1d"
     done = run(ddf_kg, *words.split())

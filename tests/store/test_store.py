@@ -148,6 +148,7 @@ def test_a_damaged_record_file_is_named(kg, ingest):
     assert done.returncode == 2 and "missing or damaged" in done.stderr
 
 
+@pytest.mark.slow
 def test_forget_waits_for_a_reader_without_keeping_it_from_writing(kg, ingest):
     ingest("JobID|User\n1|ann\n2|bob\n")
     with kg._store.read():
