@@ -1,11 +1,15 @@
 """Timing a command in a process of its own."""
 
+import compileall
 import os
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+# As pip does when it installs, so that no command is timed compiling.
+compileall.compile_dir(Path(__file__).parents[1] / "haps_kg", quiet=1)
 
 
 @dataclass(frozen=True)

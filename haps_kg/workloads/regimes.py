@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.stats import hypergeom
+import scipy  # which loads its parts, a second of work, only when they are used
 
 from haps_kg.errors import unknown
 from haps_kg.models.campaign import runs
@@ -90,7 +89,7 @@ def _cause(minority: pd.DataFrame, usual: pd.DataFrame) -> tuple[Cause | None, s
         strength, cause, hits, total = max(scored, key=lambda entry: entry[0])
         if (
             strength >= _CLEAN_SPLIT
-            and hypergeom.sf(hits - 1, len(jobs), total, len(minority)) * len(scored) <= _CHANCE
+            and scipy.stats.hypergeom.sf(hits - 1, len(jobs), total, len(minority)) * len(scored) <= _CHANCE
         ):
             rivals = sorted(
                 {label(one.column) for score, one, *_ in scored if score >= strength and one.column != cause.column}
@@ -107,7 +106,8 @@ def _cause(minority: pd.DataFrame, usual: pd.DataFrame) -> tuple[Cause | None, s
 def _regimes(jobs: pd.DataFrame) -> list[Regime]:
     """The dominant one first. Groups too small to be a regime are stray runs."""
     jobs = jobs.iloc[-_MOST_JOBS:]
-    groups = pd.Series(fcluster(linkage(_points(jobs), "average"), _APART, "distance"), jobs.index)
+    tree = scipy.cluster.hierarchy.linkage(_points(jobs), "average")
+    groups = pd.Series(scipy.cluster.hierarchy.fcluster(tree, _APART, "distance"), jobs.index)
     sizes = groups.value_counts()
     usual, least = jobs[groups == sizes.index[0]], max(_FEWEST_IN_A_MINORITY, 0.02 * len(jobs))
     others = (jobs[groups == group] for group in sizes.index[1:][sizes.iloc[1:] >= least])
