@@ -141,7 +141,7 @@ def test_results_are_sorted_plotted_and_downloaded(visit, full):
     name, text = downloaded(page)
     assert name == "query.ttl" and "Wall time" in text
     ran(page, "SELECT * { ?s ?p ?o } LIMIT 1500 #" + "x" * 9000)
-    page.get_by_role("link", name="Models").click()
+    page.get_by_role("link", name="Models", exact=True).click()
     page.go_back()
     expect(page.get_by_role("heading", name="1,500 rows, of which the first 1,000")).to_be_visible()
 

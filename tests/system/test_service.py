@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import shutil
 import socket
 import stat
@@ -193,9 +194,12 @@ def test_a_predict_only_token_sees_no_one_elses_jobs(central, nobody, staff, ann
     replies = [
         ann("/api/v1/predict", json=like_hers),
         ann("/api/v1/predict", json={"application": "solver", "params": {"size": 300}, "explain": True}),
-        *(ann(path) for path in ("/jobs?user=zoe", "/?user=zoe&cpus=77&time=10h&memory=16G", "/models")),
+        *(ann(path) for path in ("/jobs", "/?cpus=77&time=10h&memory=16G", "/models")),
     ]
-    assert all(reply.ok for reply in replies)
+    assert [reply.status_code for reply in replies] == [200] * 5
+    for refusal in map(ann, ("/jobs?user=zoe", "/?user=zoe&cpus=77&time=10h&memory=16G")):
+        assert refusal.status_code == 400 and "cannot be applied" in refusal.text
+        assert not any(word in refusal.text for word in ("secret-project", "3.43 h"))
     for word in (
         "zoe",
         "secret-project",
@@ -296,7 +300,7 @@ def test_schemathesis_finds_no_server_error(central, nobody, tmp_path):
         text=True,
         env={"no_proxy": "*"},
     )
-    assert done.returncode == 0 and "Tested: 15" in done.stdout, done.stdout
+    assert done.returncode == 0 and re.search(r"Selected: (\d+)/\1\s+Tested: \1\b", done.stdout), done.stdout
 
 
 def test_three_stores_with_no_network_exchange_jobs_and_models(new_kg, file, tmp_path):

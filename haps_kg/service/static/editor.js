@@ -33,7 +33,8 @@
 
   // The text is kept with this step of the history, for Back and reloads; and for the tab, for coming back by a link.
   function keep() {
-    history.replaceState({ text: area.value }, "");
+    // Only when it must: a step that is replaced forgets that it was posted, and Back would show no result.
+    if (area.value !== (history.state?.text ?? area.defaultValue)) history.replaceState({ text: area.value }, "");
     Object.assign(sessionStorage, { query: area.value, queryAt: asked() });
   }
 
