@@ -48,7 +48,7 @@ def commit(store: Store, batch: Batch) -> None:
 
 def features(root: Path) -> None:
     with Store(root).read() as snapshot:
-        len(SiteJobs(snapshot, "centre").whole)
+        len(SiteJobs(snapshot, "centre").kept)
 
 
 def questions(root: Path) -> None:

@@ -1,7 +1,10 @@
-"""Jobs that exercise every research question, and the comparison of two answers."""
+"""Jobs that exercise every research question, and the comparison of two answers or graphs."""
 
+import io
+import math
 import random
 
+import pyoxigraph as ox
 import pytest
 from helpers import EPOCH, GIB, stamp
 
@@ -54,3 +57,39 @@ def assert_alike(answer, reference, name=""):
         for t in (answer, reference)
     )
     assert rows == [{column: _about(value) for column, value in row.items()} for row in wanted], name
+
+
+class Approximately(float):
+    __hash__ = None
+
+    def __eq__(self, other):
+        return isinstance(other, float) and math.isclose(self, other, rel_tol=1e-12, abs_tol=1e-5)
+
+
+def triples(kg):
+    """But for those of blank nodes and of an ingest's time, which differ between any two stores."""
+    kg.export(out := io.BytesIO(), format="ntriples")
+    (store := ox.Store()).load(out.getvalue(), ox.RdfFormat.N_TRIPLES)
+    found = {}
+    for s, p, o, _ in store:
+        if "_:" not in f"{s}"[:2] + f"{o}"[:2] and "AtTime" not in p.value:
+            is_double = isinstance(o, ox.Literal) and o.datatype.value.endswith("double")
+            found.setdefault((s.value, p.value), set()).add(float(o.value) if is_double else str(o))
+    # A sum may have been taken in another order, and Virtuoso gives 16 digits.
+    return {
+        key: Approximately(min(values)) if float in map(type, values) else values for key, values in found.items()
+    }, len(store)
+
+
+def assert_same_graph(kg, reference):
+    (found, count), (wanted, wanted_count) = triples(kg), triples(reference)
+    assert [(key, found.get(key), value) for key, value in wanted.items() if [found.get(key)] != [value]] == []
+    assert {key: found[key] for key in found.keys() - wanted.keys()} == {} and count == wanted_count
+
+
+def edited_adastra(kg):
+    """With other cores on its nodes, and without a partition that jobs have run in."""
+    text = kg.site_turtle("adastra")
+    edited = text.replace("haps:threadsPerCore 2", "haps:threadsPerCore 1").replace("MI250", "MI251")
+    assert "haps:threadsPerCore 2" in text and "MI250" in text
+    return edited

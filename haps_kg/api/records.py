@@ -49,6 +49,7 @@ class Records(Base):
         from haps_kg.ingest import live
         from haps_kg.ingest.pipeline import Options, ingest_all
         from haps_kg.ingest.reading import Dialect
+        from haps_kg.models import readiness
         from haps_kg.records.privacy import pseudonyms
         from haps_kg.sources.gathering import gather
 
@@ -73,11 +74,13 @@ class Records(Base):
             may_describe_sites=not self._for_caller,
         )
         if from_sacct:
-            return live.ingest_live(
-                self._store, options, quantities.parse_instant(since or "90d", "--since"), all_users
-            )
-        with ExitStack() as stack:
-            return ingest_all(self._store, gather(files, stack), options)
+            start = quantities.parse_instant(since or "90d", "--since")
+            table = live.ingest_live(self._store, options, start, all_users)
+        else:
+            with ExitStack() as stack:
+                table = ingest_all(self._store, gather(files, stack), options)
+        readiness.prepare(self._store, {name for row in table for name in row["site"].split(", ")})
+        return table
 
     def jobs(
         self,

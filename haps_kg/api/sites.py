@@ -38,9 +38,11 @@ class Sites(Base):
         site: Annotated[str | None, Arg("The site's name. Default: SLURM's ClusterName.")] = None,
     ) -> Table:
         """Describe a site, in place of any earlier or bundled description of it."""
+        from haps_kg.models import readiness
         from haps_kg.records.site_import import import_sites
 
         names, notes = import_sites(self._store, [os.fspath(file) for file in files], parsing.site(site))
+        readiness.prepare(self._store, names)
         listed = self.sites()
         return Table(listed.columns, [row for row in listed if row["site"] in names], notes)
 

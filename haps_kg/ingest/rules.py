@@ -1,7 +1,7 @@
 """Rules that derive a job's application, version, features and parameters from what SLURM recorded."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -125,12 +125,20 @@ def apply(rules: list[Rule], frame: pd.DataFrame, doubt: float = 1) -> tuple["pd
     return matched, faults
 
 
+def may_match(rules: list[Rule], texts: Mapping[str, Iterable[str | None]]) -> bool:
+    """Whether these or the bundled rules could apply to jobs with such texts, by column. It is far quicker to ask."""
+    return any(
+        all(any(map(pattern.search, set(texts[column]) - {None})) for column, pattern in rule.patterns.items())  # type: ignore[arg-type]
+        for rule in (*rules, *_bundled())
+    )
+
+
 def name_processes(frame: pd.DataFrame, key: Key | None, rows: "pd.Series[bool] | bool" = True) -> None:
     """Apply the bundled rules. The names of processes and pipelines are kept as private as those of jobs."""
     unnamed = frame.application.isna() | (frame[PIPELINE_RUN].notna() if PIPELINE_RUN in frame else False)
     apply(_bundled(), frame, doubt=2)
     if key:
-        hidden = by_value(as_in_job_names(frame.application[unnamed]), partial(key.disguise, "process"))
+        hidden = by_value(frame.application[unnamed], lambda name: key.disguise("process", as_in_job_names(name)))
         frame["application"] = frame.application.mask(unnamed & rows, hidden)
         if PIPELINE in frame:
             frame[PIPELINE] = frame[PIPELINE].mask(

@@ -47,8 +47,11 @@ class LocalBackend:
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         from haps_kg.loop.storing import store_jobs
+        from haps_kg.models import readiness
 
-        return store_jobs(self.store, site, cluster, labels, notes)
+        jobs = store_jobs(self.store, site, cluster, labels, notes)
+        readiness.prepare(self.store, [site])
+        return jobs
 
     def retrain(self, site: str, notes: list[str]) -> None:
         from haps_kg.models import publishing

@@ -1,16 +1,19 @@
 """What a site's description tells its models: the most that may be asked for, and how it samples memory."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from haps_kg.models.targets import Floats
 from haps_kg.sites import nearest, places
 from haps_kg.sites.rulebook import Rulebook, Site
 from haps_kg.slurm.resources import Resources
 from haps_kg.store.snapshot import Snapshot
+
+Names: TypeAlias = "pd.Series[str] | NDArray[Any]"
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,18 @@ class SiteLimits:
         return self.site.sampling_interval
 
     def for_jobs(self, jobs: pd.DataFrame) -> dict[str, Floats]:
-        """`memory_cap` and `time_cap`: the most of any place that each job's `partition` and `qos` leave open."""
+        return self.caps(jobs.partition, jobs.qos)
+
+    def caps(self, partitions: Names, qos: Names) -> dict[str, Floats]:
+        """`memory_cap` and `time_cap`: the most of any place that each job's partition and QoS leave open."""
         if not self.site.partitions:
-            return {name: np.full(len(jobs), np.nan) for name in ("memory_cap", "time_cap")}
-        codes, names = pd.factorize(pd.MultiIndex.from_frame(jobs[["partition", "qos"]].astype("str").fillna("")))
-        each = [places.open_to(self.site, Resources(partition or None, qos or None)) for partition, qos in names]
+            return {name: np.full(len(qos), np.nan) for name in ("memory_cap", "time_cap")}
+        (first, firsts), (second, seconds) = (pd.factorize(one) for one in (partitions, qos))
+        codes, pairs = pd.factorize((first + 1) * (len(seconds) + 1) + second + 1)
+        names = (
+            ([None, *firsts][a], [None, *seconds][b]) for a, b in zip(*np.divmod(pairs, len(seconds) + 1), strict=True)
+        )
+        each = [places.open_to(self.site, Resources(partition or None, own or None)) for partition, own in names]
         new = list({place for some in each for place in some} - set(self._caps))
         self._caps.update(zip(new, nearest.caps(self.rulebook, new), strict=True))
         most = {

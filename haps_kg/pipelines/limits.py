@@ -101,7 +101,7 @@ def _memory_choice(needs: Needs, overhead: float, requests: Floats, risk: float)
     request = requests.max() if len(requests) else None
     found, count = _candidates(needs, MEMORY, overhead, request), len(needs.values)
     suffices = request is not None and needs.values.max() <= request
-    allowed = found.chances <= max(most_chance(risk), 0 if suffices else found.chances[-1])
+    allowed = found.chances <= max(float(most_chance(risk)), 0 if suffices else found.chances[-1])
     if suffices and not found.line:
         allowed &= found.amounts < requests.max()
     limits: list[Limit | None] = [found.limit(int(index)) for index in np.flatnonzero(allowed)]

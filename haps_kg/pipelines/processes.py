@@ -10,11 +10,12 @@ from haps_kg import login, resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models.targets import MEMORY, TIME, Floats, Target
 from haps_kg.pipelines.engines import ENGINES
+from haps_kg.rdf.triples import by_value
 from haps_kg.rdf.vocabulary import ENGINE, PIPELINE, PIPELINE_RUN, SNAKEMAKE
 from haps_kg.records.identity.naming import as_in_job_names
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.slurm.states import UNFINISHED
-from haps_kg.store import cache
+from haps_kg.store import feature_queries
 from haps_kg.store.snapshot import Snapshot
 
 
@@ -76,7 +77,7 @@ def _first_requests(tasks: pd.DataFrame, column: str) -> Floats:
 
 def _tasks(snapshot: Snapshot, site: str, user: str | None) -> pd.DataFrame:
     """Those of every trace and benchmark, and the user's own from accounting."""
-    tasks = cache.executions(snapshot, resources.query_text("features/tasks"), site)
+    tasks = feature_queries.executions(snapshot, resources.query_text("features/tasks"), site)
     tasks = tasks[tasks[ENGINE].isin(list(ENGINES)) & tasks.application.notna()].sort_values("execution")
     users = tasks.user.dropna().unique().tolist()
     name = users[0] if len(users) == 1 and not user else user or login.name() or ""
@@ -95,7 +96,7 @@ def _tasks(snapshot: Snapshot, site: str, user: str | None) -> pd.DataFrame:
 
 def _grouped(tasks: pd.DataFrame) -> list[Process]:
     """Accounting counts where the engine has measured nothing, and for kills, of which Snakemake keeps no record."""
-    kinds, measured = tasks[ENGINE] + " " + as_in_job_names(tasks.application), tasks[PIPELINE].notna()
+    kinds, measured = tasks[ENGINE] + " " + by_value(tasks.application, as_in_job_names), tasks[PIPELINE].notna()
     kills = tasks[~measured & tasks[ENGINE].eq(SNAKEMAKE) & tasks.is_killed]
     chosen = tasks[measured | ~kinds.isin(kinds[measured])]
     found, pipelines = [], tasks[tasks[ENGINE].eq(SNAKEMAKE)].groupby("application")[PIPELINE].nunique()

@@ -62,6 +62,13 @@ class Definitions:
         """An earlier one of the same texts, if there is any, with all that it has parsed."""
         return _slot(self.extensions, self.extended, *self.digests.items()).setdefault(None, self)
 
+    def as_stored(self, ntriples: Path, digests: Mapping[str, str]) -> "Definitions":
+        """With the same ontology, and the sites as a store's graph has them."""
+        former = Definitions(self.extensions)
+        former.sites = {name: "" for name in digests if name not in ("", SUMMARIES, _QUESTIONS)}
+        former.graph = Graph.of(ox.parse(path=ntriples, format=ox.RdfFormat.N_TRIPLES))
+        return former
+
     @cached_property
     def digests(self) -> dict[str, str]:
         """What each site's executions were derived from; under "", what all of them were; and the summaries."""

@@ -9,23 +9,13 @@ from haps_kg.rdf.triples import targets
 from haps_kg.rdf.vocabulary import Parameter, declaration
 from haps_kg.records import parquet
 from haps_kg.records.batch import Batch
-from haps_kg.records.executions import Executions, parameters_in
+from haps_kg.records.executions import Executions, differs, parameters_in
 from haps_kg.records.identity import naming, renaming, unnumbered, zones
 from haps_kg.records.summaries.upkeep import Summaries
 from haps_kg.store.manifest import IngestEntry
 from haps_kg.store.transaction import Transaction
 
 MOST_REPORTED = 100
-
-
-def _differs(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[bool]":
-    """Whether each execution is new, or has another value than it had."""
-    if not (known := after.execution.isin(before.execution)).any():
-        return ~known
-    new = after[known].set_index("execution").drop(columns="ingest")
-    old = before.set_index("execution").reindex(index=new.index, columns=new.columns).astype(new.dtypes)
-    same = (old.eq(new) | (old.isna() & new.isna())).all(axis=1)
-    return ~after.execution.isin(same.index[same])
 
 
 @dataclass
@@ -90,7 +80,7 @@ class Committer:
 
     def _write(self, batch: Batch, before: pd.DataFrame, after: pd.DataFrame) -> None:
         earlier = after.execution.map(before.set_index("execution").ingest.astype(float))
-        is_new, changed = earlier.isna(), _differs(before, after)
+        is_new, changed = earlier.isna(), differs(before, after)
         touched = after.execution.isin(batch.frame.execution)
         first_sight = touched & earlier.ne(self.entry.number)
         for name, chosen in (("new", is_new), ("updated", changed & ~is_new), ("unchanged", ~changed)):

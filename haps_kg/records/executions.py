@@ -9,6 +9,7 @@ import pandas as pd
 
 from haps_kg.quantities import show_instant
 from haps_kg.rdf.classes import classify
+from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.shapes import Check, compile_shapes
 from haps_kg.rdf.triples import to_ntriples
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES, Parameter
@@ -20,10 +21,11 @@ from haps_kg.store.snapshot import Snapshot
 
 
 class Executions:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, former: Definitions | None = None) -> None:
+        """With `former`, they are derived from what that says of the sites."""
         self.snapshot, self.definitions = snapshot, snapshot.definitions
         shapes = self.definitions.remembered("compiled shapes", lambda: compile_shapes(self.definitions))
-        self._shapes, self._facts = shapes, SiteFacts(self.definitions)
+        self._shapes, self._facts = shapes, SiteFacts(former or self.definitions)
 
     def of(self, kept: pd.DataFrame) -> pd.DataFrame:
         jobs = kept if kept.empty else merge(kept, self.definitions.indicators)
@@ -85,6 +87,16 @@ class Executions:
     @cached_property
     def links(self) -> list[str]:
         return [column for column, indicator in self.definitions.indicators.items() if indicator.template]
+
+
+def differs(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[bool]":
+    """Whether each execution is new, or has another value than it had."""
+    if not (known := after.execution.isin(before.execution)).any():
+        return ~known
+    new = after[known].set_index("execution").drop(columns="ingest")
+    old = before.set_index("execution").reindex(index=new.index, columns=new.columns).astype(new.dtypes)
+    same = (old.eq(new) | (old.isna() & new.isna())).all(axis=1)
+    return ~after.execution.isin(same.index[same])
 
 
 def parameters_in(jobs: pd.DataFrame) -> set[Parameter]:

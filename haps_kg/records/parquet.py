@@ -55,15 +55,13 @@ def read(snapshot: Snapshot, name: str) -> pa.Table:
         return file.read()
 
 
-def columns(snapshot: Snapshot, wanted: pa.Schema) -> dict[str, pa.Table]:
-    """Those columns of each part, oldest first."""
-    found = {}
-    for part in _parts(snapshot):
+def columns(snapshot: Snapshot, wanted: pa.Schema, sites: set[str] | None = None) -> Iterator[tuple[str, pa.Table]]:
+    """Those columns of each part, oldest first. Some records may be of other sites."""
+    for part in _parts(snapshot, sites):
         with _opened(snapshot, part) as file:
             table = file.read([name for name in wanted.names if name in file.schema.names])
         own = (table[one.name] if one.name in table.column_names else pa.nulls(len(table)) for one in wanted)
-        found[part] = pa.table(list(own), wanted.names).cast(wanted)
-    return found
+        yield part, pa.table(list(own), wanted.names).cast(wanted)
 
 
 def _table(records: pd.DataFrame) -> pa.Table:

@@ -37,10 +37,10 @@ def rebuild(transaction: Transaction, progress: Progress) -> None:
 
 
 def bring_up_to_date(transaction: Transaction, progress: Progress, afresh: bool = False) -> None:
-    """After an upgrade, an edit in `extensions` or a site's import. Only facts behind stored jobs need a rebuild."""
+    """After an upgrade, an edit in `extensions` or a site's import. Only the ontology and shapes need a rebuild."""
     held, wanted = transaction.manifest.digests, transaction.reread_definitions().digests
     if held == wanted and not afresh:
-        return
+        return None
     if transaction.definitions.extended:
         from haps_kg.rdf import shacl_report
 
@@ -48,15 +48,21 @@ def bring_up_to_date(transaction: Transaction, progress: Progress, afresh: bool 
             transaction.definitions.graph.store, transaction.definitions, f"A file in {transaction.root}/extensions"
         )
     sites = transaction.manifest.sites_with_jobs
-    if afresh or (sites and any(held.get(name) != wanted.get(name) for name in ("", *sites))):
-        rebuild(transaction, progress)
-        return
-    transaction.redefine()
-    if sites and held.get(SUMMARIES) != wanted[SUMMARIES]:
-        from haps_kg.records.summaries.upkeep import Summaries
+    if afresh or (sites and held.get("") != wanted[""]):
+        return rebuild(transaction, progress)
+    edited = sorted(site for site in sites if held.get(site) != wanted.get(site))
+    other_summaries = bool(sites) and held.get(SUMMARIES) != wanted[SUMMARIES]
+    if not edited and not other_summaries:
+        return transaction.redefine()
+    from haps_kg.records.rederiving import derive_again
+    from haps_kg.records.summaries.upkeep import Summaries
 
-        progress.advance("Summing up the jobs", 0, None)
-        Summaries(transaction).make_anew()
+    former, summaries = transaction.former_definitions, Summaries(transaction)
+    transaction.redefine()
+    if not all(derive_again(transaction, summaries, site, former, progress) for site in edited):
+        return rebuild(transaction, progress)
+    progress.advance("Summing up the jobs", 0, None)
+    return summaries.make_anew() if other_summaries else summaries.write()
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Some of the records, chosen by a few of their columns, and the executions that they make."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from haps_kg.records.batch import completed
 from haps_kg.records.executions import Executions
 from haps_kg.store.snapshot import Snapshot
 
-_FAMILIES_AT_ONCE = memory_cap.scaled(20_000)
+_FAMILIES_AT_ONCE, _RECORDS_AT_ONCE = memory_cap.scaled(20_000), memory_cap.scaled(200_000)
 Selection = Mapping[str, np.ndarray]  # rows, in each part
 
 
@@ -21,14 +21,30 @@ def _families(records: pa.Table) -> np.ndarray:
     return np.asarray(pc.dictionary_encode(records["family"].combine_chunks(), null_encoding="encode").indices)
 
 
+def _schema(snapshot: Snapshot, key: str, columns: Iterable[str]) -> pa.Schema:
+    indicators = snapshot.definitions.indicators
+    types = {name: pa.large_string() if indicators[name].is_text else pa.float64() for name in columns}
+    return pa.schema({key: pa.large_string(), **types})
+
+
+def of_site(snapshot: Snapshot, site: str, columns: Iterable[str]) -> Iterator[pd.DataFrame]:
+    """Those columns of a site's records, with `execution`: oldest first, in groups of bounded size."""
+    tables = list[pa.Table]()
+    for _, table in parquet.columns(snapshot, _schema(snapshot, "execution", ["site", *columns]), {site}):
+        if sum(map(len, tables)) >= _RECORDS_AT_ONCE:
+            yield pa.concat_tables(tables).to_pandas()
+            tables = []
+        tables.append(table.filter(pc.field("site") == site))
+    if tables:
+        yield pa.concat_tables(tables).to_pandas()
+
+
 class Scan:
     """A few columns of every record. The records of one job id, with an array's tasks, are a family."""
 
     def __init__(self, snapshot: Snapshot, *columns: str) -> None:
-        indicators = snapshot.definitions.indicators
-        types = {name: pa.large_string() if indicators[name].is_text else pa.float64() for name in columns}
-        schema = pa.schema({"family": pa.large_string(), **types})
-        tables = parquet.columns(snapshot, schema)
+        schema = _schema(snapshot, "family", columns)
+        tables = dict(parquet.columns(snapshot, schema))
         records = pa.concat_tables([schema.empty_table(), *tables.values()])
         self._sizes, self.families = {part: len(table) for part, table in tables.items()}, _families(records)
         self.records: pd.DataFrame = records.drop_columns("family").to_pandas()

@@ -13,7 +13,7 @@ from haps_kg.errors import HapsError, unknown
 from haps_kg.models import registry
 from haps_kg.models.history import scores, training, usual_methods
 from haps_kg.models.history.replay import Replay, replay
-from haps_kg.models.history.serving import SiteModels
+from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.history.usual_methods import Guess
 from haps_kg.models.targets import TARGETS, WAIT, Ints
@@ -108,8 +108,8 @@ def run(
         files = [stack.enter_context(disk.writing(path)) if path else None for path in (out, report)]
         progress.advance(f"Querying the features of {site}", 0, None)
         models = SiteModels(snapshot, site)
-        jobs = models.jobs.whole
-        each = (models.everyone.past(target).among for target in TARGETS.values())
+        everything = Evidence(models, jobs := models.jobs.whole())
+        each = (everything.past(target).among for target in TARGETS.values())
         histories = [among for among in each if among.outcomes.settled.sum() >= training.FEWEST_JOBS]
         if not histories:
             raise HapsError(

@@ -2,15 +2,16 @@
 
 import math
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from haps_kg import login
+from haps_kg import login, threads
 from haps_kg.errors import HapsError, NoAnswer
+from haps_kg.models.history.columns import Columns, only
 from haps_kg.models.history.model import Forecast, HistoryModel
 from haps_kg.models.history.serving import SiteModels
 from haps_kg.models.shown import METHODS
@@ -24,6 +25,7 @@ from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.snapshot import Snapshot
 
 _STALE_S = 90 * 86400
+_FEW_REQUESTS = 200  # for no more, threads would only wait for each other
 _ASSUMED = ["partition", "nodes", "cpus", "gpus"]
 
 
@@ -48,15 +50,15 @@ class Answered:
 
     entry: ModelEntry
     model: HistoryModel
-    questions: pd.DataFrame
+    questions: Columns
     forecast: Forecast
 
 
 @dataclass(frozen=True)
 class HistoryAnswers:
     site: SiteModels
-    given: pd.DataFrame
-    filled: pd.DataFrame  # with what was assumed
+    given: Columns
+    filled: Columns  # with what was assumed
     by_target: dict[str, Answered]
     risk: float
 
@@ -68,20 +70,21 @@ class HistoryAnswers:
             if one := self.by_target.get(target.name):
                 columns |= figures(target, one.forecast.estimate, one.forecast.low, one.forecast.limit)
             elif target.asked:
-                columns |= figures(target, nothing, nothing, self.given[target.asked].to_numpy(float))
+                columns |= figures(target, nothing, nothing, self.given[target.asked])
         names = (
             f"{name} {METHODS[one.model.method]} (model {one.entry.number})" for name, one in self.by_target.items()
         )
         model = ", ".join(names)
         rows: list[Row] = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
-        assumed = self.filled[_ASSUMED].where(self.given[_ASSUMED].isna()).to_dict("records")
+        cells = (only(self.filled[name], ~self.given.has(name)).tolist() for name in _ASSUMED)
+        assumed = [dict(zip(_ASSUMED, values, strict=True)) for values in zip(*cells, strict=True)]
         general = self._general_warnings()
         return [
             Answer(**row, risk=self.risk, model=model, warnings=(*self._warnings(index, row, assumed[index]), *general))
             for index, row in enumerate(rows)
         ]
 
-    def _warnings(self, index: int, row: Row, assumed: Mapping[Hashable, Any]) -> list[str]:
+    def _warnings(self, index: int, row: Row, assumed: Mapping[str, Any]) -> list[str]:
         said = [remark for one in self.by_target.values() for remark in one.forecast.remarks(index)]
         said += [
             f"{name}: no past job measures it, so your request is kept"
@@ -116,23 +119,27 @@ class Sizer:
         """Whoever is asking; but a history of one person's jobs is theirs under whatever name."""
         return self.site.summary.only_user or login.name()
 
-    def own_jobs(self, user: str) -> pd.DataFrame:
+    def own_jobs(self, user: str) -> Columns:
         stored = pseudonyms.as_stored(self.site.snapshot.manifest, self.site.site, "user", user)
-        jobs = self.site.evidence_for([stored]).jobs
-        return jobs[jobs.user == stored]
+        jobs = self.site.evidence_for([stored]).columns
+        return jobs.take(np.flatnonzero(jobs["user"] == stored))
 
     def answer(self, requests: list[Row], risk: float, targets: Iterable[Target] = TARGETS.values()) -> HistoryAnswers:
         given = questions.framed(self.site, requests)
-        evidence = self.site.evidence_for(given.user.dropna().unique().tolist())
+        evidence = self.site.evidence_for(set(given["user"]) - {None})
         given = questions.known_kinds(evidence, given, self.private)
         given, filled = questions.with_node_memory(given, questions.completed(evidence, given, self.private))
-        found = {}
-        for target in targets:
-            if published := evidence.published(target):
-                # The target's own request is never assumed: a limit must not lean on one that nobody made.
-                asked = filled.assign(**{target.asked: given[target.asked]} if target.asked else {})
-                forecast = published[1].answer(asked, risk)
-                if self.private and target is not WAIT:
-                    forecast.estimate[forecast.own_jobs == 0] = np.nan
-                found[target.name] = Answered(*published, asked, forecast)
-        return HistoryAnswers(self.site, given, filled, found, risk)
+
+        def answered(target: Target) -> Answered | None:
+            if not (published := evidence.published(target)):
+                return None
+            # The target's own request is never assumed: a limit must not lean on one that nobody made.
+            asked = filled.assign({target.asked: given[target.asked]} if target.asked else {})
+            forecast = published[1].answer(asked, risk)
+            if self.private and target is not WAIT:
+                forecast.estimate[forecast.own_jobs == 0] = np.nan
+            return Answered(*published, asked, forecast)
+
+        with ThreadPoolExecutor(threads.allowed()) as pool:
+            each = list((pool.map if len(requests) > _FEW_REQUESTS else map)(answered, targets))
+        return HistoryAnswers(self.site, given, filled, {one.entry.target: one for one in each if one}, risk)

@@ -20,6 +20,7 @@ from haps_kg.sizing.answering import Sizer, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
 from haps_kg.sizing.placing import site_warnings
 from haps_kg.sizing.predict import no_campaign_model
+from haps_kg.sizing.questions import distinct
 from haps_kg.sources.opening import open_source
 from haps_kg.store.snapshot import Snapshot
 
@@ -144,8 +145,10 @@ def _by_history(
     except HapsError as error:
         return [_refusal(error)] * len(jobs)
     user = only_user or sizer.default_user()
-    found = sizer.answer([job | {"user": job.get("user") or user} for job in jobs], risk, targets).each()
-    return [_at_its_site(snapshot, site, job, answer) for job, answer in zip(jobs, found, strict=True)]
+    asked, places = distinct(sizer.site, [job | {"user": job.get("user") or user} for job in jobs])
+    found = sizer.answer(asked, risk, targets).each()
+    found = [_at_its_site(snapshot, site, job, answer) for job, answer in zip(asked, found, strict=True)]
+    return [found[place] for place in places]
 
 
 def _at_its_site(snapshot: Snapshot, site: str, job: Row, answer: Answer) -> Answer:

@@ -32,7 +32,11 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Mod
         for one in needs.values()
         if explain and (lines := one.model.explain(one.questions, risk, request.private))
     ]
-    nodes, partition, memory = answers.filled.nodes[0], answers.filled.partition[0], answers.given.memory_limit_bytes[0]
+    nodes, partition, memory = (
+        answers.filled["nodes"][0],
+        answers.filled["partition"][0],
+        answers.given["memory_limit_bytes"][0],
+    )
     summary = sizer.site.summary
     answer = replace(
         answer,
@@ -46,15 +50,14 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Mod
     if not request.private:
         return ModelAnswer(answer, *assumed, summary.partitions, summary.qos)
     own = sizer.own_jobs(str(row["user"]))
-    return ModelAnswer(
-        answer, *assumed, own.partition.dropna().unique().tolist(), own.qos.dropna().unique().tolist(), True
-    )
+    partitions, qos = (sorted(set(own[name]) - {None}) for name in ("partition", "qos"))
+    return ModelAnswer(answer, *assumed, partitions, qos, True)
 
 
 def _energy_scope(advice: Advice) -> str | None:
     if (level := explanation.closest_level(advice.description, private=False)) is None:
         return None
     scopes = set(
-        advice.description.found.among.jobs.energy_scope.iloc[explanation.jobs_at(advice.description, level)[0]]
+        advice.description.found.among.columns["energy_scope"][explanation.jobs_at(advice.description, level)[0]]
     )
     return scopes.pop() if len(scopes) == 1 else "unknown"

@@ -7,10 +7,9 @@ import pandas as pd
 
 from haps_kg.ingest import rules
 from haps_kg.models.features import REQUEST
-from haps_kg.models.history.kinds import with_kinds
+from haps_kg.models.history.columns import Columns, is_given, mapped, only
+from haps_kg.models.history.kinds import kinds
 from haps_kg.models.history.serving import Evidence, SiteModels
-from haps_kg.models.history.timelines import Keyring
-from haps_kg.rdf.triples import by_value
 from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.results import Row
@@ -19,58 +18,85 @@ from haps_kg.sizing.request import JOB_MEMORY
 ASSUMABLE = ("partition", *REQUEST)
 
 
-def framed(site: SiteModels, requests: list[Row]) -> pd.DataFrame:
+def _dtypes(site: SiteModels) -> dict[str, str]:
+    """Of all the columns that an answer depends on."""
+    texts = dict.fromkeys([*rules.MATCHED.values(), ENGINE, "qos"], "str")
+    return texts | site.jobs.features.dtypes | {JOB_MEMORY: "float64"}
+
+
+def distinct(site: SiteModels, requests: list[Row]) -> tuple[list[Row], list[int]]:
+    """Those that a model can tell apart, and each request's place among them. An array's tasks are all alike."""
+    columns, places = [name for name in _dtypes(site) if name != "array_task_id"], dict[object, tuple[int, Row]]()
+    keys = ((*map(one.get, columns), one.get("array_task_id") is None) for one in requests)
+    found = [places.setdefault(key, (len(places), one))[0] for key, one in zip(keys, requests, strict=True)]
+    return [one for _, one in places.values()], found
+
+
+def _after_rules(site: SiteModels, requests: list[Row]) -> Columns:
     """The rules that an ingest would apply to these jobs are applied here too."""
-    snapshot = site.snapshot
-    types = dict.fromkeys([*rules.MATCHED.values(), ENGINE, "qos"], "str") | site.jobs.features.dtypes
-    types[JOB_MEMORY] = "float64"
-    frame = pd.DataFrame(requests, columns=list(types)).astype(types)
-    rules.apply(rules.own(snapshot.definitions), frame)
-    rules.name_processes(frame, pseudonyms.key_of(snapshot.manifest, site.site))
-    frame = frame[list(types)]
-    for column in ("user", "name", "account") if site.site in snapshot.manifest.keys else ():
-        frame[column] = by_value(frame[column], partial(pseudonyms.as_stored, snapshot.manifest, site.site, column))
+    given = Columns.of_rows(requests, types := _dtypes(site))
+    own, key = rules.own(site.snapshot.definitions), pseudonyms.key_of(site.snapshot.manifest, site.site)
+    if not rules.may_match(own, {column: given[column] for column in rules.MATCHED.values()}):
+        return given
+    frame = pd.DataFrame({name: pd.Series(given[name], dtype=dtype) for name, dtype in types.items()})
+    rules.apply(own, frame)
+    rules.name_processes(frame, key)
+    return Columns.of(frame)
+
+
+def framed(site: SiteModels, requests: list[Row]) -> Columns:
+    given, manifest = _after_rules(site, requests), site.snapshot.manifest
+    disguised = {
+        column: mapped(given[column], partial(pseudonyms.as_stored, manifest, site.site, column))
+        for column in ("user", "name", "account")
+        if site.site in manifest.keys
+    }
     spellings = {name.lower(): name for name in site.summary.partitions}
-    return frame.assign(
-        nodes=frame.nodes.mask(frame.nodes.isna() & (frame.cpus == 1), 1),
-        partition=by_value(frame.partition, lambda name: spellings.get(name.lower(), name)),
-        submitted=site.now,
+    return given.assign(
+        {
+            **disguised,
+            "nodes": np.where(~given.has("nodes") & (given["cpus"] == 1), 1, given["nodes"]),
+            "partition": mapped(given["partition"], lambda name: spellings.get(name.lower(), name)),
+            "submitted": np.full(len(given), site.now),
+        }
     )
 
 
-def known_kinds(evidence: Evidence, given: pd.DataFrame, private: bool) -> pd.DataFrame:
+def known_kinds(evidence: Evidence, given: Columns, private: bool) -> Columns:
     """What no past job says cannot make a job unlike them."""
-    recorded = [*evidence.site.summary.recorded, *["user"] * private]  # nobody's jobs are not the asker's
-    unrecorded = (name for name in ("user", "name", *ASSUMABLE) if name not in recorded)
-    given = with_kinds(given)
-    if given.application.notna().any():
+    recorded, past = [*evidence.site.summary.recorded, *["user"] * private], evidence.columns  # nobody's are not theirs
+    given = given.assign(kinds(given))
+    if given.has("application").any():
         # An application that is new to a user may only have gone unrecorded for their jobs of this name.
-        keys, same, named = Keyring(given), ["user", "application"], ["user", "family"]
-        ran, namesake = (evidence.keys.last_with(fields, keys(fields)) for fields in (same, named))
-        unnamed = (ran < 0) & (namesake >= 0) & evidence.jobs.application.take(namesake).isna().to_numpy()
-        given["application"] = given.application.mask(unnamed)
-    return with_kinds(given.assign(**{name: given[name].where(given.submitted.isna()) for name in unrecorded}))
+        same, named = ["user", "application"], ["user", "family"]
+        ran, namesake = (past.last_with(fields, given.keys(fields)) for fields in (same, named))
+        unnamed = (ran < 0) & (namesake >= 0) & ~is_given(past["application"][namesake])
+        given = given.assign({"application": only(given["application"], ~unnamed)})
+    given = given.without([name for name in ("user", "name", *ASSUMABLE) if name not in recorded])
+    return given.assign(kinds(given))
 
 
-def completed(evidence: Evidence, given: pd.DataFrame, private: bool) -> pd.DataFrame:
+def completed(evidence: Evidence, given: Columns, private: bool) -> Columns:
     """What a question leaves out is taken from the latest past job that agrees with most of what it says."""
-    filled = given.copy()
-    for _, group in given.groupby([given[name].isna() for name in ("name", "application", *ASSUMABLE)]):
-        said = [name for name in ASSUMABLE if group[name].notna().all()]
-        own = ["user", *[name for name in ("application", "family") if group[name].notna().all()][:1]]
-        sources = np.full(len(group), -1)
+    past, filled = evidence.columns, {name: given[name].copy() for name in ASSUMABLE}
+    for rows, says in given.by_what_they_have(("name", "application", *ASSUMABLE)):
+        said, kind = [name for name in ASSUMABLE if name in says], "application" if "application" in says else "family"
+        own, sources = ["user", *[kind] * bool(says & {"name", "application"})], np.full(len(rows), -1)
         for fields in ([*own, *said], own, ["user", *said], said, ["user"], []):
             if (sources < 0).any() and ("user" in fields or not private):
-                sources = np.where(sources < 0, evidence.keys.last_with(fields, Keyring(group)(fields)), sources)
-        for name in set(ASSUMABLE) - set(said):
-            filled[name] = filled[name].fillna(evidence.jobs[name].take(sources).set_axis(group.index)[sources >= 0])
-    filled = filled.assign(gpu_type=filled.gpu_type.where(filled.gpus > 0), gpus=filled.gpus.fillna(0))
-    return filled.assign(**evidence.site.jobs.limits.for_jobs(filled))
+                sources = np.where(sources < 0, past.last_with(fields, given.keys(fields, rows)), sources)
+        for name in set(ASSUMABLE) - says:
+            filled[name][rows[sources >= 0]] = past[name][sources[sources >= 0]]
+    filled |= {"gpu_type": only(filled["gpu_type"], filled["gpus"] > 0), "gpus": np.nan_to_num(filled["gpus"])}
+    return given.assign(filled | evidence.site.jobs.limits.caps(filled["partition"], given["qos"]))
 
 
-def with_node_memory(given: pd.DataFrame, filled: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def with_node_memory(given: Columns, filled: Columns) -> tuple[Columns, Columns]:
     """Memory that was asked for the job as a whole is shared among the nodes that it is assumed to get."""
-    each = filled[JOB_MEMORY] / filled.cpus * np.maximum(filled.cpus // filled.nodes.fillna(1), 1)
-    return given.fillna({"memory_limit_bytes": each}), filled.assign(
-        memory_limit_bytes=each.fillna(filled.memory_limit_bytes)
+    cpus, name = filled["cpus"], "memory_limit_bytes"
+    with np.errstate(divide="ignore", invalid="ignore"):
+        each = filled[JOB_MEMORY] / cpus * np.maximum(cpus // np.nan_to_num(filled["nodes"], nan=1), 1)
+    return (
+        given.assign({name: np.where(given.has(name), given[name], each)}),
+        filled.assign({name: np.where(is_given(each), each, filled[name])}),
     )

@@ -25,5 +25,5 @@ class Waits:
             for one in answers
         ]
         found, used = sizer.answer(asked, 0.1, [WAIT]), sizer.site.summary.partitions
-        known = found.given.partition.isna() | found.given.partition.isin(used) | (not used)
+        known = [not used or partition in (None, *used) for partition in found.given["partition"]]
         return [one.waiting_as(wait) if ok else one for one, wait, ok in zip(answers, found.each(), known, strict=True)]

@@ -56,6 +56,11 @@ class Transaction(Snapshot):
         self.__dict__.pop("definitions", None)
         return self.definitions
 
+    @property
+    def former_definitions(self) -> Definitions:
+        """Those that the graph holds, if the ontology has not changed."""
+        return self.definitions.as_stored(self.folder / "definitions.nt", self.manifest.digests)
+
     def redefine(self) -> None:
         """Replace the ontology and sites in the graph by those in force now."""
         kept = self.folder / "definitions.nt"

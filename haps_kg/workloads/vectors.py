@@ -6,7 +6,7 @@ import pandas as pd
 from haps_kg import resources
 from haps_kg.ingest.formats.telemetry import FIELDS
 from haps_kg.records.derived.derive import SiteFacts
-from haps_kg.store import cache
+from haps_kg.store import feature_queries
 from haps_kg.store.snapshot import Snapshot
 
 # What tells programs apart whatever their size, and so what "unlike any that it has met" is measured in.
@@ -24,7 +24,7 @@ def load(snapshot: Snapshot) -> pd.DataFrame:
         sites = sorted(snapshot.manifest.sites_with_jobs) if has_any else []
         if not sites:
             return pd.DataFrame()
-        jobs = pd.concat([cache.executions(snapshot, query, site).assign(site=site) for site in sites])
+        jobs = pd.concat([feature_queries.executions(snapshot, query, site).assign(site=site) for site in sites])
         jobs = jobs.assign(number=pd.to_numeric(jobs.job_id, errors="coerce"))
         jobs = jobs.sort_values(["site", "number", "execution"], ignore_index=True)
         facts = SiteFacts(snapshot.definitions).of(jobs.assign(node_list=""))

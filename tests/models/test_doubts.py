@@ -3,8 +3,6 @@
 import pytest
 from helpers import GIB, USUAL_JOB, job_table, pick, run, simulated_jobs
 
-from haps_kg.models.history import jobs, serving
-
 TIME, MEMORY = "advised_time_limit_s", "advised_memory_limit_bytes"
 MIB = 2**20
 
@@ -147,14 +145,3 @@ def test_kills_are_shown_by_group(kg, learnt, tmp_path):
     assert pick(replayed, "jobs_first", "jobs_few", "killed_routine") == (1, 5, 0)
     assert "Killed, by group" in (tmp_path / "page.html").read_text()
     assert all("first of their kind" in run(kg, command).stdout for command in ("models", "backtest"))
-
-
-def test_an_answer_reads_a_bounded_set_of_jobs(kg, learnt, monkeypatch):
-    ask = learnt(simulated_jobs(hours_ago=3000) + simulated_jobs(40, user="bob") + simulated_jobs(40, user="cem"))
-    whole, read, around = ask(), [], jobs.SiteJobs.around
-    for module in (jobs, serving):
-        monkeypatch.setattr(module, "MOST_OWN_JOBS", 60)
-    monkeypatch.setattr(jobs, "MOST_SITE_JOBS", 30)
-    monkeypatch.setattr(jobs.SiteJobs, "whole", property(lambda _: pytest.fail("the whole history was read")))
-    monkeypatch.setattr(jobs.SiteJobs, "around", lambda *call: read.append(around(*call)) or read[-1])
-    assert pick(ask(), TIME, MEMORY, "evidence") == pick(whole, TIME, MEMORY, "evidence") and len(read[0]) == 90

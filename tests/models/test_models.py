@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 from haps_kg import HapsError
 from haps_kg.models import publishing
 from haps_kg.models.history import exceedance, inputs
+from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.description import describe
 from haps_kg.models.history.jobs import SiteJobs
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.scoring import fewest_jobs
 from haps_kg.models.targets import TARGETS
 from haps_kg.quantities import show_instant
-from haps_kg.store import cache
+from haps_kg.store import feature_queries
 from haps_kg.store.embedded import Database
 
 
@@ -26,8 +27,8 @@ from haps_kg.store.embedded import Database
 def history(trained_kg):
     with trained_kg._read() as snapshot:
         site = SiteJobs(snapshot, "lab")
-        sizes = np.random.default_rng(1).lognormal(20, 1, len(site.whole)).round()
-        return site.whole.assign(**{"haps.input_bytes": sizes}), site.features
+        sizes = np.random.default_rng(1).lognormal(20, 1, len(site.kept)).round()
+        return site.kept.assign(**{"haps.input_bytes": sizes}), site.features
 
 
 def ours(table, target):
@@ -45,7 +46,7 @@ def test_no_feature_depends_on_what_happened_after_submission(history, index, ta
     other.loc[jobs.ended >= now, ["state", "cut_cause"]] = ["TIMEOUT", "time"]
 
     def told(known):
-        description = describe(SimilarJobs(known, target, features, 30), known.iloc[[index]])
+        description = describe(SimilarJobs(known, target, features, 30), Columns.of(known.iloc[[index]]))
         pairs = inputs.pairs(description, inputs.candidates(description, 10, 1e10))[0]
         return np.hstack([pairs.ravel(), description.groups, description.doubts.floor if description.doubts else []])
 
@@ -56,15 +57,15 @@ def test_no_feature_depends_on_what_happened_after_submission(history, index, ta
 def test_site_limits_are_among_the_features(kg, ingest):
     ingest(made_up_history(3).replace("|main|", "|genoa|"), site="adastra")
     with kg._read() as snapshot:
-        assert pick(SiteJobs(snapshot, "adastra").whole.iloc[0], "memory_cap", "time_cap") == (744 * 2**30, 86400)
+        assert pick(SiteJobs(snapshot, "adastra").kept.iloc[0], "memory_cap", "time_cap") == (744 * 2**30, 86400)
 
 
 def test_training_queries_only_new_ingests_and_sees_changed_jobs_once(trained_copy, ingest, monkeypatch):
-    asked, select = [], cache._select
-    monkeypatch.setattr(cache, "_select", lambda *given: asked.extend(given[-1]) or select(*given))
+    asked, select = [], feature_queries._select
+    monkeypatch.setattr(feature_queries, "_select", lambda *given: asked.extend(given[-1]) or select(*given))
     ingest("job_id,runtime_s,state\n1000,77,COMPLETED\n")
     with trained_copy._read() as snapshot:
-        jobs = SiteJobs(snapshot, "lab").whole
+        jobs = SiteJobs(snapshot, "lab").kept
     assert (len(jobs), jobs.runtime_s[0]) == (900, 77)
     assert [iri.rpartition("/")[2] for iri in asked] == ["2"]
 

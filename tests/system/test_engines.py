@@ -1,19 +1,16 @@
 """One contract for the embedded store and for real SPARQL servers; then what only a server can get wrong."""
 
-import io
 import json
-import math
 import shutil
 import uuid
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
 import engines
-import pyoxigraph as ox
 import pytest
 from helpers import ROOT, by_id, capture, made_up_history, pick, run, run_table, solver_runs
 from serving import served
-from varied_jobs import assert_alike, runs
+from varied_jobs import assert_alike, assert_same_graph, edited_adastra, runs, triples
 
 from haps_kg import HapsError, KnowledgeGraph
 from haps_kg.errors import Unreachable
@@ -54,28 +51,6 @@ def kg(address):
     return KnowledgeGraph(address)
 
 
-class Approximately(float):
-    __hash__ = None
-
-    def __eq__(self, other):
-        return math.isclose(self, other, rel_tol=1e-12, abs_tol=1e-5)
-
-
-def triples(kg):
-    """But for those of blank nodes and of an ingest's time, which differ between any two stores."""
-    kg.export(out := io.BytesIO(), format="ntriples")
-    (store := ox.Store()).load(out.getvalue(), ox.RdfFormat.N_TRIPLES)
-    found = {}
-    for s, p, o, _ in store:
-        if "_:" not in f"{s}"[:2] + f"{o}"[:2] and "AtTime" not in p.value:
-            is_double = isinstance(o, ox.Literal) and o.datatype.value.endswith("double")
-            found.setdefault((s.value, p.value), set()).add(float(o.value) if is_double else str(o))
-    # A sum may have been taken in another order, and Virtuoso gives 16 digits.
-    return {
-        key: Approximately(min(values)) if float in map(type, values) else values for key, values in found.items()
-    }, len(store)
-
-
 @everywhere
 def test_the_graph_and_every_answer_are_those_of_a_store_made_at_once(kg, new_kg, file):
     sources = [
@@ -93,16 +68,22 @@ def test_the_graph_and_every_answer_are_those_of_a_store_made_at_once(kg, new_kg
     assert [row["kept"] for row in kg.query("what-was-ingested")] == [
         row["kept"] for row in reference.query("what-was-ingested")
     ]
-    (found, count), (wanted, wanted_count) = triples(kg), triples(reference)
-    assert [
-        (key, found.get(key), value) for key, value in wanted.items() if [found.get(key)] != [value]
-    ] == [] and count == wanted_count
+    assert_same_graph(kg, reference)
     assert kg.sites().rows == reference.sites().rows and not kg.validate(sample=10).rows
     for need in (
         {"memory": "400G", "time": "69h"},
         {"memory": "8G", "time": "1h", "gpus": "a100:2", "site": "jean-zay"},
     ):
         assert kg.fit(**need).rows == reference.fit(**need).rows
+
+
+@on_servers
+def test_a_site_is_edited_in_place(kg, new_kg, file):
+    (reference := new_kg()).import_site(edited := file(edited_adastra(kg), "adastra.ttl"))
+    for one in (kg, reference):
+        one.ingest(file(runs(1), "a.tsv"), timezone="UTC")
+    kg.import_site(edited)
+    assert_same_graph(kg, reference)
 
 
 @everywhere

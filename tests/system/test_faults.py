@@ -235,7 +235,7 @@ def test_many_small_commits_share_a_few_files_and_can_each_be_forgotten(kg, inge
     assert len([path for path in kg.path.glob("records/*") if "month" not in path.name]) < 6
     kg.train()
     answer = kg.predict(user="ann", time="10h").rows
-    assert len(list(kg.path.glob("cache/*/*.0*-0*"))) == 1
+    assert len(list(kg.path.glob("cache/*/*-history-*"))) == 2
     shutil.rmtree(kg.path / "cache")
     assert kg.predict(user="ann", time="10h").rows == answer
     assert kg.forget(ingest=3)[0]["records"] == 3

@@ -12,7 +12,7 @@ from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.results import Row
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.sources.parameter_file import sized
-from haps_kg.store import cache
+from haps_kg.store import feature_queries
 from haps_kg.store.snapshot import Snapshot
 
 _SUMMED = ("runtime_s", "energy_j")
@@ -49,8 +49,8 @@ def _with_allocation(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
 
 
 def _of_site(snapshot: Snapshot, site: str) -> pd.DataFrame:
-    jobs = cache.executions(snapshot, Features.of(snapshot.definitions).query("runs"), site)
-    words = cache.executions(snapshot, resources.query_text("features/run-parameters"), site)
+    jobs = feature_queries.executions(snapshot, Features.of(snapshot.definitions).query("runs"), site)
+    words = feature_queries.executions(snapshot, resources.query_text("features/run-parameters"), site)
     texts = dict(zip(words.execution, words.words, strict=True))
     values = [_values(texts.get(execution, "")) for execution in jobs.execution]
     return jobs.assign(site=site, values=pd.Series(values, dtype=object))

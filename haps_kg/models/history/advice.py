@@ -49,4 +49,4 @@ class Advice:
     @property
     def cap(self) -> Floats:
         found = self.description.found
-        return found.questions[found.among.target.cap or "time_cap"].to_numpy(float)
+        return found.questions[found.among.target.cap or "time_cap"]

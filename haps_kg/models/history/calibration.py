@@ -1,6 +1,6 @@
 """Which risk level keeps a risk within a group, going by how each would have done on jobs that the model never saw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from haps_kg.models import scoring
 from haps_kg.models.history import scores
+from haps_kg.models.history.columns import combined
 from haps_kg.models.history.curves import MOST_CHANCE_PER_LEVEL, RISK_LEVELS
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.similar import SimilarJobs
-from haps_kg.models.history.timelines import combined
 from haps_kg.models.targets import Flags, Floats, Ints
 
 WINDOW = 6000
@@ -42,6 +42,7 @@ class Trial:
 
     def __init__(self, table: pa.Table) -> None:
         self.table = table
+        self._last: Tally | None = None
         self._jobs = {name: table[name].to_numpy() for name in table.column_names}
         self._limits = np.column_stack([self._jobs.pop(f"limit_{level}") for level in range(len(RISK_LEVELS))])
         self._kills = scoring.kills(
@@ -64,8 +65,13 @@ class Trial:
         }
         return cls(pa.table(columns | {f"limit_{level}": column for level, column in enumerate(limits.T)}))
 
-    def at(self, now: float, risk: float) -> "Tally":
-        """With only what was known before `now`."""
+    def calibration(self, now: float, risk: float, group: int) -> Calibration:
+        """With only what was known before `now`. What was last asked is kept, since a service asks it again."""
+        if (tally := self._last) is None or (tally.now, tally.risk) != (now, risk):
+            tally = self._last = self._tally(now, risk)
+        return tally.calibration(group)
+
+    def _tally(self, now: float, risk: float) -> "Tally":
         end = int(np.searchsorted(self._jobs["submitted"], now))
         recent = slice(max(end - WINDOW, 0), end)
         jobs, limits = {name: column[recent] for name, column in self._jobs.items()}, self._limits[recent]
@@ -85,18 +91,20 @@ class Trial:
         order = np.argsort(which, kind="stable")
         firsts = np.searchsorted(which[order], np.arange(len(bursts)))
         sums = (np.add.reduceat(flags[order], firsts, dtype=np.int32) if end else flags for flags in (counted, killed))
-        return Tally(risk, bursts % len(Group), next(sums), next(sums), allowed)
+        return Tally(now, risk, bursts % len(Group), next(sums), next(sums), allowed)
 
 
 @dataclass(frozen=True)
 class Tally:
     """A row for each burst, which is a day's jobs of one user, kind and group, and a column for each risk level."""
 
+    now: float
     risk: float
     groups: Ints
     jobs: Ints
     killed: Ints
     allowed: Flags  # the levels that lost little enough work, over all groups
+    _found: dict[int, Calibration] = field(default_factory=dict)
 
     def _shown(self, chosen: Flags) -> tuple[Flags, Ints, Ints]:
         """The levels that these bursts show to keep the risk, with their jobs and kills at each level."""
@@ -107,6 +115,9 @@ class Tally:
         return (bound <= self.risk + 1e-9) & self.allowed, jobs, killed
 
     def calibration(self, group: int) -> Calibration:
+        return self._found.get(group) or self._found.setdefault(group, self._boldest(group))
+
+    def _boldest(self, group: int) -> Calibration:
         """The boldest level that the group's own jobs show to be safe.
 
         A small group cannot show much, so it is held to the careful levels. Among those it may take one that is safe

@@ -20,8 +20,8 @@ _LOST_TO_MEMORY = 1 / 3
 MOST_CHANCE_PER_LEVEL, _MOST_CHANCE = 6, 0.25
 
 
-def most_chance(level: float) -> float:
-    return min(MOST_CHANCE_PER_LEVEL * level, max(_MOST_CHANCE, level))
+def most_chance(level: float | Floats) -> Floats:
+    return np.minimum(MOST_CHANCE_PER_LEVEL * level, np.maximum(_MOST_CHANCE, level))
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ class Curves:
         above = (_from_the_top(weights / points) - weights / points) * points
         return _chosen(points, (below + above).argmax(axis=1))
 
-    def passed_with(self, chance: float) -> Floats:
+    def passed_with(self, chance: float | Floats) -> Floats:
         """The least amount that is passed with at most this chance; NaN if there is none."""
         enough = self.chances <= chance
         return np.where(enough.any(axis=1), _chosen(self.amounts, enough.argmax(axis=1)), np.nan)
 
 
 def _chosen(matrix: Floats, columns: np.ndarray) -> Floats:
-    return np.take_along_axis(matrix, columns[:, None], axis=1)[:, 0]
+    return np.asarray(matrix[np.arange(len(matrix)), columns])
 
 
 def _from_the_top(matrix: Floats) -> Floats:
@@ -73,8 +73,10 @@ class KillCosts:
     work_grows_with_use: bool  # as for time; a job killed for memory loses its work whatever the limit
 
 
-def limits_by_level(curves: Curves, costs: KillCosts, limits: Floats) -> Floats:
+def limits_by_level(curves: Curves, costs: KillCosts, limits: Floats, levels: Floats) -> Floats:
     """A limit for each job and risk level, out of `limits`, which are the amounts rounded up. NaN keeps the request.
+
+    `levels` has a row for each job, or one for them all.
 
     With a request, each level takes the limit that gives back most, less the price of a kill. That spends the risk
     where there is much to save, and beats any fixed quantile. With none, there is nothing to give back, so each
@@ -87,7 +89,7 @@ def limits_by_level(curves: Curves, costs: KillCosts, limits: Floats) -> Floats:
     gain = np.where(limits < asked, (1 - limits / asked - chances) * costs.reservation[:, None], -1)
     at_stake = np.nan_to_num(_WORK_PRICE * lost * (costs.work * costs.novelty)[:, None])
     unasked, by_level = np.isnan(curves.asked), []
-    for level in RISK_LEVELS:
+    for level in levels.T[:, :, None]:
         price = _KILL_PRICE * chances / level + at_stake * (_MIDDLE_LEVEL / level) ** _WORK_POWER
         allowed = most_chance(level)
         worth = np.where(chances <= allowed, gain - price, -1)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
+from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.doubts import Doubts, doubts
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.scaling import Scaling, other_kinds, scaling
@@ -55,7 +55,7 @@ class Description:
         """The user's last jobs, as if each had asked for as much as this one."""
         own, column = self.levels[OWN], self.found.among.target.asked or "cpus"
         shares = own.values / self.found.past(column, own.rows)
-        return np.asarray(shares * self.found.questions[column].to_numpy(float)[:, None])
+        return np.asarray(shares * self.found.questions[column][:, None])
 
     @cached_property
     def runtimes(self) -> Floats:
@@ -67,7 +67,7 @@ class Description:
         return runtimes
 
 
-def describe(among: SimilarJobs, questions: pd.DataFrame, hidden: frozenset[str] = frozenset()) -> Description:
+def describe(among: SimilarJobs, questions: Columns, hidden: frozenset[str] = frozenset()) -> Description:
     found = among.find(questions, hidden)
     if among.target is WAIT:
         return Description(found, found.levels, None)

@@ -110,7 +110,7 @@ def last_ended(found: Found) -> Ints:
     """The relatives that ended last, in whatever way: those with this request, if any has."""
     same, any_request = found.levels[SAME_REQUEST].ended, found.levels[RELATIVES].ended
     # With no name, a job with another request is most likely another program.
-    named = found.questions.kind.notna().to_numpy()[:, None]
+    named = found.questions.has("kind")[:, None]
     return np.where((same[:, :1] >= 0) | ~named, same, any_request)
 
 

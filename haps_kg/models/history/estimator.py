@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from haps_kg.models.history import baseline, inputs
+from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.curves import RISK_LEVELS, Curves, KillCosts, limits_by_level
 from haps_kg.models.history.description import Description
 from haps_kg.models.history.exceedance import Exceedance
 from haps_kg.models.history.groups import Group
+from haps_kg.models.history.retention import first_recent
 from haps_kg.models.history.similar import OWN, RELATIVES, SAME_REQUEST, SimilarJobs
-from haps_kg.models.targets import MEMORY, TIME, WAIT, Flags, Floats, Target
+from haps_kg.models.targets import MEMORY, TIME, WAIT, Flags, Floats, Ints, Target
 from haps_kg.quantities import LEAST_MEMORY, MIB
 from haps_kg.store import disk
 
@@ -24,6 +25,7 @@ _BASELINE_WEIGHT = 0.25  # the most that it counts for, beside CatBoost
 _POWER = 0.65
 # A user has too few kinds of job to show a small chance, so past what they show a new kind's need has a long tail.
 _NEW_KIND_MARGINS = np.maximum(0.02 / RISK_LEVELS, 1) ** 0.25
+EVERY_LEVEL = np.arange(len(RISK_LEVELS))[None]
 _HELD_OUT = 0.15
 MOST_TESTED = 4000
 
@@ -43,13 +45,15 @@ class Setting:
     @classmethod
     def of(cls, among: SimilarJobs, now: float) -> Self:
         count = int(np.searchsorted(among.submitted, now))
-        held = count - int(count * (1 - _HELD_OUT))
+        recent_count = count - first_recent(count)
+        held = recent_count - int(recent_count * (1 - _HELD_OUT))
         jobs, ended = among.jobs.iloc[:count], among.outcomes.known[:count] < now
         values = among.outcomes.value[:count][ended & among.outcomes.settled[:count]]
         recent = jobs.iloc[-max(held, 50) :]
         runtimes = np.where(ended, jobs.runtime_s, np.nan)[-len(recent) :]
         reservation, work = (
-            float(size[size > 0].mean()) if (size > 0).any() else 1.0 for size in _sizes(recent, runtimes, among.target)
+            float(size[size > 0].mean()) if (size > 0).any() else 1.0
+            for size in _sizes(Columns.of(recent), runtimes, among.target)
         )
         return cls(
             trained_until=float(among.submitted[count - held]),
@@ -62,13 +66,13 @@ class Setting:
         )
 
 
-def _sizes(jobs: pd.DataFrame, runtimes: Floats, target: Target) -> tuple[Floats, Floats]:
+def _sizes(jobs: Columns, runtimes: Floats, target: Target) -> tuple[Floats, Floats]:
     """Each job's reservation of the target over time, and its CPU work."""
-    cpus, limit = jobs.cpus.fillna(1).to_numpy(float), jobs.time_limit_s.to_numpy(float)
+    cpus, limit = np.nan_to_num(jobs["cpus"], nan=1), jobs["time_limit_s"]
     if target is not MEMORY:
         return cpus * limit, cpus * limit
     runtimes = np.fmin(runtimes, limit)
-    return jobs.memory_limit_bytes.to_numpy(float) * jobs.nodes.fillna(1).to_numpy(float) * runtimes, cpus * runtimes
+    return jobs["memory_limit_bytes"] * np.nan_to_num(jobs["nodes"], nan=1) * runtimes, cpus * runtimes
 
 
 def _log_odds(chances: Floats) -> Floats:
@@ -111,16 +115,15 @@ class Estimator:
         blind = np.all([level.count == 0 for level in description.levels], axis=0)
         return np.where(blind, np.nan, np.maximum(np.round(curves.estimate()), 1))
 
-    def limits(self, description: Description, curves: Curves) -> Floats:
-        """For each question and risk level. NaN keeps the request."""
+    def limits(self, description: Description, curves: Curves, levels: Ints = EVERY_LEVEL) -> Floats:
+        """For each question and each of its risk levels, by their places. NaN keeps the request."""
         target, doubts = description.found.among.target, description.doubts
         amounts = np.fmax(curves.amounts, doubts.floor[:, None]) if doubts else curves.amounts
-        limits = limits_by_level(curves, self._costs(description), rounded_up(amounts, target))
+        limits = limits_by_level(curves, self._costs(description), rounded_up(amounts, target), RISK_LEVELS[levels])
         if doubts:
             first = doubts.group == Group.FIRST
-            raised = np.maximum(
-                limits[first], rounded_up(np.fmax(doubts.floor[first, None], 1) * _NEW_KIND_MARGINS, target)
-            )
+            margins = np.broadcast_to(_NEW_KIND_MARGINS[levels], limits.shape)[first]
+            raised = np.maximum(limits[first], rounded_up(np.fmax(doubts.floor[first, None], 1) * margins, target))
             limits[first] = np.where(raised >= curves.asked[first, None], np.nan, raised)
             limits[np.isinf(doubts.floor) | ~self._has_grounds(description)] = np.nan
         return limits
@@ -138,7 +141,7 @@ class Estimator:
 
     def _has_grounds(self, description: Description) -> Flags:
         """Others' jobs can suggest an estimate, but only the user's own can justify a limit."""
-        levels, named = description.levels, description.found.questions.name.notna().to_numpy(bool)
+        levels, named = description.levels, description.found.questions.has("name")
         if self.exceedance:
             return levels[OWN].count > 0
         # The baseline cannot judge how far a user's other jobs speak for this one.

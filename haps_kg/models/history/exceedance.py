@@ -76,15 +76,15 @@ def _labelled(among: SimilarJobs, rows: Ints, asked: Floats, amounts: Floats, un
     return passed, (ended | passed) & ~(watched < amounts)
 
 
-def fit(among: SimilarJobs, until: float, span: tuple[float, float]) -> Exceedance | None:
-    """A model of the history as it was known at an instant. None if there was too little."""
+def fit(among: SimilarJobs, first: int, until: float, span: tuple[float, float]) -> Exceedance | None:
+    """A model of the history from a row on, as it was known at an instant. None if there was too little."""
     seen, target, random = among.outcomes, among.target, np.random.default_rng(0)
     ended = seen.known < until
-    if (ended & seen.settled).sum() < FEWEST_JOBS:
+    if (ended & seen.settled)[first:].sum() < FEWEST_JOBS:
         return None
     # The wait matters less, and is noisier, so it gets less of the time.
     effort = 0.3 if target is WAIT else 1
-    rows = np.flatnonzero(np.where(ended, seen.settled, seen.begun < until))
+    rows = first + np.flatnonzero(np.where(ended, seen.settled, seen.begun < until)[first:])
     weights = _weights(among, rows)
     if len(rows) > (most := MOST_JOBS * math.sqrt(effort)):
         chance = np.minimum(weights * most / weights.sum(), 1)
@@ -93,7 +93,7 @@ def fit(among: SimilarJobs, until: float, span: tuple[float, float]) -> Exceedan
     per_job = int(np.clip(effort * MOST_PAIRS // len(rows), 1, 24))
     ways, parts = random.choice(len(_UNSAID), len(rows), p=list(_UNSAID.values())), []
     for way, unsaid in enumerate(_UNSAID):
-        description = describe(among, among.jobs.iloc[rows[ways == way]], among.hidden(*unsaid))
+        description = describe(among, among.columns.take(rows[ways == way]), among.hidden(*unsaid))
         amounts = random.permuted(candidates(description, *span), axis=1)[:, :per_job]
         passed, usable = _labelled(among, rows[ways == way], description.found.asked, amounts, until)
         inputs, _ = pairs(description, amounts)

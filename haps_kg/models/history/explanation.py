@@ -21,10 +21,10 @@ _TRAITS = {"cpus": "this many CPUs", "time_limit_s": "this time limit", "memory_
 
 def _alike(description: Description, level: int) -> str:
     found = description.found
-    question, features = found.questions.iloc[0], found.among.features
+    question, features = found.questions, found.among.features
     shared = found.among.levels[RELATIVES if level == NEAREST else level]
-    said = [name for name in shared if question[name] == question[name]]
-    is_application = question.application == question.kind
+    said = [name for name in shared if question.has(name)[0]]
+    is_application = "kind" in said and question["application"][0] == question["kind"][0]
     traits = ["this application" if is_application else "this name" if "name" in said else "a name like this"]
     traits = traits * ("kind" in said) + [
         f"this {features.label(name)}" for name in said if name in features.of_the_work

@@ -52,10 +52,8 @@ def candidates(description: Description, lowest: float, highest: float) -> Float
 
 
 def _count_above(values: Floats | Matrix, amounts: Matrix) -> Matrix:
-    counts = np.zeros(amounts.shape, np.uint8)
-    for column in values.astype(np.float32).T:
-        counts += column[:, None] > amounts
-    return counts.astype(np.float32)
+    above = values.astype(np.float32).T[:, :, None] > amounts
+    return np.asarray(above.view(np.uint8).sum(axis=0, dtype=np.uint8), np.float32)
 
 
 def _fading_share(values: Matrix, amounts: Matrix) -> Matrix:
@@ -99,12 +97,9 @@ def pairs(description: Description, amounts: Floats) -> tuple[Matrix, list[int]]
     """The inputs, a row for each job and amount; and for each column, the level that it is about."""
     found, amounts32 = description.found, amounts.astype(np.float32)
     jobs, target = found.questions, found.among.target
-    facts = [
-        jobs[name].to_numpy(float)
-        for name in ("time_limit_s", "memory_limit_bytes", "cpus", "nodes", "gpus", "memory_cap")
-    ]
-    facts += [jobs.array_task_id.notna().to_numpy(float), np.full(len(jobs), float("name" in found.hidden))]
-    request = [found.asked, np.ones(len(jobs)), jobs[target.cap or "time_cap"].to_numpy(float)]
+    facts = [jobs[name] for name in ("time_limit_s", "memory_limit_bytes", "cpus", "nodes", "gpus", "memory_cap")]
+    facts += [jobs.has("array_task_id"), np.full(len(jobs), float("name" in found.hidden))]
+    request = [found.asked, np.ones(len(jobs)), jobs[target.cap or "time_cap"]]
     rescaled, like = description.rescaled, description.closest
     with np.errstate(all="ignore"):
         groups: list[tuple[int, tuple[list[Any], list[Any], list[Any]]]] = [

@@ -1,33 +1,39 @@
-"""A site's jobs as history models see them: the result of the feature query, whole or for some users."""
+"""A site's jobs as history models see them: the result of the feature query, for those that are kept at hand."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from haps_kg.models.features import Features
-from haps_kg.models.history import inputs
+from haps_kg.models.history import inputs, retention
 from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.site_limits import SiteLimits
 from haps_kg.rdf.definitions import digest
+from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.slurm.states import UNFINISHED
-from haps_kg.store import cache
+from haps_kg.store import cache, feature_queries
 from haps_kg.store.snapshot import Snapshot
 
-# One user's answers rest on no more than their own newest jobs, and the site's.
-MOST_OWN_JOBS, MOST_SITE_JOBS = 50_000, 20_000
+# One user's answers rest on their own jobs, and on this many of the site's newest.
+MOST_SITE_JOBS = 20_000
+_ROWS_A_GROUP = 5000
+_CHOSEN_BY = ("job_id", "simulated", "submitted", "ended", "state", "user", "name", "application", "partition", ENGINE)
 
 
 @dataclass(frozen=True)
 class Summary:
     """What is needed of a history without reading it."""
 
-    jobs: int
+    kept: int
+    left_out: int  # a job that was left out and then changed counts twice
     newest: float  # the last instant that it knows anything of
     simulated: bool
     recorded: list[str]  # the columns that any job has
@@ -35,65 +41,118 @@ class Summary:
     partitions: list[str]
     qos: list[str]
 
+    @property
+    def jobs(self) -> int:
+        return self.kept + self.left_out
+
 
 class SiteJobs:
-    """In order of submission. They are worked out once after each ingest, since every prediction needs them."""
+    """In order of submission. One file in the cache holds them: the newest together, and before those, by user."""
 
     def __init__(self, snapshot: Snapshot, site: str) -> None:
-        self._snapshot, self._site = snapshot, site
+        self._snapshot, self._site, self._reading = snapshot, site, Lock()
         self.features, self.limits = Features.of(snapshot.definitions), SiteLimits.of(snapshot, site)
         self._query = self.features.query("history")
-        self._stem = digest([self._query, site, str(inputs.VERSION)])
+        self.cached = cache.Versions(snapshot, site, f"history-{digest([self._query, str(inputs.VERSION)])}")
 
-    def _key(self, part: str) -> tuple[str, str]:
-        """Of a file in the cache, and the pattern of those that it replaces."""
-        return f"{part}-{self._stem}.{self._snapshot.manifest.last_ingest}", f"{part}-{self._stem}.*"
+    @cached_property
+    def _file(self) -> pq.ParquetFile:
+        number, file = self.cached.newest()
+        if file and number == self.cached.current:
+            return file
+        if file and self.cached.records_since(number) <= retention.RECENT_JOBS and (held := cache.read(file)):
+            return self._updated(_in_place(held).to_pandas(), _summary_in(file).left_out, number)
+        return self._afresh()
 
-    def _queried(self) -> pa.Table:
-        jobs = _prepared(cache.executions(self._snapshot, self._query, self._site, order="submitted"))
-        return pa.Table.from_pandas(jobs).replace_schema_metadata()
+    def _updated(self, held: pd.DataFrame | None, left_out: int, since: int) -> pq.ParquetFile:
+        new = feature_queries.of_ingests(self._snapshot, self._query, self._site, since + 1).to_pandas()
+        jobs, dropped = retention.joined(held, _prepared(new), self.features)
+        return self._saved(jobs, left_out + dropped, since)
 
-    def _framed(self, table: pa.Table) -> pd.DataFrame:
-        jobs: pd.DataFrame = table.to_pandas()
+    def _afresh(self) -> pq.ParquetFile:
+        """In a long history, a few columns of the records show which jobs are worth asking the graph about."""
+        from haps_kg.records import selection
+
+        if self.cached.records_since(0) <= retention.RECENT_JOBS:
+            return self._updated(None, 0, 0)
+        held, left_out = None, 0
+        for records in selection.of_site(self._snapshot, self._site, [*_CHOSEN_BY, *self.features.of_the_work]):
+            dated = records[records.submitted.notna()].drop_duplicates("execution", keep="last")
+            held, dropped = retention.joined(held, with_kinds(dated), self.features)
+            left_out += dropped
+        wanted = [] if held is None else held.execution.tolist()
+        found = feature_queries.of_executions(self._snapshot, self._query, self._site, wanted).to_pandas()
+        jobs, dropped = retention.joined(None, _prepared(found), self.features)
+        return self._saved(jobs, left_out + dropped, 0)
+
+    def _saved(self, jobs: pd.DataFrame, left_out: int, made_from: int) -> pq.ParquetFile:
+        table = pa.Table.from_pandas(jobs.assign(place=np.arange(len(jobs))), preserve_index=False, nthreads=1)
+        table = table.replace_schema_metadata({"summary": json.dumps(asdict(_summary(jobs, left_out)))})
+        split = max(len(jobs) - MOST_SITE_JOBS, 0)
+        older = table.slice(0, split).sort_by("user")
+        groups = [older.slice(at, _ROWS_A_GROUP) for at in range(0, split, _ROWS_A_GROUP)]
+        return self.cached.save([*groups, table.slice(split)], made_from, indexed=["user"])
+
+    def _read(self, choose: Callable[[pq.ParquetFile, list[str]], pa.Table]) -> pd.DataFrame:
+        with self._reading:
+            columns = [name for name in self._file.schema.names if name != "execution"]
+            try:
+                table = choose(self._file, columns)
+            except cache.DAMAGE:
+                self._file = self._afresh()
+                table = choose(self._file, columns)
+        return self._with_limits(_in_place(table).to_pandas())
+
+    def _with_limits(self, jobs: pd.DataFrame) -> pd.DataFrame:
         return jobs.assign(**self.limits.for_jobs(jobs))
 
     @cached_property
-    def whole(self) -> pd.DataFrame:
-        key, outdates = self._key("history")
-        return self._framed(cache.cached(self._snapshot, key, self._queried, outdates))
+    def kept(self) -> pd.DataFrame:
+        return self._read(lambda file, columns: file.read(columns))
 
     def around(self, users: Collection[str]) -> pd.DataFrame:
-        """The bounded set that answers these users."""
+        """The set that answers these users."""
 
-        def chosen(newest_first: Iterable[pa.Table]) -> pa.Table:
-            parts, read, own = list[pa.Table](), 0, 0
-            for part in newest_first:
-                recent = np.arange(len(part))[::-1] < MOST_SITE_JOBS - read
-                theirs = pc.is_in(part["user"], pa.array(users, part["user"].type)).to_numpy()
-                theirs &= theirs[::-1].cumsum()[::-1] <= MOST_OWN_JOBS * len(users) - own
-                parts.insert(0, part.filter(recent | theirs))
-                read, own = read + len(part), own + int(theirs.sum())
-                if read >= MOST_SITE_JOBS and own >= MOST_OWN_JOBS * len(users):
-                    break
-            return pa.concat_tables(parts)
+        def chosen(file: pq.ParquetFile, columns: list[str]) -> pa.Table:
+            newest, column = file.num_row_groups - 1, file.schema.names.index("user")
+            spans = (file.metadata.row_group(group).column(column).statistics for group in range(newest))
+            groups = [
+                group
+                for group, span in enumerate(spans)
+                if not (span and span.has_min_max) or any(span.min <= user <= span.max for user in users)
+            ]
+            older = file.read_row_groups(groups, columns)
+            own = older.filter(pc.is_in(older["user"], pa.array(users, older["user"].type)))
+            return pa.concat_tables([own, file.read_row_group(newest, columns)])
 
-        key, outdates = self._key("history")
-        return self._framed(cache.part_of(self._snapshot, key, self._queried, outdates, chosen))
+        return self._read(chosen)
+
+    def whole(self) -> pd.DataFrame:
+        """Every job, however many."""
+        if not self.summary.left_out:
+            return self.kept
+        jobs = retention.in_order(_prepared(feature_queries.executions(self._snapshot, self._query, self._site)))
+        return self._with_limits(jobs.drop(columns="execution"))
 
     @cached_property
     def summary(self) -> Summary:
-        def compute() -> pa.Table:
-            return pa.table({"json": [json.dumps(asdict(_summary(self.whole)))]})
-
-        key, outdates = self._key("summary")
-        return Summary(**json.loads(cache.cached(self._snapshot, key, compute, outdates)["json"][0].as_py()))
+        return _summary_in(self._file)
 
 
-def _summary(jobs: pd.DataFrame) -> Summary:
+def _in_place(table: pa.Table) -> pa.Table:
+    return table.sort_by("place").drop_columns("place")
+
+
+def _summary_in(file: pq.ParquetFile) -> Summary:
+    return Summary(**json.loads(file.metadata.metadata[b"summary"]))
+
+
+def _summary(jobs: pd.DataFrame, left_out: int) -> Summary:
     running_until = (jobs.started + jobs.runtime_s).where(jobs.ended.isna())
     users, partitions, qos = (jobs[column].dropna().unique().tolist() for column in ("user", "partition", "qos"))
     return Summary(
-        jobs=len(jobs),
+        kept=len(jobs),
+        left_out=left_out,
         newest=float(np.nanmax([0, jobs.submitted.max(), jobs.ended.max(), running_until.max()])),
         simulated=bool(jobs.simulated.eq(1).any()),
         recorded=[column for column in jobs.columns if jobs[column].notna().any()],
@@ -104,12 +163,6 @@ def _summary(jobs: pd.DataFrame) -> Summary:
 
 
 def _prepared(jobs: pd.DataFrame) -> pd.DataFrame:
-    # Simulated runs stand in only where nothing was measured.
-    kept = jobs.submitted.notna() & ~jobs.job_id.str.contains("[", regex=False)
-    kept = real if (real := kept & (jobs.simulated != 1)).any() else kept
-    keys = pa.table({"submitted": pa.array(jobs.submitted), "execution": pa.array(jobs.execution)})
-    order = pc.sort_indices(keys, [("submitted", "ascending"), ("execution", "ascending")]).to_numpy()
-    jobs = jobs.drop(columns="execution").take(order[kept.to_numpy(bool)[order]]).reset_index(drop=True)
     unfinished = jobs.state.isin(UNFINISHED)
     started = jobs.started.fillna(jobs.ended - jobs.runtime_s).fillna(jobs.submitted.where(jobs.runtime_s.notna()))
     started = started.clip(lower=jobs.submitted)

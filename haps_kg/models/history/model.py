@@ -9,9 +9,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from haps_kg.models.history import exceedance, explanation, remarks
+from haps_kg.models.history import exceedance, explanation, remarks, retention
 from haps_kg.models.history.advice import Advice, Basis
-from haps_kg.models.history.calibration import WINDOW, Calibration, Trial, careful_level
+from haps_kg.models.history.calibration import WINDOW, Trial, careful_level
+from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.description import Description, describe
 from haps_kg.models.history.estimator import Estimator, Setting, rounded_up
 from haps_kg.models.history.kinds import with_kinds
@@ -22,7 +23,6 @@ from haps_kg.models.site_limits import within_cap
 from haps_kg.models.targets import ENERGY, WAIT, Floats, Ints
 
 _CHUNK = 2000
-_RECALIBRATIONS = 500  # in a stretch of jobs as long as the history before it
 # A wait is given as the range between these chances of a longer one.
 WAIT_RANGE = (0.9, 0.1)
 
@@ -35,6 +35,11 @@ class Past:
     now: float
     # Gives the trial for questions that leave out these columns, where `among` is not the whole history.
     trials: Callable[[frozenset[str]], Trial] | None = None
+
+    @property
+    def first_recent(self) -> int:
+        """Older jobs are evidence for later ones, but lack their own, so nothing is learnt or tested on them."""
+        return retention.first_recent(int(np.searchsorted(self.among.submitted, self.now)))
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,11 @@ class Forecast:
         return self.said[index]
 
 
+def calibration_lag(jobs: int) -> int:
+    """How many of a history's newest jobs `train` lets a calibration lack."""
+    return min(jobs, retention.RECENT_JOBS) // 500
+
+
 class HistoryModel:
     def __init__(self, past: Past, estimator: Estimator) -> None:
         self.past, self.estimator, self.among, self.target = past, estimator, past.among, past.among.target
@@ -62,7 +72,7 @@ class HistoryModel:
     def fit(cls, evidence: Past) -> Self:
         """With CatBoost, if there are enough jobs. The newest are left out, to test and calibrate it."""
         setting = Setting.of(evidence.among, evidence.now)
-        trees = exceedance.fit(evidence.among, setting.trained_until, setting.span)
+        trees = exceedance.fit(evidence.among, evidence.first_recent, setting.trained_until, setting.span)
         return cls(evidence, Estimator(setting, trees)) if trees else cls.baseline(evidence)
 
     @classmethod
@@ -89,31 +99,29 @@ class HistoryModel:
         setting = self.estimator.setting
         return self.among.hidden(no_name and setting.has_names, no_request or not setting.has_requests)
 
-    def ways(self, questions: pd.DataFrame) -> dict[frozenset[str], Ints]:
+    def ways(self, questions: Columns) -> dict[frozenset[str], Ints]:
         """The questions by what they leave unsaid."""
-        optional = [] if self.target is WAIT else self.among.features.of_the_work
-        unsaid = questions[["name", self.target.asked or "submitted", *optional]].isna().to_numpy()
+        optional, request = () if self.target is WAIT else self.among.features.of_the_work, self.target.asked
         ways: dict[frozenset[str], list[Ints]] = {}
-        for way in np.unique(unsaid, axis=0):
-            lacking = (column for column, absent in zip(optional, way[2:], strict=True) if absent)
-            hidden = self.hidden(bool(way[0]), bool(way[1])).union(lacking)
-            ways.setdefault(hidden, []).append(np.flatnonzero((unsaid == way).all(axis=1)))
+        for rows, said in questions.by_what_they_have(["name", request or "submitted", *optional]):
+            hidden = self.hidden("name" not in said, bool(request) and request not in said) | (set(optional) - said)
+            ways.setdefault(hidden, []).append(rows)
         return {hidden: np.sort(np.concatenate(parts)) for hidden, parts in ways.items()}
 
     def usual_ways(self) -> set[frozenset[str]]:
         """What questions are likely to leave unsaid: the name or the request, and features as the last job did."""
-        [latest] = self.ways(self.among.jobs.iloc[-1:])
+        [latest] = self.ways(self.among.columns.take(slice(-1, None)))
         lacking = latest & set(self.among.features.of_the_work)
         return {self.hidden(no_name, no_request) | lacking for no_name in (False, True) for no_request in (False, True)}
 
-    def _described(self, questions: pd.DataFrame) -> Iterator[tuple[Ints, Description]]:
+    def _described(self, questions: Columns) -> Iterator[tuple[Ints, Description]]:
         for hidden, chosen in self.ways(questions).items():
             for at in np.split(chosen, range(_CHUNK, len(chosen), _CHUNK)):
-                yield at, describe(self.among, questions.iloc[at], hidden)
+                yield at, describe(self.among, questions.take(at), hidden)
 
     def estimate(self, questions: pd.DataFrame) -> Floats:
         estimates = np.full(len(questions), np.nan)
-        for at, description in self._described(with_kinds(questions)):
+        for at, description in self._described(Columns.of(with_kinds(questions))):
             estimates[at] = self.estimator.estimates(description, self.estimator.curves(description))
         return estimates
 
@@ -122,18 +130,22 @@ class HistoryModel:
         setting = self.estimator.setting
         start, before, end = map(int, np.searchsorted(self.among.submitted, [setting.trained_until, first, last]))
         rows = np.arange(start, end, setting.stride)
-        rows, limits, groups = rows[rows >= before - WINDOW * setting.stride], [], []
+        rows, limits, groups = (
+            rows[rows >= max(before - WINDOW * setting.stride, retention.first_recent(before))],
+            [],
+            [],
+        )
         for at in np.split(rows, range(_CHUNK, len(rows), _CHUNK)):
-            description = describe(self.among, self.among.jobs.iloc[at], hidden)
+            description = describe(self.among, self.among.columns.take(at), hidden)
             limits.append(self.estimator.limits(description, self.estimator.curves(description)))
             groups.append(description.groups)
         return Trial.of(self.among, rows, np.concatenate(limits), np.concatenate(groups))
 
-    def advice(self, questions: pd.DataFrame, risk: float) -> Iterator[tuple[Ints, Advice]]:
+    def advice(self, questions: Columns, risk: float) -> Iterator[tuple[Ints, Advice]]:
         """`questions` are in order of `submitted`, and each is answered with what was known then."""
-        now = questions.submitted.to_numpy(float)
-        # Outcomes are taken into the calibration at intervals, as they would be by regular ingests.
-        interval = max(int(np.searchsorted(self.among.submitted, now[:1].sum())) // _RECALIBRATIONS, 1)
+        now = questions["submitted"]
+        # Outcomes are taken into the calibration at intervals, as they would be by a `train` after each ingest.
+        interval = max(calibration_lag(int(np.searchsorted(self.among.submitted, now[:1].sum()))), 1)
         as_of = now[np.arange(len(now)) // interval * interval]
         for at, description in self._described(questions):
             curves, hidden = self.estimator.curves(description), description.found.hidden
@@ -149,20 +161,18 @@ class HistoryModel:
 
     def _set_limits(self, advice: Advice, trial: Trial, as_of: Floats) -> None:
         description, risk = advice.description, WAIT_RANGE[1] if self.target is WAIT else advice.risk
-        limits, fewest = self.estimator.limits(description, advice.curves), fewest_jobs(risk)
-        found: dict[tuple[float, int], Calibration] = {}
-        tallies = {now: trial.at(now, risk) for now in np.unique(as_of).tolist()}
-        for row, (now, group) in enumerate(zip(as_of.tolist(), description.groups.tolist(), strict=True)):
-            if (now, group) not in found:
-                found[now, group] = tallies[now].calibration(group)
-            calibration = advice.calibrations[row] = found[now, group]
-            if calibration.level is not None:
-                advice.limit[row], advice.basis[row] = limits[row, calibration.level], Basis.CALIBRATED
-            elif not calibration.killed and description.levels[RELATIVES].count[row] >= fewest and description.doubts:
-                # Its own relatives are enough to show the risk: the next is the largest of them all that seldom.
-                most = rounded_up(np.fmax.reduce(description.closest[row, :fewest], keepdims=True), self.target)[0]
-                advice.limit[row] = np.maximum(limits[row, careful_level(risk)], most)
-                advice.basis[row] = Basis.RELATIVES
+        asked = list(zip(as_of.tolist(), description.groups.tolist(), strict=True))
+        found = {(now, group): trial.calibration(now, risk, group) for now, group in sorted(set(asked))}
+        advice.calibrations = [found[key] for key in asked]
+        shown = np.array([one.level is not None for one in advice.calibrations])
+        levels = np.array([careful_level(risk) if one.level is None else one.level for one in advice.calibrations])
+        limits, fewest = self.estimator.limits(description, advice.curves, levels[:, None])[:, 0], fewest_jobs(risk)
+        advice.limit[shown], advice.basis[shown] = limits[shown], Basis.CALIBRATED
+        # Its own relatives may be enough to show the risk: the next is the largest of them all that seldom.
+        many = ~shown & (description.levels[RELATIVES].count >= fewest) & bool(description.doubts)
+        if (many := many & np.array([not one.killed for one in advice.calibrations])).any():
+            most = rounded_up(np.fmax.reduce(description.closest[many, :fewest], axis=1), self.target)
+            advice.limit[many], advice.basis[many] = np.maximum(limits[many], most), Basis.RELATIVES
         advice.limit[:] = np.maximum(advice.limit, np.ceil(advice.estimate))
 
     def _hold_to_request(self, advice: Advice) -> None:
@@ -177,10 +187,10 @@ class HistoryModel:
         advice.limit[:] = within_cap(advice.wanted, asked, advice.cap)
         advice.estimate[:] = np.where(np.isnan(short.estimate), advice.estimate, np.round(short.estimate))
 
-    def answer(self, questions: pd.DataFrame, risk: float, with_remarks: bool = True) -> Forecast:
+    def answer(self, questions: pd.DataFrame | Columns, risk: float, with_remarks: bool = True) -> Forecast:
         estimate, low, limit, own_jobs = np.full((4, len(questions)), np.nan)
         groups, said, first = np.zeros(len(questions), np.int64), [list[str]()] * len(questions), None
-        for at, advice in self.advice(questions, risk):
+        for at, advice in self.advice(Columns.of(questions), risk):
             estimate[at], limit[at], groups[at] = advice.estimate, advice.limit, advice.description.groups
             low[at] = np.minimum(np.fmin(advice.curves.passed_with(WAIT_RANGE[0]), advice.estimate), advice.estimate)
             own_jobs[at], first = advice.description.levels[OWN].count, first if at[0] else advice
@@ -188,6 +198,6 @@ class HistoryModel:
                 said[at[index]] = some
         return Forecast(estimate, low, limit, groups, own_jobs, said, first)
 
-    def explain(self, question: pd.DataFrame, risk: float, private: bool) -> list[str]:
-        [(_, advice)] = self.advice(question, risk)
+    def explain(self, question: pd.DataFrame | Columns, risk: float, private: bool) -> list[str]:
+        [(_, advice)] = self.advice(Columns.of(question), risk)
         return explanation.lines(advice, self.estimator.exceedance, private)

@@ -13,7 +13,7 @@ from haps_kg.models.history.model import HistoryModel, Past
 from haps_kg.models.history.serving import SiteModels
 from haps_kg.models.registry import Made
 from haps_kg.models.scoring import kills_too_many
-from haps_kg.models.targets import ENERGY, TARGETS
+from haps_kg.models.targets import TARGETS
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.store.manifest import ModelEntry
@@ -25,8 +25,8 @@ _DRIFT = 0.1  # in accuracy
 
 def _why_refit(site: SiteModels, past: Past, entry: ModelEntry, current: Estimator) -> str | None:
     among, last = past.among, [m for m in site.snapshot.manifest.models if m.scope == entry.scope][-1]
-    if len(among.jobs) >= training.due_at(last.history_jobs):
-        return f"{counted(len(among.jobs) - last.history_jobs, 'new job')}"
+    if site.summary.jobs >= training.due_at(last.history_jobs):
+        return f"{counted(site.summary.jobs - last.history_jobs, 'new job')}"
     if new := [name for name in HistoryModel(past, current).features if name not in importance.used_by(last)]:
         return f"the feature {new[0]}"
     rows = np.flatnonzero((among.submitted > (last.evidence_until or 0)) & among.outcomes.settled)[-2000:]
@@ -45,11 +45,14 @@ def _refit(site: SiteModels, past: Past, if_needed: bool, notes: list[str]) -> l
     if if_needed and entry and current:
         if entry.imported or not (why := _why_refit(site, past, entry, current)):
             notes.append(f"{site.site} {target.name}: model {entry.number} is up to date.")
+            site.calibrate(HistoryModel(past, current), entry.folder or "", training=True)
             return []
         notes.append(f"{site.site} {target.name}: refitting for {why}.")
     tested, winner = training.contest(past, current)
     if entry and winner is current:
         notes.append(f"{site.site} {target.name}: model {entry.number} stays.")
+        if current:
+            site.calibrate(HistoryModel(past, current), entry.folder or "", training=True)
     elif entry and not current:
         notes.append(f"{site.site} {target.name}: model {entry.number} could not be read, and is replaced.")
     made = []
@@ -73,9 +76,8 @@ def _refit(site: SiteModels, past: Past, if_needed: bool, notes: list[str]) -> l
             figures=importance.unmeasured(one.model) | one.figures,
         )
         made.append(Made(new, one.model.save))
-        if new.folder and target is not ENERGY:  # so that the first prediction does not have to
-            for hidden in one.model.usual_ways():
-                site.trial(target, one.model.estimator, new.folder, hidden)
+        if new.folder:
+            site.calibrate(one.model, new.folder, training=True)
     return made
 
 

@@ -28,14 +28,13 @@ def of(advice: Advice, setting: Setting) -> list[list[str]]:
     found, count = advice.description.found, len(advice.limit)
     if not found.among.target.asked:
         return [[] for _ in range(count)]
-    name, kinds = found.among.target.name, found.questions.kind.isna().tolist()
-    qualities = found.among.jobs.memory_quality.take(found.relatives[:, :5].ravel()).to_numpy().reshape(count, -1)
+    name, kinds = found.among.target.name, (~found.questions.has("kind")).tolist()
+    qualities = found.among.columns["memory_quality"][found.relatives[:, :5]]
+    counts = (found.relatives[:, :5] >= 0) & (found.among.target is MEMORY)
+    shown = {remark: ((qualities == one) & counts).any(axis=1).tolist() for one, remark in _QUALITIES.items()}
     remarks = []
     for row in range(count):
-        said = [*_doubts(advice, row), *_outcome(advice, row)]
-        if found.among.target is MEMORY:
-            shown = set(qualities[row][found.relatives[row, :5] >= 0])
-            said += [remark for quality, remark in _QUALITIES.items() if quality in shown]
+        said = [*_doubts(advice, row), *_outcome(advice, row), *(remark for remark in shown if shown[remark][row])]
         remarks.append([f"{name}: {remark}" for remark in said])
         if setting.has_names and found.levels[OWN].count[row] and kinds[row]:
             remarks[-1].append("no --name was given, so all of this user's jobs count as similar; a name does better")
@@ -51,7 +50,7 @@ def _excess(advice: Advice, row: int, cause: str) -> str:
         return "a number in its name may be a size, and few similar jobs had one like it"
     if cause in features.sizes:
         sizes = found.past(cause, found.relatives[row])
-        own, low, high = found.questions[cause].iloc[row], np.fmin.reduce(sizes), np.fmax.reduce(sizes)
+        own, low, high = found.questions[cause][row], np.fmin.reduce(sizes), np.fmax.reduce(sizes)
         seen = " to ".join(dict.fromkeys(features.shown(cause, float(size)) for size in (low, high)))
         shown = features.shown(cause, float(own))
         place = "is near few" if low <= own <= high or shown in seen.split(" to ") else "is outside those"

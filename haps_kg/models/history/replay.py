@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haps_kg.models.history import training
+from haps_kg.models.history import retention, training
 from haps_kg.models.history.estimator import Estimator
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.model import HistoryModel, Past
@@ -23,6 +23,15 @@ class Replay:
     methods: list[str]  # which answered, after each refit
 
 
+def _as_kept(among: SimilarJobs, count: int) -> SimilarJobs:
+    """What a store of the first so many jobs keeps at hand, and the jobs until its next refit."""
+    if (kept := retention.retained(among.jobs.iloc[:count], among.features)).all():
+        return among
+    rows = np.append(np.flatnonzero(kept), np.arange(count, min(training.due_at(count), len(among.jobs))))
+    jobs = among.jobs.take(rows).reset_index(drop=True)
+    return SimilarJobs(jobs, among.target, among.features, among.sampling_interval_s)
+
+
 def replay(among: SimilarJobs, start: float, risk: float, advance: Callable[[float], None]) -> Replay:
     total, first = len(among.submitted), int(np.searchsorted(among.submitted, start))
     rows = np.arange(first, total)
@@ -32,12 +41,12 @@ def replay(among: SimilarJobs, start: float, risk: float, advance: Callable[[flo
     at = first
     while at < total:
         advance((at - first) / len(rows))
-        past = Past(among, among.submitted[at])
+        past = Past(_as_kept(among, at), among.submitted[at])
         _, estimator = training.contest(past, estimator, thorough=False)
         end = min(training.due_at(at) if estimator else at + max(at // 20, 1), total)
         if estimator:
             model, part = HistoryModel(past, estimator), slice(at - first, end - first)
-            said = model.answer(among.jobs.iloc[at:end], risk, with_remarks=False)
+            said = model.answer(among.columns.take(slice(at, end)), risk, with_remarks=False)
             estimate[part], low[part], limit[part], result.group[part] = said.estimate, said.low, said.limit, said.group
             result.methods.append(model.method)
         at = end

@@ -53,13 +53,13 @@ def _logs(values: Floats) -> Floats:
 def _past(found: Found, size: str, rows: Ints) -> Floats:
     logs = taken(found.among.remembered(size, _logs), rows)
     if size in NAME_NUMBERS:  # the jobs of one application may have unlike names
-        logs[found.among.keys(["family"], rows) != found.keys(["family"])[:, None]] = np.nan
+        logs[found.among.keys(["family"], rows) != found.questions.keys(["family"])[:, None]] = np.nan
     return logs
 
 
 def gap(found: Found, column: str, rows: Ints) -> Floats:
     """The logarithm of the question's amount over each job's; NaN where either has none."""
-    return _logs(found.questions[column].to_numpy(float))[:, None] - _past(found, column, rows)
+    return _logs(found.questions[column])[:, None] - _past(found, column, rows)
 
 
 def _factors(powers: Floats, gaps: list[Floats]) -> Floats | float:
@@ -97,7 +97,7 @@ def _request_distances(found: Found) -> Floats:
 
 def scaling(found: Found) -> Scaling:
     rows, declared = found.relatives, found.among.features.sizes
-    sizes = (*declared, *(number for number in NAME_NUMBERS if found.questions[number].notna().any()))
+    sizes = (*declared, *(number for number in NAME_NUMBERS if found.questions.has(number).any()))
     values, gaps = taken(found.among.outcomes.value, rows), [gap(found, size, rows) for size in sizes]
     distances = _request_distances(found) + 0.02 * np.log1p(np.arange(rows.shape[1]))
     distances[rows < 0] = np.inf
@@ -117,7 +117,7 @@ def scaling(found: Found) -> Scaling:
         for index, one in enumerate(gaps):
             distances += pulls[:, [index]] * _apart(one)
             follows |= (pulls[:, index] > 0) & (np.nan_to_num(one) != 0).any(axis=1)
-        unsaid = clear & (np.abs(powers) > 0.1) & found.questions[list(sizes)].isna().to_numpy()
+        unsaid = clear & (np.abs(powers) > 0.1) & np.isnan([found.questions[size] for size in sizes]).T
     order = np.argsort(distances, axis=1, kind="stable")[:, :LONG_DEPTH]
     nearest = np.take_along_axis(rows, order, axis=1)
     scaled, distances = (np.take_along_axis(one, order, axis=1) for one in (values * _factors(powers, gaps), distances))

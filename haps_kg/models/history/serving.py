@@ -6,17 +6,17 @@ from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from haps_kg.models import registry
-from haps_kg.models.history import inputs
+from haps_kg.models.history import inputs, retention
 from haps_kg.models.history.calibration import Trial
+from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.estimator import Estimator
-from haps_kg.models.history.jobs import MOST_OWN_JOBS, SiteJobs
-from haps_kg.models.history.model import HistoryModel, Past
+from haps_kg.models.history.jobs import MOST_SITE_JOBS, SiteJobs
+from haps_kg.models.history.model import HistoryModel, Past, calibration_lag
 from haps_kg.models.history.similar import SimilarJobs
-from haps_kg.models.history.timelines import Keyring
-from haps_kg.models.targets import Target
+from haps_kg.models.readiness import LONG_HISTORY
+from haps_kg.models.targets import ENERGY, TARGETS, Target
 from haps_kg.rdf.definitions import digest
 from haps_kg.store import cache
 from haps_kg.store.manifest import ModelEntry
@@ -24,6 +24,9 @@ from haps_kg.store.snapshot import Snapshot
 
 # A service or a batch that is asked about more users, or more often, is quicker with everyone's jobs at hand.
 _FEW_USERS, _FEW_TIMES = 10, 3
+# A short history is calibrated again after every ingest. A long one is by `train`, or else once the jobs that its
+# calibration lacks are this share of the recent ones.
+_MOST_LACKING = 0.15
 
 
 class SiteModels:
@@ -32,7 +35,7 @@ class SiteModels:
         self.summary, self.warnings = self.jobs.summary, list[str]()
         # A history that has not been brought up to date is read as of its last day, not as one long silence.
         self.now = float(np.clip(time.time(), self.summary.newest + 1, self.summary.newest + 86400))
-        self._askers, self._trials = set[frozenset[str]](), dict[str, Trial]()
+        self._askers, self._trials = set[frozenset[str]](), dict[tuple[object, ...], Trial]()
 
     @classmethod
     def of(cls, snapshot: Snapshot, site: str) -> "SiteModels":
@@ -40,11 +43,11 @@ class SiteModels:
 
     @cached_property
     def everyone(self) -> "Evidence":
-        return Evidence(self, self.jobs.whole)
+        return Evidence(self, self.jobs.kept)
 
     def evidence_for(self, users: Collection[str]) -> "Evidence":
         self._askers.add(frozenset(users))
-        if self.summary.jobs <= MOST_OWN_JOBS or len(self._askers) > _FEW_TIMES or len(users) > _FEW_USERS:
+        if self.summary.kept <= MOST_SITE_JOBS or len(self._askers) > _FEW_TIMES or len(users) > _FEW_USERS:
             return self.everyone
         key = ("evidence", self.site, *sorted(users))
         return self.snapshot.remembered(key, lambda: Evidence(self, self.jobs.around(sorted(users))))
@@ -57,28 +60,48 @@ class SiteModels:
             self.warnings += [said] * (said not in self.warnings)
             return None
 
-    def trial(self, target: Target, estimator: Estimator, name: str, hidden: frozenset[str]) -> Trial:
-        """Worked out once after each ingest, from the whole history. `name` tells the estimator from any other."""
-        latest = max(ingest.number for ingest in self.snapshot.manifest.ingests if self.site in ingest.sites)
-        stem = f"trial-{name}-{digest([self.site, target.name, str(inputs.VERSION), *sorted(hidden)])}"
+    def _most_lag(self, training: bool) -> float:
+        if (jobs := self.summary.jobs) <= LONG_HISTORY:
+            return 0
+        return calibration_lag(jobs) if training else _MOST_LACKING * min(jobs, retention.RECENT_JOBS)
 
-        def compute() -> pa.Table:
-            return HistoryModel(self.everyone.past(target), estimator).tried(hidden, self.now, self.now).table
+    def trial(
+        self, target: Target, estimator: Estimator, name: str, hidden: frozenset[str], training: bool = False
+    ) -> Trial:
+        """`name` tells the estimator from any other."""
+        if (key := (target.name, name, hidden)) not in self._trials or training:
+            way = digest([target.name, str(inputs.VERSION), *sorted(hidden)])
+            kept = cache.Versions(self.snapshot, self.site, f"trial-{name}-{way}")
+            number, file = kept.newest()
+            table = cache.read(file) if file and kept.records_since(number) <= self._most_lag(training) else None
+            if table is None:
+                table = HistoryModel(self.everyone.past(target), estimator).tried(hidden, self.now, self.now).table
+                kept.save([table], 0)
+            self._trials[key] = Trial(table)
+        return self._trials[key]
 
-        if stem not in self._trials:
-            self._trials[stem] = Trial(cache.cached(self.snapshot, f"{stem}.{latest}", compute, f"{stem}.*"))
-        return self._trials[stem]
+    def calibrate(self, model: HistoryModel, name: str, training: bool) -> None:
+        """So that the first prediction does not have to."""
+        for hidden in model.usual_ways() if model.target is not ENERGY else ():
+            self.trial(model.target, model.estimator, name, hidden, training)
+
+    def prepare(self) -> None:
+        """Any calibration that lacks too many jobs is made again."""
+        for target in TARGETS.values():
+            entry = registry.published(self.snapshot.manifest, self.site, target.name)
+            if entry and (estimator := self.load(entry)):
+                self.calibrate(HistoryModel(self.evidence_for([]).past(target), estimator), entry.folder or "", False)
 
 
 class Evidence:
     """Some of a site's jobs, and its models as they answer from those."""
 
     def __init__(self, site: SiteModels, jobs: pd.DataFrame) -> None:
-        self.site, self.jobs, self.keys = site, jobs, Keyring(jobs)
+        self.site, self.jobs, self.columns = site, jobs, Columns.of(jobs)
 
     def past(self, target: Target) -> Past:
         features, limits = self.site.jobs.features, self.site.jobs.limits
-        return Past(SimilarJobs(self.jobs, target, features, limits.sampling_interval_s, self.keys), self.site.now)
+        return Past(SimilarJobs(self.jobs, target, features, limits.sampling_interval_s, self.columns), self.site.now)
 
     def published(self, target: Target) -> tuple[ModelEntry, HistoryModel] | None:
         """The baseline stands in for a model that cannot be read."""

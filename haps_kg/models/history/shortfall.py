@@ -34,7 +34,7 @@ def shortfall(scaling: Scaling, doubts: Doubts) -> Shortfall:
     lately, ever = died[:, :5].sum(axis=1), died.sum(axis=1)
     dying = (lately >= told[:, 4] / 2) | ((lately > 0) & (ever >= np.maximum(2, _OFTEN * told[:, -1])))
     # With no name, a user's other jobs are too unlike each other to say that this one needs more.
-    nearest = np.where(found.questions.kind.notna().to_numpy()[:, None], scaling.values[:, :DEPTH], np.nan)
+    nearest = np.where(found.questions.has("kind")[:, None], scaling.values[:, :DEPTH], np.nan)
     nearest = np.where(taken(seen.killed, scaling.rows[:, :DEPTH]) == 1, np.nan, nearest)
     count, larger = (~np.isnan(nearest)).sum(axis=1), (nearest > asked).sum(axis=1)
     exceeded = (larger > 0) & (larger >= np.maximum(np.minimum(count, 2), _OFTEN * count))

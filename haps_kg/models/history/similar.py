@@ -7,15 +7,16 @@ the last few jobs of each of a few groups, so an answer rests on a bounded set o
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
 
 from haps_kg.models.features import REQUEST, Features
+from haps_kg.models.history.columns import Columns, Keys, combined, places
 from haps_kg.models.history.kinds import NAME_NUMBERS
 from haps_kg.models.history.outcomes import outcomes
-from haps_kg.models.history.timelines import SPAN, Events, Keyring, Keys, Timeline, combined, taken
+from haps_kg.models.history.timelines import SPAN, Events, Timeline, taken
 from haps_kg.models.targets import WAIT, Floats, Ints, Target
 
 DEPTH = 20  # similar jobs taken at each level
@@ -69,8 +70,7 @@ class Found:
     """Questions, and their similar jobs."""
 
     among: "SimilarJobs"
-    questions: pd.DataFrame
-    keys: Keyring  # of the questions
+    questions: Columns
     hidden: frozenset[str]
     request: Floats  # of the target, even where it is hidden because past jobs have none
     levels: list[Level]
@@ -81,10 +81,10 @@ class Found:
     @cached_property
     def asked(self) -> Floats:
         column = self.among.target.asked
-        return self.questions[column].to_numpy(float) if column else np.full(len(self.questions), np.nan)
+        return self.questions[column] if column else np.full(len(self.questions), np.nan)
 
     def past(self, column: str, rows: Ints) -> Floats:
-        return taken(self.among.jobs[column].to_numpy(float), rows)
+        return taken(self.among.columns[column], rows)
 
 
 class _Index:
@@ -92,7 +92,7 @@ class _Index:
 
     def __init__(self, among: "SimilarJobs", keys: list[Keys], wanted: Keys | None) -> None:
         self._among: SimilarJobs = weakref.proxy(among)  # with no cycle, both are freed as soon as they are done with
-        self._distinct = pd.Index(pd.unique(np.concatenate(keys) if wanted is None else wanted))
+        self._distinct = np.sort(pd.unique(np.concatenate(keys) if wanted is None else wanted))
         first, *others = map(self.groups, keys)
         self._groupings = [first, *(np.where(other == first, -1, other) for other in others)]
         self._members = None if wanted is None else np.flatnonzero(np.max(self._groupings, axis=0) >= 0)
@@ -101,7 +101,7 @@ class _Index:
     def groups(self, keys: Keys) -> Ints:
         if len(self._distinct) == 1:
             return np.asarray((keys == self._distinct[0]) - np.int64(1))
-        return self._distinct.get_indexer(pd.Index(keys))
+        return places(self._distinct, keys) if len(keys) < 100 else pd.Index(self._distinct).get_indexer(pd.Index(keys))
 
     def timeline(self, event: str) -> Timeline:
         if event not in self._timelines:
@@ -169,8 +169,8 @@ class _Index:
         return np.where(running, elapsed, np.nan)
 
 
-def _bands(sizes: "pd.Series[float]", width: float) -> Ints:
-    return np.nan_to_num(np.log(sizes.where(sizes > 0).to_numpy(float)) // width, nan=-(2**20)).astype(np.int64)
+def bands(sizes: Floats, width: float) -> Ints:
+    return np.nan_to_num(np.log(np.where(sizes > 0, sizes, np.nan)) // width, nan=-(2**20)).astype(np.int64)
 
 
 class SimilarJobs:
@@ -180,10 +180,12 @@ class SimilarJobs:
         target: Target,
         features: Features,
         sampling_interval_s: float,
-        keys: Keyring | None = None,
+        columns: Columns | None = None,
     ) -> None:
-        self.jobs, self.target, self.features, self.keys = jobs, target, features, keys or Keyring(jobs)
-        self.levels = levels_of(target, features)
+        self.jobs, self.target, self.features = jobs, target, features
+        self.columns = columns or Columns.of(jobs)
+        self.keys = self.columns.keys
+        self.levels, self.sampling_interval_s = levels_of(target, features), sampling_interval_s
         self.outcomes = seen = outcomes(jobs, target, sampling_interval_s)
         self.submitted, self.started = jobs.submitted.to_numpy(float), jobs.started.to_numpy(float)
         instants = {"known": seen.known, "submitted": self.submitted, "begun": seen.begun, "started": self.started}
@@ -198,7 +200,7 @@ class SimilarJobs:
     def remembered(self, column: str, function: Callable[[Floats], Floats]) -> Floats:
         """A function of one of the jobs' columns."""
         if (column, function) not in self._columns:
-            self._columns[column, function] = function(self.jobs[column].to_numpy(float))
+            self._columns[column, function] = function(self.columns[column])
         return self._columns[column, function]
 
     def hidden(self, no_name: bool, no_request: bool, no_features: bool = False) -> frozenset[str]:
@@ -208,11 +210,11 @@ class SimilarJobs:
         unsaid = ("name", "family", "kind", *NAME_NUMBERS) * no_name + self.features.of_the_work * no_features
         return frozenset([*unsaid, *([self.target.asked] if no_request and self.target.asked else [])])
 
-    def find(self, questions: pd.DataFrame, hidden: frozenset[str] = frozenset()) -> Found:
+    def find(self, questions: Columns, hidden: frozenset[str] = frozenset()) -> Found:
         """`hidden` names what the questions do not say: jobs are then similar whatever it was."""
-        request = questions[self.target.asked].to_numpy(float) if self.target.asked else np.full(len(questions), np.nan)
-        questions = questions.assign(**{name: questions[name].where(np.zeros(len(questions), bool)) for name in hidden})
-        keys, now = Keyring(questions), questions.submitted.to_numpy(float)
+        request = questions[self.target.asked] if self.target.asked else np.full(len(questions), np.nan)
+        questions = questions.without(hidden)
+        keys, now = cache(questions.keys), questions["submitted"]
         self._searches += 1
         shared = [tuple(name for name in fields if name not in hidden) for fields in self.levels]
         indexes = [self._index(fields, keys(fields)) for fields in shared]
@@ -222,25 +224,25 @@ class SimilarJobs:
         ]
         if self.target is WAIT:
             no_rows, no_values = levels[0].rows[:, :0], levels[0].values[:, :0]
-            return Found(self, questions, keys, hidden, request, levels, no_rows, no_values, no_rows)
+            return Found(self, questions, hidden, request, levels, no_rows, no_values, no_rows)
         kind, rows = shared[RELATIVES], [level.rows[:, :DEPTH] for level in levels[:RELATIVES]]
-        for size in (size for size in self.features.sizes if questions[size].notna().any()):
+        for size in (size for size in self.features.sizes if questions.has(size).any()):
             for width, steps, depth in _BANDS:
-                wanted = [combined(keys(kind), _bands(questions[size], width) + step) for step in steps]
+                wanted = [combined(keys(kind), bands(questions[size], width) + step) for step in steps]
                 index = self._index(kind, np.concatenate(wanted), size, width)
                 near = np.hstack([index.settled.last(index.groups(band), now, depth)[0] for band in wanted])
-                rows.append(np.where(questions[size].to_numpy(float)[:, None] > 0, near, -1))
+                rows.append(np.where(questions[size][:, None] > 0, near, -1))
         relatives = self._newest_first(np.hstack([levels[RELATIVES].rows, *rows]))
         running_for = indexes[RELATIVES].running_for(keys(kind), now)
         pioneers, _ = indexes[OWN].pioneers.last(indexes[OWN].groups(keys(shared[OWN])), now, LONG_DEPTH)
-        return Found(self, questions, keys, hidden, request, levels, relatives, running_for, pioneers)
+        return Found(self, questions, hidden, request, levels, relatives, running_for, pioneers)
 
     def _index(self, fields: tuple[str, ...], wanted: Keys, size: str | None = None, width: float = 0) -> _Index:
         if index := self._indexes.get((fields, size, width)):
             return index
         by_name = tuple("family" if name == "kind" else name for name in fields)
         keys = [self.keys(one) for one in dict.fromkeys([fields, by_name if self._has_applications else fields])]
-        keys = [combined(one, _bands(self.jobs[size], width)) for one in keys] if size else keys
+        keys = [combined(one, bands(self.columns[size], width)) for one in keys] if size else keys
         # For one question, sorting the few rows that matter is much faster; for many, sorting all of them once.
         if len(wanted) < 20 and self._searches < 4:
             return _Index(self, keys, wanted)
@@ -250,13 +252,13 @@ class SimilarJobs:
     def _order_of_ending(self) -> tuple[Ints, Ints]:
         """The rows from the last to end, and each row's place there. Both have the row -1 last."""
         rows = np.append(np.argsort(self.outcomes.known, kind="stable")[::-1], -1)
-        places = np.empty_like(rows)
-        places[rows] = np.arange(len(rows))
-        return rows, places
+        ranks = np.empty_like(rows)
+        ranks[rows] = np.arange(len(rows))
+        return rows, ranks
 
     def _newest_first(self, rows: Ints) -> Ints:
-        ordered, places = self._order_of_ending
-        found = np.sort(places[rows], axis=1)
-        found[:, 1:][found[:, 1:] == found[:, :-1]] = places[-1]
+        ordered, ranks = self._order_of_ending
+        found = np.sort(ranks[rows], axis=1)
+        found[:, 1:][found[:, 1:] == found[:, :-1]] = ranks[-1]
         found.sort(axis=1)
-        return ordered[found[:, : max((found < places[-1]).sum(axis=1).max(initial=0), LONG_DEPTH)]]
+        return ordered[found[:, : max((found < ranks[-1]).sum(axis=1).max(initial=0), LONG_DEPTH)]]

@@ -1,21 +1,17 @@
 """Finding the last few jobs of a group before an instant, for many groups and instants at once."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from haps_kg.models.targets import Flags, Floats, Ints
 
-Keys = NDArray[np.uint64]
 # A stamp is one sortable integer: a group's number times this, plus an instant or a place among the events.
 SPAN = 2**34
 _PLACE = SPAN - 1
-_FIRST_STEP = 20_000
 
 
 class Events:
@@ -86,44 +82,3 @@ def taken(values: Floats | Flags | Ints, rows: Ints) -> Floats:
     if rows.size >= len(values):  # copying the column then costs less than a second pass over the result
         return np.asarray(np.append(values, np.nan).take(rows))
     return np.where(rows >= 0, values[rows], np.nan)
-
-
-def combined(keys: Keys, more: Keys | Ints) -> Keys:
-    return np.asarray(keys * np.uint64(1_000_003) + more.astype(np.uint64))
-
-
-def _hashed(cells: "pd.Series[str] | pd.Series[float]") -> Keys:
-    if cells.dtype == float:
-        return pd.util.hash_array(cells.fillna(-1).to_numpy())
-    codes, distinct = pd.factorize(cells)
-    return np.append(pd.util.hash_array(distinct.to_numpy(object), categorize=False), np.uint64(0))[codes]
-
-
-class Keyring:
-    """One number for each combination of some columns' values, the same in any frame."""
-
-    def __init__(self, jobs: pd.DataFrame) -> None:
-        self._jobs, self._hashes = jobs, dict[str, Keys]()
-        self._nothing = np.broadcast_to(np.uint64(0), len(jobs))
-
-    def __call__(self, fields: Collection[str], rows: Ints | slice = slice(None)) -> Keys:
-        keys = np.zeros_like(self._nothing[rows])
-        for name in fields:
-            if name not in self._hashes:
-                self._hashes[name] = _hashed(self._jobs[name])
-            keys = combined(keys, self._hashes[name][rows])
-        return keys
-
-    def last_with(self, fields: Collection[str], wanted: Keys) -> Ints:
-        """For each key, the last row that has it, or -1. It looks no further back than it must."""
-        found, end, step = np.full(len(wanted), -1), len(self._jobs), _FIRST_STEP
-        while end and (missing := found < 0).any():
-            start = max(end - step, 0)
-            keys = self(fields, slice(start, end))
-            rows = np.flatnonzero(np.isin(keys, wanted[missing]))[::-1]
-            distinct, firsts = np.unique(keys[rows], return_index=True)
-            found[missing] = np.append(start + rows[firsts], -1)[
-                pd.Index(distinct).get_indexer(pd.Index(wanted[missing]))
-            ]
-            end, step = start, 4 * step
-        return found

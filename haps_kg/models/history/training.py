@@ -28,7 +28,7 @@ def due_at(jobs: int) -> int:
 def measure(past: Past, estimator: Estimator, rows: Ints) -> Figures:
     """How its calibrated answers did on those of the rows that had ended."""
     rows = rows[past.among.outcomes.known[rows] < past.now]
-    said = HistoryModel(past, estimator).answer(past.among.jobs.iloc[rows], TEST_RISK, with_remarks=False)
+    said = HistoryModel(past, estimator).answer(past.among.columns.take(rows), TEST_RISK, with_remarks=False)
     return scores.score(past.among, rows, said.estimate, said.limit, said.group)
 
 
@@ -68,7 +68,7 @@ def contest(
         fault = _fault(figures, 0 if thriftier else baseline, rival)
         merit = "did as well as the baseline" if thriftier else "beat the baseline"
         figures |= _importances(model, rows) if thorough and not fault else {}
-        trained = int((seen.settled & (seen.known < setting.trained_until)).sum())
+        trained = int((seen.settled & (seen.known < setting.trained_until))[past.first_recent :].sum())
         tested.append(Tested(model, trained, figures, fault or f"{merit} on later jobs", not fault))
         if not fault:
             return tested, model.estimator

@@ -29,7 +29,7 @@ def _percentile(values: Floats, share: float) -> Floats:
 
 
 def _of(among: SimilarJobs, rows: Ints) -> dict[str, Guess]:
-    found, none = among.find(among.jobs.iloc[rows]), np.full(len(rows), np.nan)
+    found, none = among.find(among.columns.take(rows)), np.full(len(rows), np.nan)
     if among.target is WAIT:
         waits = found.levels[-2].values
         return {"partition's median": (median(waits), _percentile(waits, 0.1), _percentile(waits, 0.9))}
@@ -44,7 +44,7 @@ def _of(among: SimilarJobs, rows: Ints) -> dict[str, Guess]:
         methods["95th percentile"] = median(peaks), _percentile(peaks, 0.95)
     if among.target is MEMORY:
         sizes = found.past(input_size.COLUMN, found.relatives)
-        methods["Ponder"] = ponder.sized(found.questions[input_size.COLUMN].to_numpy(float), sizes, peaks)
+        methods["Ponder"] = ponder.sized(found.questions[input_size.COLUMN], sizes, peaks)
     return {
         name: (np.fmin(estimate, asked), none, np.fmin(limit, asked)) for name, (estimate, limit) in methods.items()
     }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from haps_kg.rdf.terms import BASE
-from haps_kg.rdf.triples import instants, segments
+from haps_kg.rdf.triples import by_value, instants, segments
 from haps_kg.rdf.vocabulary import ENGINE, PIPELINE_RUN, TASK_HASH
 from haps_kg.records.batch import ASSUMED, DOUBT, content_of, given, nothing
 from haps_kg.slurm.states import UNFINISHED
@@ -26,9 +26,9 @@ def _prefix(frame: pd.DataFrame) -> "pd.Series[str]":
     return f"{BASE}execution/" + segments(frame.site) + "/"
 
 
-def as_in_job_names(processes: "pd.Series[str]") -> "pd.Series[str]":
+def as_in_job_names(process: str) -> str:
     """A trace names a process RNA:ALIGN, and accounting RNA_ALIGN."""
-    return processes.str.replace(":", "_", regex=False)
+    return process.replace(":", "_")
 
 
 def families(sites: "pd.Series[str]", names: "pd.Series[str]") -> "pd.Series[str]":
@@ -120,7 +120,7 @@ def _facts(frame: pd.DataFrame, iris: "pd.Series[str]") -> list[_Known]:
     final = ~is_task & frame.state.notna() & ~frame.state.isin(_NOT_FINAL) & (doubts.iloc[:, 1] < ASSUMED)
     states = [state if is_final else None for state, is_final in zip(frame.state.tolist(), final.tolist(), strict=True)]
     columns = (iris, frame.submitted, doubts.iloc[:, 0].clip(lower=1), frame.started, frame.ended)
-    texts = (frame.name, as_in_job_names(frame.application).where(frame[ENGINE].notna()), frame[TASK_HASH])
+    texts = (frame.name, by_value(frame.application.where(frame[ENGINE].notna()), as_in_job_names), frame[TASK_HASH])
     names, processes, hashes = ([text or None for text in column.fillna("").tolist()] for column in texts)
     of_tasks = (frame.runtime_s.tolist(), names, processes, is_task.tolist(), hashes)
     return list(map(_Known, *(column.tolist() for column in columns), states, *of_tasks))

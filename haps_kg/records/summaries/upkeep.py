@@ -18,7 +18,7 @@ _MOST_WAITING = 8  # tables of changes, before they are summed
 class Summaries:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction, self._changes = transaction, list[pa.Table]()
-        self._declared = transaction.definitions.summaries
+        self._declared, self._replaced = transaction.definitions.summaries, set[str]()
 
     def _amounts(self, jobs: pd.DataFrame, sign: int) -> pa.Table:
         return tally.amounts(jobs, self._transaction.definitions, sign, self._declared)
@@ -36,9 +36,21 @@ class Summaries:
 
     def note(self, added: pd.DataFrame, removed: pd.DataFrame | None = None) -> None:
         """Executions that go into the graph, and the earlier states of them that leave it."""
+        self._count(added, removed)
+        self._tally(added, removed)
+
+    def replace(self, site: str, jobs: pd.DataFrame, before: pd.DataFrame) -> None:
+        """Given all of a site's executions in turn. A summary may read the site's facts, so its old sums are void."""
+        self._replaced.add(site)
+        self._count(jobs, before)
+        self._tally(jobs, None)
+
+    def _count(self, added: pd.DataFrame, removed: pd.DataFrame | None) -> None:
         for jobs, sign in ((added, 1), (removed, -1)):
             if jobs is not None and len(jobs):
                 census.count(self._transaction.manifest, jobs, self._transaction.definitions, sign)
+
+    def _tally(self, added: pd.DataFrame, removed: pd.DataFrame | None) -> None:
         gone = self._amounts(removed, -1) if removed is not None and len(removed) else None
         if len(added) or gone is not None:
             self._changes.append(tally.change(self._amounts(added, 1), gone))
@@ -50,11 +62,12 @@ class Summaries:
         changes, self._changes = pa.concat_tables(self._changes or [tally.SCHEMA.empty_table()]), []
         files, recounts = self._transaction.manifest.rollups, dict[str, pa.Table]()
         gone, lines = list[str](), list[str]()
-        for site, month in triples.months_in(changes):
+        void = {(site, month) for site, _, month in (name.rpartition(" ") for name in files) if site in self._replaced}
+        for site, month in sorted({*triples.months_in(changes), *void}):
             here, name = (pc.field("site") == site) & (pc.field("month") == month), f"{site} {month}"
             old = parquet.read(self._transaction, files[name]) if name in files else tally.SCHEMA.empty_table()
             files.pop(name, None)
-            new = tally.summed([old, changes.filter(here)])
+            new = tally.summed([old.slice(0, 0) if site in self._replaced else old, changes.filter(here)])
             if tally.needs_recount(new, self._declared):
                 new = (recounts[site] if site in recounts else recounts.setdefault(site, self._all(site))).filter(here)
             if len(new := tally.settled(new, self._declared)):

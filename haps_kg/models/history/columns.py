@@ -1,0 +1,139 @@
+"""Jobs, or questions, as arrays by column. pandas takes longer to find a column than a model takes to use it."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import cache
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from haps_kg.models.targets import Flags, Ints
+
+Keys = NDArray[np.uint64]
+Cells = NDArray[Any]  # floats with NaN, or texts with None
+_FIRST_STEP = 20_000
+
+
+def combined(keys: Keys, more: Keys | Ints) -> Keys:
+    return np.asarray(keys * np.uint64(1_000_003) + more.astype(np.uint64, copy=False))
+
+
+def is_given(cells: Cells) -> Flags:
+    return np.asarray(cells != None if cells.dtype == object else ~np.isnan(cells))  # noqa: E711
+
+
+def only(cells: Cells, where: Flags | bool) -> Cells:
+    """The others become unknown."""
+    return np.where(where, cells, np.array(None) if cells.dtype == object else np.nan)
+
+
+def mapped(cells: Cells, convert: Callable[[str], str]) -> Cells:
+    """Each distinct text is converted once."""
+    codes, distinct = pd.factorize(cells)
+    return np.array([*map(convert, distinct), None], object)[codes]
+
+
+def _hashed(cells: Cells) -> Keys:
+    given = is_given(cells)
+    if cells.dtype != object:
+        return pd.util.hash_array(np.where(given, cells, -1))
+    return pd.util.hash_array(np.where(given, cells, ""), categorize=False) * given
+
+
+class Columns:
+    """Each column is worked out when it is first needed, and never changes."""
+
+    def __init__(self, count: int, cells: Callable[[str], Cells], hashes: Callable[[str], Keys] | None = None) -> None:
+        self._count, self._cells = count, (cells := cache(cells))
+        self._hashes = cache(hashes or (lambda name: _hashed(cells(name))))
+
+    @classmethod
+    def of(cls, jobs: "pd.DataFrame | Columns") -> "Columns":
+        if isinstance(frame := jobs, Columns):
+            return frame
+
+        @cache
+        def coded(name: str) -> tuple[Ints | slice, Cells]:
+            if pd.api.types.is_numeric_dtype(frame[name]):
+                return slice(None), frame[name].to_numpy(float)
+            codes, distinct = pd.factorize(frame[name])
+            return codes, np.append(distinct.to_numpy(object), np.array(None))
+
+        return cls(
+            len(frame),
+            lambda name: coded(name)[1][coded(name)[0]],
+            lambda name: _hashed(coded(name)[1])[coded(name)[0]],
+        )
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Mapping[str, Any]], dtypes: Mapping[str, str]) -> "Columns":
+        def cells(name: str) -> Cells:
+            values = [row.get(name) for row in rows]
+            if dtypes[name] != "str":
+                return np.array(values, float)
+            return np.array([None if one is None or one != one else str(one) for one in values], object)
+
+        return cls(len(rows), cells)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, name: str) -> Cells:
+        return self._cells(name)
+
+    def has(self, name: str) -> Flags:
+        return is_given(self[name])
+
+    def by_what_they_have(self, names: Sequence[str]) -> Iterator[tuple[Ints, set[str]]]:
+        """The rows that give the same of these columns, and which those are."""
+        given = np.column_stack([self.has(name) for name in names])
+        left = np.arange(self._count)
+        while len(left):
+            alike = (given[left] == given[left[0]]).all(axis=1)
+            yield left[alike], set(compress(names, given[left[0]]))
+            left = left[~alike]
+
+    def take(self, rows: Ints | slice) -> "Columns":
+        count = len(range(self._count)[rows] if isinstance(rows, slice) else rows)
+        return Columns(count, lambda name: self[name][rows], lambda name: self._hashes(name)[rows])
+
+    def assign(self, new: Mapping[str, Cells]) -> "Columns":
+        return Columns(
+            self._count,
+            lambda name: new[name] if name in new else self[name],
+            lambda name: _hashed(new[name]) if name in new else self._hashes(name),
+        )
+
+    def without(self, names: Collection[str]) -> "Columns":
+        """Their values become unknown."""
+        return self.assign({name: only(self[name], False) for name in names}) if names else self
+
+    def keys(self, fields: Collection[str], rows: Ints | slice = slice(None)) -> Keys:
+        """One number for each combination of the fields' values, the same among any jobs."""
+        hashes = [self._hashes(name)[rows] for name in fields]
+        keys = hashes[0] if hashes else np.zeros(self._count, np.uint64)[rows]
+        for more in hashes[1:]:
+            keys = combined(keys, more)
+        return keys
+
+    def last_with(self, fields: Collection[str], wanted: Keys) -> Ints:
+        """For each key, the last row that has it, or -1. It looks no further back than it must."""
+        found, end, step = np.full(len(wanted), -1), self._count, _FIRST_STEP
+        while end and (missing := found < 0).any():
+            start = max(end - step, 0)
+            keys = self.keys(fields, slice(start, end))
+            rows = np.flatnonzero(np.isin(keys, wanted[missing]))[::-1]
+            distinct, firsts = np.unique(keys[rows], return_index=True)
+            found[missing] = np.append(start + rows[firsts], -1)[places(distinct, wanted[missing])]
+            end, step = start, 4 * step
+        return found
+
+
+def places(ordered: Keys, wanted: Keys) -> Ints:
+    """Where each is among some distinct keys, or -1."""
+    if not len(ordered):
+        return np.full(wanted.shape, -1)
+    at = np.searchsorted(ordered, wanted)
+    return np.where(ordered.take(at, mode="clip") == wanted, at, -1)

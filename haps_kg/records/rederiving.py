@@ -1,0 +1,48 @@
+"""After a site's description has changed: deriving its jobs again, and replacing those that come out otherwise."""
+
+import pandas as pd
+
+from haps_kg.progress import Progress
+from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.triples import node_runs, targets
+from haps_kg.rdf.vocabulary import RAN_ON
+from haps_kg.records import parquet
+from haps_kg.records.executions import Executions, differs
+from haps_kg.records.summaries.upkeep import Summaries
+from haps_kg.store.transaction import Transaction
+
+# Deleting a job takes three times as long as loading one, so past this many, and this share, a rebuild is quicker.
+_FEW_JOBS, _MOST_SHARE = 20_000, 0.5
+
+
+def _naming_the_described(jobs: pd.DataFrame, links: list[str], former: Definitions) -> "pd.Series[bool]":
+    """One job for each thing that they link to, and whose name went from the graph with the former description."""
+    chosen = list[str]()
+    for linking, link in [(node_runs(jobs), RAN_ON), *((jobs, former.indicators[name]) for name in links)]:
+        things = targets(linking, link).dropna().drop_duplicates()
+        chosen += linking.execution[things.index[[any(former.graph.about(iri)) for iri in things]]].tolist()
+    return jobs.execution.isin(chosen)
+
+
+def derive_again(
+    transaction: Transaction, summaries: Summaries, site: str, former: Definitions, progress: Progress
+) -> bool:
+    """False if it gave up, since most of the graph would change."""
+    now, then = Executions(transaction), Executions(transaction, former)
+    total = sum(entry.kept for entry in transaction.manifest.ingests)
+    own = sum(entry.kept for entry in transaction.manifest.ingests if site in entry.sites)
+    seen = changes = 0
+    for records in parquet.in_groups(transaction, site):
+        progress.advance(f"Deriving the jobs of {site} again", seen, own)
+        if (records := records[records.site == site]).empty:
+            continue
+        before, after = then.of(records.copy()), now.of(records)
+        changed = differs(before, after)
+        seen, changes = seen + len(records), changes + int(changed.sum())
+        if changes / seen * own > max(_FEW_JOBS, _MOST_SHARE * total):
+            return False
+        transaction.remove(after.execution[changed])
+        if len(written := after[changed | _naming_the_described(after, now.links, former)]):
+            transaction.add(now.ntriples(written))
+        summaries.replace(site, after, before)
+    return True
