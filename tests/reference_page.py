@@ -13,7 +13,7 @@ SAID_ONCE = ("--store", "--threads")
 
 
 def commands(group=None, prefix=""):
-    for name, command in (group or typer.main.get_command(app)).commands.items():
+    for name, command in (group or typer.main.get_command(app())).commands.items():
         if getattr(command, "invoke_without_command", True):
             yield prefix + name, command
         if hasattr(command, "commands"):

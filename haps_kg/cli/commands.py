@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from haps_kg.api import KnowledgeGraph as Graph
 from haps_kg.cli import demo, graph, loop, records, service, sites, sizing
-from haps_kg.cli.mirror import Function, command
+from haps_kg.cli.mirror import Function, Mirror, command
 from haps_kg.cli.tables import print_rows
 from haps_kg.cli.views import benchmarks, models, places, plans, workloads
 from haps_kg.results import Table
@@ -12,8 +12,8 @@ from haps_kg.results import Table
 
 @dataclass(frozen=True)
 class Group:
-    purpose: str | Function  # its help, or what it does when no command follows
-    commands: dict[str, Function]
+    purpose: str | Mirror  # its help, or what it does when no command follows
+    commands: dict[str, Mirror]
 
 
 def _nothing_fits(table: Table) -> bool:
@@ -28,7 +28,7 @@ def _any_failed(table: Table) -> bool:
     return any(row["state"] != "COMPLETED" for row in table)
 
 
-BY_TASK: dict[str, dict[str, Function | Group]] = {
+BY_TASK: dict[str, dict[str, Function | Mirror | Group]] = {
     "Size a job": {
         "demo": demo.demo,
         "predict": sizing.predict,

@@ -13,6 +13,7 @@ from haps_kg import threads
 from haps_kg.cli import capped, loop, options, usage
 from haps_kg.cli.commands import BY_TASK, Group
 from haps_kg.cli.console import BAR, tell
+from haps_kg.cli.mirror import Mirror
 from haps_kg.cli.tables import WIDTH
 from haps_kg.errors import HapsError, NoAnswer
 
@@ -33,19 +34,10 @@ def _nested(group: Group) -> typer.Typer:
     if isinstance(group.purpose, str):
         nested = _typer(no_args_is_help=True, help=group.purpose)
     else:
-        nested = _typer(invoke_without_command=True, callback=group.purpose)
+        nested = _typer(invoke_without_command=True, callback=group.purpose.made())
     for name, command in group.commands.items():
-        nested.command(name, cls=usage.Command)(command)
+        nested.command(name, cls=usage.Command)(command.made())
     return nested
-
-
-app = _typer(no_args_is_help=True)
-for task, commands in BY_TASK.items():
-    for name, one in commands.items():
-        if isinstance(one, Group):
-            app.add_typer(_nested(one), name=name, rich_help_panel=task)
-        else:
-            app.command(name, rich_help_panel=task, cls=_KINDS.get(name, usage.Command))(one)
 
 
 def _version(wanted: bool) -> None:
@@ -56,7 +48,6 @@ def _version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _start(
     context: typer.Context,
     store: options.Store = None,
@@ -77,10 +68,25 @@ def _start(
         threads.limit_pools()
 
 
+def app(words: Sequence[str] = ()) -> typer.Typer:
+    """If the words begin with a command, it has that one alone."""
+    while words and words[0].partition("=")[0] in ("--store", "--threads"):
+        words = words[1 if "=" in words[0] else 2 :]
+    every = [(task, name, one) for task, commands in BY_TASK.items() for name, one in commands.items()]
+    made = _typer(no_args_is_help=True, callback=_start)
+    for task, name, one in [found for found in every if found[1] in words[:1]] or every:
+        if isinstance(one, Group):
+            made.add_typer(_nested(one), name=name, rich_help_panel=task)
+        else:
+            function = one.made() if isinstance(one, Mirror) else one
+            made.command(name, rich_help_panel=task, cls=_KINDS.get(name, usage.Command))(function)
+    return made
+
+
 def run(words: Sequence[str] | None = None) -> None:
     """Ends with SystemExit."""
     try:
-        app(words, prog_name="haps-kg")
+        app(sys.argv[1:] if words is None else words)(words, prog_name="haps-kg")
     except HapsError as error:
         tell(str(error))
         sys.exit(1 if isinstance(error, NoAnswer) else 2)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -92,12 +93,19 @@ class Call:
         return self.method(self.graph, *self.words, **self.arguments | changes)
 
 
+@dataclass(frozen=True)
+class Mirror:
+    """A command that is made only if it is needed. Making them all would take as long as `track` does."""
+
+    made: Callable[[], Function]
+
+
 def mirrors(
     method: Method, *, served: bool = False, threads: bool = True, pairs: Pairs = options.pairs
-) -> Callable[[Function], Function]:
+) -> Callable[[Function], Mirror]:
     """For a function of a `Call` and of its own options, which replace any argument of the same name."""
 
-    def decorate(function: Function) -> Function:
+    def made(function: Function) -> Function:
         _, *own = (one.replace(kind=_KEYWORD) for one in inspect.signature(function).parameters.values())
         mirrored = [one for one in declared(method) if one.name not in {parameter.name for parameter in own}]
         common = {"server": served and options.Server, "store": options.Store, "threads": threads and options.Threads}
@@ -117,7 +125,7 @@ def mirrors(
         run.__doc__ = " ".join(filter(None, [(method.__doc__ or "").partition("\n")[0], function.__doc__]))
         return run
 
-    return decorate
+    return lambda function: Mirror(partial(made, function))
 
 
 def command(
@@ -125,7 +133,7 @@ def command(
     view: Callable[[Table], None] = print_table,
     exits: tuple[str, Callable[[Table], bool]] | None = None,
     served: bool = False,
-) -> Function:
+) -> Mirror:
     """One that prints the method's table. `exits` says in words and in code when its answer is no."""
 
     def print_it(call: Call, form: options.Form = Format.table) -> None:

@@ -1,7 +1,7 @@
 """Rules that derive a job's application, version, features and parameters from what SLURM recorded."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -10,12 +10,12 @@ from typing import Annotated, Any
 import pandas as pd
 from pydantic import BeforeValidator
 
-from haps_kg import resources
 from haps_kg.errors import HapsError
 from haps_kg.ingest.columns import convert
 from haps_kg.ingest.converters import Reading
 from haps_kg.ingest.formats.run_table import open_value, value_of
 from haps_kg.ingest.numbers import Numbers
+from haps_kg.ingest.rule_files import BUNDLED, MATCHED, extended
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.triples import by_value
 from haps_kg.rdf.vocabulary import ENGINE, PIPELINE, PIPELINE_RUN, Indicator
@@ -24,14 +24,6 @@ from haps_kg.records.identity.naming import as_in_job_names
 from haps_kg.records.privacy.pseudonyms import Key
 from haps_kg.sources import toml_tables
 
-MATCHED = {
-    "name": "name",
-    "comment": "job_comment",
-    "submit_line": "submit_line",
-    "work_dir": "work_dir",
-    "user": "user",
-    "account": "account",
-}
 _AS_TEXT = BeforeValidator(lambda value: value if isinstance(value, list | dict) else str(value))
 _Pattern = Annotated[re.Pattern[str], toml_tables.pattern(), _AS_TEXT]
 _Value = Annotated[str, _AS_TEXT]
@@ -53,13 +45,16 @@ class Rule:
 
 def own(definitions: Definitions, given: Path | None = None) -> list[Rule]:
     """Those of a file, then those in the store's extensions."""
-    extended = definitions.extensions.glob("mappings/rules.toml") if definitions.extensions else ()
-    return [rule for path in (*filter(None, [given]), *extended) for rule in _load(path, definitions.indicators)]
+    return [
+        rule
+        for path in (*filter(None, [given]), *extended(definitions))
+        for rule in _load(path, definitions.indicators)
+    ]
 
 
 @cache
 def _bundled() -> list[Rule]:
-    return _load(resources.BUNDLED / "mappings" / "rules.toml", Definitions().indicators)
+    return _load(BUNDLED, Definitions().indicators)
 
 
 def _load(path: Path, indicators: Mapping[str, Indicator]) -> list[Rule]:
@@ -123,14 +118,6 @@ def apply(rules: list[Rule], frame: pd.DataFrame, doubt: float = 1) -> tuple["pd
             frame[column] = known.fillna(values := read.values.dropna())
             frame.loc[values.index, DOUBT + column] = doubt  # what a user declares for one job beats a rule
     return matched, faults
-
-
-def may_match(rules: list[Rule], texts: Mapping[str, Iterable[str | None]]) -> bool:
-    """Whether these or the bundled rules could apply to jobs with such texts, by column. It is far quicker to ask."""
-    return any(
-        all(any(map(pattern.search, set(texts[column]) - {None})) for column, pattern in rule.patterns.items())  # type: ignore[arg-type]
-        for rule in (*rules, *_bundled())
-    )
 
 
 def name_processes(frame: pd.DataFrame, key: Key | None, rows: "pd.Series[bool] | bool" = True) -> None:

@@ -69,6 +69,8 @@ class Features:
 
     def checked(self, given: Mapping[str, object]) -> dict[str, str | float]:
         """A user's values by column, read as a run table's would be. The prefix `haps.` may be left out."""
+        if not given:
+            return {}
         from haps_kg.ingest.formats.run_table import value_of
         from haps_kg.ingest.numbers import Numbers
 

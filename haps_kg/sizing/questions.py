@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from haps_kg.ingest import rules
+from haps_kg.ingest.rule_files import MATCHED, may_apply
 from haps_kg.models.features import REQUEST
 from haps_kg.models.history.columns import Columns, is_given, mapped, only
 from haps_kg.models.history.kinds import kinds
@@ -20,7 +20,7 @@ ASSUMABLE = ("partition", *REQUEST)
 
 def _dtypes(site: SiteModels) -> dict[str, str]:
     """Of all the columns that an answer depends on."""
-    texts = dict.fromkeys([*rules.MATCHED.values(), ENGINE, "qos"], "str")
+    texts = dict.fromkeys([*MATCHED.values(), ENGINE, "qos"], "str")
     return texts | site.jobs.features.dtypes | {JOB_MEMORY: "float64"}
 
 
@@ -35,12 +35,13 @@ def distinct(site: SiteModels, requests: list[Row]) -> tuple[list[Row], list[int
 def _after_rules(site: SiteModels, requests: list[Row]) -> Columns:
     """The rules that an ingest would apply to these jobs are applied here too."""
     given = Columns.of_rows(requests, types := _dtypes(site))
-    own, key = rules.own(site.snapshot.definitions), pseudonyms.key_of(site.snapshot.manifest, site.site)
-    if not rules.may_match(own, {column: given[column] for column in rules.MATCHED.values()}):
+    if not may_apply(site.snapshot.definitions, {column: given[column] for column in MATCHED.values()}):
         return given
+    from haps_kg.ingest import rules
+
     frame = pd.DataFrame({name: pd.Series(given[name], dtype=dtype) for name, dtype in types.items()})
-    rules.apply(own, frame)
-    rules.name_processes(frame, key)
+    rules.apply(rules.own(site.snapshot.definitions), frame)
+    rules.name_processes(frame, pseudonyms.key_of(site.snapshot.manifest, site.site))
     return Columns.of(frame)
 
 
