@@ -8,6 +8,7 @@ from haps_kg.models import registry
 from haps_kg.models.campaign import refitting as campaigns
 from haps_kg.models.history import refitting
 from haps_kg.results import Table
+from haps_kg.store import embedded
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
 
@@ -33,7 +34,8 @@ def _settle_if_worth_it(store: Store) -> None:
     with store.read() as snapshot:
         seen = max((model.ingest for model in snapshot.manifest.models), default=0)
         unread = sum(entry.kept for entry in snapshot.manifest.ingests if entry.number > seen)
-    if unread >= _WORTH_SETTLING:
+        put_off = snapshot.folder and embedded.needs_merging(snapshot.folder / "graph")
+    if unread >= _WORTH_SETTLING or put_off:
         store.settle()
 
 

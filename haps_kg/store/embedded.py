@@ -24,6 +24,9 @@ _BULK_BYTES = 2_000_000
 _MOST_LOADS = 2
 # Each commit leaves a file for each of the four indexes, and every lookup goes through all that are not yet merged.
 _MOST_SMALL_FILES, _SMALL_BYTES = 24, 4_000_000
+# In a larger database merging takes many seconds, so it is left to `train`. Without that, RocksDB itself holds up about
+# every fourteenth commit until it is done.
+_LARGE_BYTES = 100_000_000
 _QUIET_S = 0.25
 
 
@@ -99,7 +102,7 @@ class Database:
 
     def finish(self, settle: bool) -> None:
         self._after_loads().flush()
-        if settle or sum(size < _SMALL_BYTES for size in _sizes(self._folder).values()) > _MOST_SMALL_FILES:
+        if settle or (needs_merging(self._folder) and sum(_sizes(self._folder).values()) <= _LARGE_BYTES):
             self._await_merging()
         self.close()
 
@@ -121,6 +124,10 @@ class Database:
         if self._lock_file:
             (self._folder / "LOCK").unlink(missing_ok=True)
             self._lock_file.close()
+
+
+def needs_merging(folder: Path) -> bool:
+    return sum(size < _SMALL_BYTES for size in _sizes(folder).values()) > _MOST_SMALL_FILES
 
 
 def _sizes(folder: Path) -> dict[str, int]:
