@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from haps_kg.rdf.vocabulary import Indicator, Parameter
 
@@ -52,6 +54,12 @@ def nothing(index: "pd.Index[Any]", is_text: bool) -> "pd.Series[Any]":
 def fault(label: str, text: str, expected: str) -> str:
     shown = "".join(character for character in text[:80] if character.isprintable())
     return f'{label} is "{shown}"; {expected}'
+
+
+def is_among(texts: "pd.Series[str]", others: "pd.Series[str]") -> "pd.Series[bool]":
+    """As `isin`, which goes through many texts one by one."""
+    found = pc.is_in(pa.array(texts, pa.large_string()), pa.array(others, pa.large_string()))
+    return pd.Series(np.array(found, bool), texts.index)
 
 
 def completed(frame: pd.DataFrame, indicators: Mapping[str, Indicator]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from haps_kg.rdf.triples import targets
 from haps_kg.rdf.vocabulary import Parameter, declaration
 from haps_kg.records import parquet
-from haps_kg.records.batch import Batch
+from haps_kg.records.batch import Batch, is_among
 from haps_kg.records.executions import Executions, differs, parameters_in
 from haps_kg.records.identity import naming, renaming, unnumbered, zones
 from haps_kg.records.summaries.upkeep import Summaries
@@ -49,7 +49,7 @@ class Committer:
         batch.refuse(naming.unlike_twins(batch.frame, kept[kept.ingest >= self.first_of_file], is_run_table))
         batch.frame = batch.frame.assign(ingest=float(self.entry.number), changed=True)
         after = self._merged(kept, batch)
-        touched = after[after.execution.isin(batch.frame.execution)]
+        touched = after[is_among(after.execution, batch.frame.execution)]
         if len(broken := self.executions.violations(touched, whole=True)):
             self._refuse(batch, touched, broken)
             after = self._merged(kept, batch)
@@ -81,11 +81,11 @@ class Committer:
     def _write(self, batch: Batch, before: pd.DataFrame, after: pd.DataFrame) -> None:
         earlier = after.execution.map(before.set_index("execution").ingest.astype(float))
         is_new, changed = earlier.isna(), differs(before, after)
-        touched = after.execution.isin(batch.frame.execution)
+        touched = is_among(after.execution, batch.frame.execution)
         first_sight = touched & earlier.ne(self.entry.number)
         for name, chosen in (("new", is_new), ("updated", changed & ~is_new), ("unchanged", ~changed)):
             self.tally[name] += int((chosen & first_sight).sum())
-        stale = before[~before.execution.isin(after.execution[~changed])]
+        stale = before[~is_among(before.execution, after.execution[~changed])]
         self.transaction.remove(stale.execution)
         fresh = after if changed.all() else after[changed]
         if len(fresh):
@@ -96,7 +96,7 @@ class Committer:
             self.transaction.remove_unused(
                 set(targets(stale, indicators[link]).dropna()) - set(targets(after, indicators[link]))
             )
-        batch.frame["changed"] = batch.frame.execution.isin(after.execution[changed])
+        batch.frame["changed"] = is_among(batch.frame.execution, after.execution[changed])
         parquet.keep(self.transaction, self.entry, batch.frame)
         self._declare(parameters_in(after if touched.all() else after[touched]), batch.parameters)
 

@@ -14,7 +14,7 @@ from haps_kg.rdf.shapes import Check, compile_shapes
 from haps_kg.rdf.triples import to_ntriples
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES, Parameter
 from haps_kg.records import parquet
-from haps_kg.records.batch import fault, nothing
+from haps_kg.records.batch import fault, is_among, nothing
 from haps_kg.records.derived.derive import SiteFacts, derive
 from haps_kg.records.merge import merge
 from haps_kg.store.snapshot import Snapshot
@@ -91,12 +91,12 @@ class Executions:
 
 def differs(before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[bool]":
     """Whether each execution is new, or has another value than it had."""
-    if not (known := after.execution.isin(before.execution)).any():
+    if not (known := is_among(after.execution, before.execution)).any():
         return ~known
     new = after[known].set_index("execution").drop(columns="ingest")
     old = before.set_index("execution").reindex(index=new.index, columns=new.columns).astype(new.dtypes)
     same = (old.eq(new) | (old.isna() & new.isna())).all(axis=1)
-    return ~after.execution.isin(same.index[same])
+    return ~is_among(after.execution, same.index[same].to_series())
 
 
 def parameters_in(jobs: pd.DataFrame) -> set[Parameter]:

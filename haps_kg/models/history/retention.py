@@ -13,6 +13,7 @@ from haps_kg.models.features import Features
 from haps_kg.models.history.columns import Columns, Keys, combined
 from haps_kg.models.history.similar import DEPTH, LONG_DEPTH, bands
 from haps_kg.models.targets import Flags, Ints
+from haps_kg.records.batch import is_among
 
 RECENT_JOBS = 100_000  # models are trained, tested and calibrated on these
 MOST_OLDER_JOBS = 2000  # of one user
@@ -55,7 +56,6 @@ def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
 def joined(held: pd.DataFrame | None, new: pd.DataFrame, features: Features) -> tuple[pd.DataFrame, int]:
     """The jobs to keep, and how many others were left out. A new state of a job takes the place of the one held."""
     if held is not None:
-        changed = pc.is_in(pa.array(held.execution), pa.array(new.execution.tolist(), pa.large_string()))
-        new = pd.concat([held[~np.asarray(changed)], new], ignore_index=True)
+        new = pd.concat([held[~is_among(held.execution, new.execution)], new], ignore_index=True)
     kept = retained(jobs := in_order(new), features)
     return jobs if kept.all() else jobs[kept].reset_index(drop=True), int((~kept).sum())

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 
+from haps_kg import threads
 from haps_kg.models import registry
 from haps_kg.models.history import inputs, retention
 from haps_kg.models.history.calibration import Trial
@@ -87,10 +89,15 @@ class SiteModels:
 
     def prepare(self) -> None:
         """Any calibration that lacks too many jobs is made again."""
-        for target in TARGETS.values():
-            entry = registry.published(self.snapshot.manifest, self.site, target.name)
-            if entry and (estimator := self.load(entry)):
-                self.calibrate(HistoryModel(self.evidence_for([]).past(target), estimator), entry.folder or "", False)
+        entries = (registry.published(self.snapshot.manifest, self.site, name) for name in TARGETS)
+        evidence = self.evidence_for([])
+
+        def calibrate(entry: ModelEntry) -> None:
+            if estimator := self.load(entry):
+                self.calibrate(HistoryModel(evidence.past(TARGETS[entry.target]), estimator), entry.folder or "", False)
+
+        with ThreadPoolExecutor(threads.allowed()) as pool:
+            list(pool.map(calibrate, filter(None, entries)))
 
 
 class Evidence:

@@ -5,6 +5,7 @@ import uuid
 import pandas as pd
 
 from haps_kg.records import parquet
+from haps_kg.records.batch import is_among
 from haps_kg.records.identity import naming
 from haps_kg.store.transaction import Transaction
 
@@ -60,7 +61,7 @@ def _formerly(
     stored = parquet.having(
         transaction, "family", naming.families(rows.former_site, rows.former_id), set(rows.former_site)
     )
-    stored = stored[stored.job_id.isin(rows.former_id.unique())][["execution", *NAMES, *facts]]
+    stored = stored[is_among(stored.job_id, rows.former_id)][["execution", *NAMES, *facts]]
     if stored.empty:
         return pd.DataFrame(columns=["execution", *NAMES], dtype="str")
     stored = stored.groupby("execution").last().reset_index()
