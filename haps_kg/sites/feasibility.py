@@ -182,6 +182,10 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
     by_sockets = (partition.allocation_unit, job.memory_per) == ("socket", "cpu") and not job.tasks_per_node
     if one.placed and (by_gpus or by_sockets) and not job.nodes and one.nodes > fewest_nodes(job, one.node):
         yield Finding(UNSURE, f"its memory takes {one.nodes:,} nodes, which SLURM may not see; give --nodes")
+    if one.placed and job.memory_per == "cpu" and (held := one.busiest.memory):
+        unrounded = (job.memory or 0) * one.busiest.asked_cpus
+        if any(unrounded <= (node.usable_memory or 0) < held for node in partition.node_types):
+            yield Finding(UNSURE, "SLURM may choose a node too small for the memory of its whole cores; give --mem")
     has_default = partition.default_memory_per_cpu or partition.default_memory_per_node
     if job.memory_per == "gpu" and not has_default:
         for_its_cpus = (partition.max_memory_per_cpu or math.inf) * one.busiest.asked_cpus
@@ -238,7 +242,7 @@ def _by_the_rules(rulebook: Rulebook, cases: list[tuple[Place, Resources, Case]]
 
 
 def _before_nodes_are_chosen(rulebook: Rulebook, values: list[Row], cases: list[Case]) -> Iterator[tuple[int, Finding]]:
-    """A QoS with DenyOnLimit divides a job's request by the nodes that it names, to hold it to its caps on a node."""
+    """With DenyOnLimit, a job's request is divided by the nodes that it names, to hold it to the caps on a node."""
     amounts = [
         {"case": index, "measure": measure, "ofModel": "", "amount": amount}
         for index, case in enumerate(cases)
@@ -248,7 +252,7 @@ def _before_nodes_are_chosen(rulebook: Rulebook, values: list[Row], cases: list[
     ]
     if amounts:
         for row in rulebook.graph.select(bind(resources.query_text("feasibility/limits"), values), amounts):
-            if row["verdict"] == NO and "QoS" in row["holder"]:
+            if row["verdict"] == NO and row["holder"] != "partition":
                 reason = measures.reason(row, cases[row["case"]].allocation)
                 yield (
                     row["case"],

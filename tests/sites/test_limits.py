@@ -215,3 +215,20 @@ def test_a_range_of_nodes_needs_a_gpu_for_each_node_that_its_tasks_take(fit):
 def test_a_script_that_fits_nowhere_is_told_the_nearest_partition_with_its_change(kg, file):
     [row] = kg.fit(file("#!/bin/sh\n#SBATCH --time=40:00:00 --mem=500G\n"), site="fritz")
     assert row["verdict"] == "no" and "--partition=spr1tb" in row["nearest"] and "--time=1-00:00:00" in row["nearest"]
+
+
+def test_a_smaller_node_may_be_chosen_before_cpus_are_rounded_up_to_cores(kg, file):
+    large = "NodeName=n3 CoresPerSocket=32 Sockets=2 ThreadsPerCore=2 CPUTot=128 RealMemory=524288"
+    site = slurm_site("Nodes=n[1-3] TotalNodes=3", "ThreadsPerCore=2 CPUTot=128", config="SelectTypeParameters = CR_CORE_MEMORY", more=large)  # fmt: skip
+    kg.import_site(file(site))
+    for cpus, verdict in ((3, "unsure"), (4, "fits")):
+        script = file(f"#!/bin/sh\n#SBATCH -t5 --mincpus={cpus} --mem-per-cpu=80G\n")
+        assert kg.fit(script, site="lab")[0]["verdict"] == verdict
+
+
+def test_an_accounts_cap_on_a_node_is_checked_on_the_fewest_nodes_that_a_job_names(kg, file):
+    account = "Cluster|Account|User|MaxTRESPerNode\nlab|physics||cpu=40"
+    kg.import_site(file(slurm_site(qos=["normal Flags=DenyOnLimit"], more=account)))
+    for nodes, verdict in (("1-2", "unsure"), ("2", "fits")):
+        script = file(f"#!/bin/sh\n#SBATCH -t5 -A physics -N{nodes} -n70 --mem=1G\n")
+        assert kg.fit(script, site="lab")[0]["verdict"] == verdict
