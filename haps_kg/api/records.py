@@ -10,6 +10,7 @@ from haps_kg.api.arguments import File, Names
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
+from haps_kg.models import readiness
 from haps_kg.reports.waste import KEYS
 from haps_kg.results import Table
 
@@ -49,7 +50,6 @@ class Records(Base):
         from haps_kg.ingest import live
         from haps_kg.ingest.pipeline import Options, ingest_all
         from haps_kg.ingest.reading import Dialect
-        from haps_kg.models import readiness
         from haps_kg.records.privacy import pseudonyms
         from haps_kg.sources.gathering import gather
 

@@ -9,6 +9,7 @@ from haps_kg.api.arguments import Amount, File, Names
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError, unknown
+from haps_kg.models import readiness
 from haps_kg.results import Table
 from haps_kg.sites import catalogue, fitting
 from haps_kg.sites.rulebook import Rulebook
@@ -38,7 +39,6 @@ class Sites(Base):
         site: Annotated[str | None, Arg("The site's name. Default: SLURM's ClusterName.")] = None,
     ) -> Table:
         """Describe a site, in place of any earlier or bundled description of it."""
-        from haps_kg.models import readiness
         from haps_kg.records.site_import import import_sites
 
         names, notes = import_sites(self._store, [os.fspath(file) for file in files], parsing.site(site))

@@ -7,6 +7,7 @@ from haps_kg.api import parsing
 from haps_kg.api.arguments import File, Names
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
+from haps_kg.models import readiness
 from haps_kg.results import Table
 from haps_kg.service import tokens
 
@@ -28,13 +29,17 @@ class Upkeep(Base):
         """Fill a new store from a backup. It takes about as long as the ingests did."""
         from haps_kg.records import backup
 
-        return backup.restore(self._store, Path(file))
+        table = backup.restore(self._store, Path(file))
+        readiness.prepare(self._store)
+        return table
 
     def repair(self) -> Table:
         """Make a damaged or lost graph again from the records."""
         from haps_kg.records import backup
 
-        return backup.repair(self._store)
+        table = backup.repair(self._store)
+        readiness.prepare(self._store)
+        return table
 
     def create_token(
         self,

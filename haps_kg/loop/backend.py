@@ -11,6 +11,7 @@ from typing import Any
 from haps_kg import login
 from haps_kg.client import Client
 from haps_kg.errors import HapsError
+from haps_kg.models import readiness
 from haps_kg.quantities import counted
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.records.privacy.pseudonyms import Key
@@ -47,7 +48,6 @@ class LocalBackend:
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         from haps_kg.loop.storing import store_jobs
-        from haps_kg.models import readiness
 
         jobs = store_jobs(self.store, site, cluster, labels, notes)
         readiness.prepare(self.store, [site])

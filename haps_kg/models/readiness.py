@@ -10,10 +10,11 @@ from haps_kg.store.store import Store
 LONG_HISTORY = 10_000
 
 
-def prepare(store: Store, sites: Collection[str]) -> None:
+def prepare(store: Store, sites: Collection[str] | None = None) -> None:
+    """For those sites, or for all."""
     with store.read() as snapshot:
         modelled = {model.site for model in snapshot.manifest.models if model.status == "published"}
-        for site in sorted(site for site in sites if site in modelled):
+        for site in sorted(site for site in modelled if site and (sites is None or site in sites)):
             if sum(one.kept for one in snapshot.manifest.ingests if site in one.sites) > LONG_HISTORY:
                 from haps_kg.models.history.serving import SiteModels
 
