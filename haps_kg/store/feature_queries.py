@@ -1,8 +1,9 @@
 """Running a query of queries/features, which selects `?execution`, so that only new ingests are asked about."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 import pandas as pd
@@ -14,11 +15,13 @@ from haps_kg import threads
 from haps_kg.rdf.definitions import digest
 from haps_kg.rdf.sparql import bind
 from haps_kg.rdf.terms import Iri, mint
+from haps_kg.results import Row
 from haps_kg.store import cache
 from haps_kg.store.snapshot import Snapshot
 
 _ARROW = {"string": pa.string(), "dateTime": pa.timestamp("s", "UTC"), "boolean": pa.bool_()}
 _INGESTS_A_QUERY, _EXECUTIONS_A_QUERY, _FEW_ROWS = 100, 1000, 1000
+_OF_AN_INGEST = re.compile(r"(?s)VALUES \(\?ingest \?site\).*?haps:site \?site }")
 
 
 def _as_in_frames(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -27,9 +30,8 @@ def _as_in_frames(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column if pa.types.is_string(column.type) else column.cast(pa.float64())
 
 
-def _select(snapshot: Snapshot, query: str, site: str, variable: str, iris: Sequence[str]) -> pa.Table:
-    rows = [{variable: Iri(one), "site": mint("site", site)} for one in iris]
-    text = snapshot.graph.select_csv(bind(query.replace("(?ingest ?site)", f"(?{variable} ?site)"), rows))
+def _select(snapshot: Snapshot, query: str, rows: Sequence[Row]) -> pa.Table:
+    text = snapshot.graph.select_csv(bind(query, rows))
     indicators = snapshot.definitions.indicators
     types = {one.variable: _ARROW.get(one.datatype, pa.float64()) for one in indicators.values()}
     columns = {one.variable: column for column, one in indicators.items()}
@@ -46,22 +48,26 @@ def _select(snapshot: Snapshot, query: str, site: str, variable: str, iris: Sequ
     return pa.table([_as_in_frames(column) for column in table.columns], names)
 
 
-def _in_chunks(snapshot: Snapshot, query: str, site: str, variable: str, iris: Sequence[str], size: int) -> pa.Table:
-    """With no IRI, a query about one that is not there gives the columns."""
-    first, *others = [iris[at : at + size] for at in range(0, len(iris), size)] or [[mint("ingest", "0")]]
-    found = _select(snapshot, query, site, variable, first)  # alone, since it opens the graph
+def _in_chunks(snapshot: Snapshot, query: str, rows: Sequence[Row], size: int) -> pa.Table:
+    """With no rows, a query about things that are not there gives the columns."""
+    absent: list[Row] = [dict.fromkeys(("ingest", "site", "execution"), mint("ingest", "0"))]
+    first, *others = [rows[at : at + size] for at in range(0, len(rows), size)] or [absent]
+    found = _select(snapshot, query, first)  # alone, since it opens the graph
     with ThreadPoolExecutor(threads.allowed()) as pool:
-        return pa.concat_tables([found, *pool.map(lambda some: _select(snapshot, query, site, variable, some), others)])
+        return pa.concat_tables([found, *pool.map(partial(_select, snapshot, query), others)])
 
 
 def of_ingests(snapshot: Snapshot, query: str, site: str, first: int) -> pa.Table:
     """For the executions that were last changed by the ingest of that number, or a later one."""
-    iris = [one.iri for one in snapshot.manifest.ingests if site in one.sites and one.number >= first]
-    return _in_chunks(snapshot, query, site, "ingest", iris, _INGESTS_A_QUERY)
+    ingests = (one for one in snapshot.manifest.ingests if site in one.sites and one.number >= first)
+    rows: list[Row] = [{"ingest": one.iri, "site": mint("site", site)} for one in ingests]
+    return _in_chunks(snapshot, query, rows, _INGESTS_A_QUERY)
 
 
-def of_executions(snapshot: Snapshot, query: str, site: str, iris: Sequence[str]) -> pa.Table:
-    return _in_chunks(snapshot, query, site, "execution", iris, _EXECUTIONS_A_QUERY)
+def of_executions(snapshot: Snapshot, query: str, iris: Sequence[str]) -> pa.Table:
+    """One that the graph does not hold has a row with no values."""
+    rows: list[Row] = [{"execution": Iri(one)} for one in iris]
+    return _in_chunks(snapshot, _OF_AN_INGEST.sub("VALUES (?execution) { }", query), rows, _EXECUTIONS_A_QUERY)
 
 
 def _latest(older: pa.Table, newer: pa.Table) -> pa.Table:

@@ -67,7 +67,7 @@ def test_training_queries_only_new_ingests_and_sees_changed_jobs_once(trained_co
     with trained_copy._read() as snapshot:
         jobs = SiteJobs(snapshot, "lab").kept
     assert (len(jobs), jobs.runtime_s[0]) == (900, 77)
-    assert [iri.rpartition("/")[2] for iri in asked] == ["2"]
+    assert [row["ingest"].rpartition("/")[2] for row in asked] == ["2"]
 
 
 def test_a_model_is_tested_on_later_jobs_and_published_only_if_it_beats_the_baseline(trained_kg):

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from urllib.request import urlopen
 
 import engines
+import pandas as pd
 import pytest
 from helpers import ROOT, by_id, capture, made_up_history, pick, run, run_table, solver_runs
 from serving import served
@@ -14,6 +15,8 @@ from varied_jobs import assert_alike, assert_same_graph, edited_adastra, runs, t
 
 from haps_kg import HapsError, KnowledgeGraph
 from haps_kg.errors import Unreachable
+from haps_kg.models.history import retention
+from haps_kg.models.history.jobs import SiteJobs
 from haps_kg.store.server import journal
 from haps_kg.store.server.connection import Connection
 
@@ -75,6 +78,20 @@ def test_the_graph_and_every_answer_are_those_of_a_store_made_at_once(kg, new_kg
         {"memory": "8G", "time": "1h", "gpus": "a100:2", "site": "jean-zay"},
     ):
         assert kg.fit(**need).rows == reference.fit(**need).rows
+
+
+@on_servers
+def test_a_long_history_keeps_the_same_jobs_at_hand(kg, new_kg, file, monkeypatch):
+    monkeypatch.setattr(retention, "RECENT_JOBS", 400)
+    kept = []
+    for one in (kg, new_kg()):
+        for first, count in ((0, 1300), (1300, 20)):
+            one.ingest(file(made_up_history(count, first), "a.txt"), site="lab", timezone="UTC")
+            with one._read() as snapshot:
+                jobs = SiteJobs(snapshot, "lab").kept
+        kept.append(jobs)
+    assert len(kept[0]) == 400 + 12 * 60
+    pd.testing.assert_frame_equal(*kept)
 
 
 @on_servers

@@ -13,6 +13,7 @@ from haps_kg.models.history.similar import DEPTH, OWN, RELATIVES, Found, Level, 
 from haps_kg.models.targets import WAIT, Floats, Ints
 
 _FEWEST_KINDS = 10
+_CHUNK = 2000
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,11 @@ class Description:
             total = np.nansum(self.found.past("runtime_s", level.rows[:, :DEPTH]), axis=1)
             runtimes = np.where(np.isnan(runtimes) & (total > 0), total / np.clip(level.count, 1, DEPTH), runtimes)
         return runtimes
+
+
+def in_chunks(rows: Ints) -> list[Ints]:
+    """As many as to describe at once; at least one chunk."""
+    return np.split(rows, range(_CHUNK, len(rows), _CHUNK))
 
 
 def describe(among: SimilarJobs, questions: Columns, hidden: frozenset[str] = frozenset()) -> Description:

@@ -10,7 +10,7 @@ import pandas as pd
 from catboost import CatBoostClassifier, CatBoostError, Pool
 
 from haps_kg import threads
-from haps_kg.models.history.description import Description, describe
+from haps_kg.models.history.description import Description, describe, in_chunks
 from haps_kg.models.history.inputs import candidates, pairs
 from haps_kg.models.history.similar import SAME_REQUEST, SimilarJobs
 from haps_kg.models.targets import WAIT, Flags, Floats, Ints
@@ -93,14 +93,14 @@ def fit(among: SimilarJobs, first: int, until: float, span: tuple[float, float])
     per_job = int(np.clip(effort * MOST_PAIRS // len(rows), 1, 24))
     ways, parts = random.choice(len(_UNSAID), len(rows), p=list(_UNSAID.values())), []
     for way, unsaid in enumerate(_UNSAID):
-        description = describe(among, among.columns.take(rows[ways == way]), among.hidden(*unsaid))
-        amounts = random.permuted(candidates(description, *span), axis=1)[:, :per_job]
-        passed, usable = _labelled(among, rows[ways == way], description.found.asked, amounts, until)
-        inputs, _ = pairs(description, amounts)
-        parts.append(
-            (inputs.T.compress(usable.ravel(), axis=1).T, passed[usable], (usable * weights[ways == way, None])[usable])
-        )
+        for at in in_chunks(np.flatnonzero(ways == way)):
+            description = describe(among, among.columns.take(rows[at]), among.hidden(*unsaid))
+            amounts = random.permuted(candidates(description, *span), axis=1)[:, :per_job]
+            passed, usable = _labelled(among, rows[at], description.found.asked, amounts, until)
+            inputs = pairs(description, amounts)[0].T.compress(usable.ravel(), axis=1).T
+            parts.append((inputs, passed[usable], (usable * weights[at, None])[usable]))
     inputs, labels, weight = map(np.concatenate, zip(*parts, strict=True))
+    del parts
     if len(np.unique(labels)) < 2:
         return None
     booster = CatBoostClassifier(

@@ -70,20 +70,23 @@ class SiteJobs:
         return self._saved(jobs, left_out + dropped, since)
 
     def _afresh(self) -> pq.ParquetFile:
-        """In a long history, a few columns of the records show which jobs are worth asking the graph about."""
-        from haps_kg.records import selection
-
         if self.cached.records_since(0) <= retention.RECENT_JOBS:
             return self._updated(None, 0, 0)
+        wanted, left_out = self._worth_keeping()
+        found = feature_queries.of_executions(self._snapshot, self._query, wanted).to_pandas()
+        jobs, dropped = retention.joined(None, _prepared(found), self.features)
+        return self._saved(jobs, left_out + dropped, 0)
+
+    def _worth_keeping(self) -> tuple[list[str], int]:
+        """Their IRIs, and how many others there are. A few columns of the records show it, with no query."""
+        from haps_kg.records import selection
+
         held, left_out = None, 0
         for records in selection.of_site(self._snapshot, self._site, [*_CHOSEN_BY, *self.features.of_the_work]):
             dated = records[records.submitted.notna()].drop_duplicates("execution", keep="last")
             held, dropped = retention.joined(held, with_kinds(dated), self.features)
             left_out += dropped
-        wanted = [] if held is None else held.execution.tolist()
-        found = feature_queries.of_executions(self._snapshot, self._query, self._site, wanted).to_pandas()
-        jobs, dropped = retention.joined(None, _prepared(found), self.features)
-        return self._saved(jobs, left_out + dropped, 0)
+        return [] if held is None else held.execution.tolist(), left_out
 
     def _saved(self, jobs: pd.DataFrame, left_out: int, made_from: int) -> pq.ParquetFile:
         table = pa.Table.from_pandas(jobs.assign(place=np.arange(len(jobs))), preserve_index=False, nthreads=1)

@@ -13,7 +13,7 @@ from haps_kg.models.history import exceedance, explanation, remarks, retention
 from haps_kg.models.history.advice import Advice, Basis
 from haps_kg.models.history.calibration import WINDOW, Trial, careful_level
 from haps_kg.models.history.columns import Columns
-from haps_kg.models.history.description import Description, describe
+from haps_kg.models.history.description import Description, describe, in_chunks
 from haps_kg.models.history.estimator import Estimator, Setting, rounded_up
 from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.history.shortfall import shortfall
@@ -22,7 +22,6 @@ from haps_kg.models.scoring import fewest_jobs
 from haps_kg.models.site_limits import within_cap
 from haps_kg.models.targets import ENERGY, WAIT, Floats, Ints
 
-_CHUNK = 2000
 # A wait is given as the range between these chances of a longer one.
 WAIT_RANGE = (0.9, 0.1)
 
@@ -116,7 +115,7 @@ class HistoryModel:
 
     def _described(self, questions: Columns) -> Iterator[tuple[Ints, Description]]:
         for hidden, chosen in self.ways(questions).items():
-            for at in np.split(chosen, range(_CHUNK, len(chosen), _CHUNK)):
+            for at in in_chunks(chosen):
                 yield at, describe(self.among, questions.take(at), hidden)
 
     def estimate(self, questions: pd.DataFrame) -> Floats:
@@ -135,7 +134,7 @@ class HistoryModel:
             [],
             [],
         )
-        for at in np.split(rows, range(_CHUNK, len(rows), _CHUNK)):
+        for at in in_chunks(rows):
             description = describe(self.among, self.among.columns.take(at), hidden)
             limits.append(self.estimator.limits(description, self.estimator.curves(description)))
             groups.append(description.groups)

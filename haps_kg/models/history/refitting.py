@@ -75,7 +75,7 @@ def _refit(site: SiteModels, past: Past, if_needed: bool, notes: list[str]) -> l
             simulated=summary.simulated,
             figures=importance.unmeasured(one.model) | one.figures,
         )
-        made.append(Made(new, one.model.save))
+        made.append(Made(new, one.model.estimator.save))  # not the model, which holds its indexes of the jobs
         if new.folder:
             site.calibrate(one.model, new.folder, training=True)
     return made
