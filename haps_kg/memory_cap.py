@@ -23,8 +23,17 @@ def scaled(full_size: int) -> int:
 def reserve_little() -> None:
     """Arrow's own allocator reserves a gigabyte at once, and the C library's 64 MB for each thread."""
     if cap():
-        import ctypes
-
         os.putenv("ARROW_DEFAULT_MEMORY_POOL", "system")
-        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-            mallopt(_M_ARENA_MAX, 1)
+        _call_glibc("mallopt", _M_ARENA_MAX, 1)
+
+
+def give_back() -> None:
+    """After a batch. The C library keeps what is freed between blocks in use, which adds up over many batches."""
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    import ctypes
+
+    if function := getattr(ctypes.CDLL(None), name, None):
+        function(*arguments)

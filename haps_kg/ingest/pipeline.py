@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from haps_kg import memory_cap
 from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.ingest import rules
 from haps_kg.ingest.reading import Dialect, Reading
@@ -104,6 +105,7 @@ class Ingest:
         for batch in self._reading.batches():
             self._prepare(batch)
             committer.commit(batch, self._reading.is_run_table)
+            memory_cap.give_back()
             self._rejected.add(batch.refusals)
             self._warnings += batch.warnings
             self._filled.update({str(name): int(count) for name, count in batch.frame.count().items()})

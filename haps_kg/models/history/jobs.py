@@ -25,7 +25,10 @@ from haps_kg.store.snapshot import Snapshot
 # One user's answers rest on their own jobs, and on this many of the site's newest.
 MOST_SITE_JOBS = 20_000
 _ROWS_A_GROUP = 5000
-_CHOSEN_BY = ("job_id", "simulated", "submitted", "ended", "state", "user", "name", "application", "partition", ENGINE)
+_CHOSEN_BY = (
+    "job_id", "simulated", "submitted", "started", "ended", "runtime_s", "state", "requested_cpus",
+    "original_time_limit_s", "original_memory_limit_bytes", ENGINE,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -78,13 +81,13 @@ class SiteJobs:
         return self._saved(jobs, left_out + dropped, 0)
 
     def _worth_keeping(self) -> tuple[list[str], int]:
-        """Their IRIs, and how many others there are. A few columns of the records show it, with no query."""
+        """Their IRIs, and how many others there are. The records show it, with no query."""
         from haps_kg.records import selection
 
         held, left_out = None, 0
-        for records in selection.of_site(self._snapshot, self._site, [*_CHOSEN_BY, *self.features.of_the_work]):
+        for records in selection.of_site(self._snapshot, self._site, [*_CHOSEN_BY, *self.features.by_column]):
             dated = records[records.submitted.notna()].drop_duplicates("execution", keep="last")
-            held, dropped = retention.joined(held, with_kinds(dated), self.features)
+            held, dropped = retention.joined(held, _prepared(dated), self.features)
             left_out += dropped
         return [] if held is None else held.execution.tolist(), left_out
 

@@ -6,6 +6,7 @@ import uuid
 
 import numpy as np
 
+from haps_kg import memory_cap
 from haps_kg.models import importance, registry
 from haps_kg.models.history import training
 from haps_kg.models.history.estimator import Estimator
@@ -89,6 +90,7 @@ def refit_site(
     site, made, lacking = SiteModels.of(snapshot, name), list[Made](), []
     for step, target in enumerate(TARGETS.values()):
         progress.advance(f"Training {name} {target.name}", step, len(TARGETS))
+        memory_cap.give_back()
         past = site.everyone.past(target)
         if past.among.outcomes.settled.sum() < training.FEWEST_JOBS:
             lacking.append(target.name)

@@ -15,7 +15,8 @@ from haps_kg.models.history.similar import DEPTH, LONG_DEPTH, bands
 from haps_kg.models.targets import Flags, Ints
 from haps_kg.records.batch import is_among
 
-RECENT_JOBS = 100_000  # models are trained, tested and calibrated on these
+# Models are trained, tested and calibrated on these. Jobs come in bursts, and half as many have too few of those.
+RECENT_JOBS = 200_000
 MOST_OLDER_JOBS = 2000  # of one user
 
 
@@ -36,7 +37,8 @@ def retained(jobs: pd.DataFrame, features: Features) -> Flags:
     keys = Columns.of(older).keys
     completed = (older.state.eq("COMPLETED") & ~(older.ended > jobs.submitted.iloc[-1])).to_numpy()
     alike = combined(keys(["user", "kind", "partition", *features.groupings]), completed.astype(np.int64))
-    for size in features.sizes:
+    # Where jobs have no names, only their requests tell one program from another.
+    for size in (*features.sizes, "cpus", "time_limit_s", "memory_limit_bytes"):
         alike = combined(alike, bands(older[size].to_numpy(float), 1))
     rows = np.flatnonzero(_later_alike(alike) < np.where(completed, LONG_DEPTH, DEPTH))
     kept[: len(older)] = False
