@@ -1,5 +1,6 @@
 """A store for a process that answers many questions: it keeps the current snapshot open, with all that was loaded."""
 
+import gc
 import threading
 import time
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from haps_kg import memory_cap
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
 
@@ -25,7 +27,7 @@ class _Hold:
 class KeptOpenStore(Store):
     def __init__(self, root: Path) -> None:
         super().__init__(root)
-        self._lock, self._hold = threading.Lock(), list[_Hold]()
+        self._lock, self._hold, self._closed = threading.Lock(), list[_Hold](), False
         # `forget` waits for old snapshots to be let go, so that must happen even if nobody asks anything.
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -34,6 +36,10 @@ class KeptOpenStore(Store):
             time.sleep(1)
             with self._lock:
                 self._drop_if_stale()
+                closed, self._closed = self._closed, False
+            if closed:  # its models refer to each other, and Python would take hours to come round to them
+                gc.collect()
+                memory_cap.give_back()
 
     def _drop_if_stale(self) -> None:
         for hold in self._hold:
@@ -48,6 +54,7 @@ class KeptOpenStore(Store):
         hold.users -= 1
         if not hold.users:
             hold.release.close()
+            self._closed = True
 
     @contextmanager
     def read(self) -> Iterator[Snapshot]:

@@ -1,6 +1,9 @@
 """A history longer than its models keep at hand. The bounds are made small here, and the jobs are simulated."""
 
+import gc
 import shutil
+import time
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -15,6 +18,7 @@ from haps_kg.models.history import jobs, retention, serving
 from haps_kg.models.history.model import HistoryModel
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.store import feature_queries
+from haps_kg.store.kept_open import KeptOpenStore
 
 LIMITS = ("advised_time_limit_s", "advised_memory_limit_bytes")
 QUESTION = {"user": "ann", "name": "align1", "cpus": 4, "time": "10h", "memory": "16G"}
@@ -130,3 +134,17 @@ def test_a_backtest_replays_every_job_with_what_a_store_would_keep(trained_copy,
     thinned = calls_of(monkeypatch, retention, "retained")
     row = trained_copy.backtest()[0]
     assert row["jobs"] == 270 and row["accuracy"] > 0.7 and 400 < {len(one): one.sum() for one in thinned}[630] <= 560
+
+
+def test_a_service_lets_go_of_the_jobs_of_an_old_snapshot(trained_copy, ingest):
+    store = KeptOpenStore(trained_copy.path)
+    with store.read() as snapshot:
+        evidence = weakref.ref(serving.SiteModels.of(snapshot, "lab").everyone)
+    gc.disable()
+    try:
+        ingest(made_up_history(2, 900))
+        for _ in range(300):
+            time.sleep(0.1 * bool(evidence()))
+    finally:
+        gc.enable()
+    assert evidence() is None
