@@ -15,8 +15,7 @@ from haps_kg.models.history.similar import DEPTH, LONG_DEPTH, bands
 from haps_kg.models.targets import Flags, Ints
 from haps_kg.records.batch import is_among
 
-# Models are trained, tested and calibrated on these. Jobs come in bursts, and half as many have too few of those.
-RECENT_JOBS = 200_000
+RECENT_JOBS = 100_000  # models are trained, tested and calibrated on these
 MOST_OLDER_JOBS = 2000  # of one user
 
 
