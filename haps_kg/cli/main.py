@@ -69,12 +69,12 @@ def _start(
 
 
 def app(words: Sequence[str] = ()) -> typer.Typer:
-    """If the words begin with a command, it has that one alone."""
+    """If the words begin with a command, it has that one alone; but `demo` calls others."""
     while words and words[0].partition("=")[0] in ("--store", "--threads"):
         words = words[1 if "=" in words[0] else 2 :]
     every = [(task, name, one) for task, commands in BY_TASK.items() for name, one in commands.items()]
     made = _typer(no_args_is_help=True, callback=_start)
-    for task, name, one in [found for found in every if found[1] in words[:1]] or every:
+    for task, name, one in [found for found in every if found[1] in words[:1] and found[1] != "demo"] or every:
         if isinstance(one, Group):
             made.add_typer(_nested(one), name=name, rich_help_panel=task)
         else:
