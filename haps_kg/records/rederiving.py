@@ -3,6 +3,7 @@
 import pandas as pd
 
 from haps_kg.progress import Progress
+from haps_kg.rdf.classes import classify
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.triples import node_runs, targets
 from haps_kg.rdf.vocabulary import RAN_ON
@@ -37,12 +38,13 @@ def derive_again(
         if (records := records[records.site == site]).empty:
             continue
         before, after = then.of(records.copy()), now.of(records)
-        changed = differs(before, after)
+        was, is_now = classify(before, former), classify(after, now.definitions)
+        changed = differs(before, after) | pd.DataFrame(was).ne(pd.DataFrame(is_now)).any(axis=1)
         seen, changes = seen + len(records), changes + int(changed.sum())
         if changes / seen * own > max(_FEW_JOBS, _MOST_SHARE * total):
             return False
         transaction.remove(after.execution[changed])
         if len(written := after[changed | _naming_the_described(after, now.links, former)]):
             transaction.add(now.ntriples(written))
-        summaries.replace(site, after, before)
+        summaries.replace(site, after, before, former)
     return True

@@ -41,3 +41,13 @@ def test_removing_a_description_undoes_it(kg, new_kg, file):
         one.ingest(file(runs(2, 40), "a.tsv"), timezone="UTC")
     kg.remove_site("adastra")
     assert_same_graph(kg, reference)
+
+
+def test_a_job_changes_its_class_with_nothing_else(kg, new_kg, file):
+    text = kg.site_turtle("adastra")
+    (reference := new_kg()).import_site(edited := file(text.replace("haps:LargeMemoryPartition", "haps:Partition")))
+    for one in (kg, reference):
+        one.ingest(file("job_id,site,partition,runtime_s\n1,adastra,HPDA,60\n", "a.csv"))
+    assert kg.query("ASK { [] a haps:LargeMemoryJob }")[0]["answer"]
+    kg.import_site(edited)
+    assert_same_graph(kg, reference)

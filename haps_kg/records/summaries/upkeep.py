@@ -3,21 +3,29 @@
 Each month of each site is a table beside the records. The graph mirrors the tables, and gets only their differences.
 """
 
+from collections import defaultdict
+
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from haps_kg.rdf.definitions import Definitions
 from haps_kg.records import parquet
 from haps_kg.records.executions import Executions
 from haps_kg.records.summaries import census, tally, triples
 from haps_kg.store.transaction import Transaction
 
-_MOST_WAITING = 8  # tables of changes, before they are summed
+_MOST_WAITING = 8  # a month's tables of changes, before they are summed
+_MOST_LINES = 200_000  # of N-Triples, before they go to the graph
+
+
+def _of(site: str, month: str) -> pc.Expression:
+    return (pc.field("site") == site) & (pc.field("month") == month)
 
 
 class Summaries:
     def __init__(self, transaction: Transaction) -> None:
-        self._transaction, self._changes = transaction, list[pa.Table]()
+        self._transaction, self._changes = transaction, defaultdict[tuple[str, str], list[pa.Table]](list)
         self._declared, self._replaced = transaction.definitions.summaries, set[str]()
 
     def _amounts(self, jobs: pd.DataFrame, sign: int) -> pa.Table:
@@ -31,43 +39,44 @@ class Summaries:
             self._transaction.remove(triples.group_iri(site, month, row) for row in rows)
             self._transaction.remove({triples.table_iri(site, month, row[0]) for row in rows})
         files.clear()
-        self._changes = [self._all(None)]
+        self._changes.clear()
+        for jobs in Executions(self._transaction).all():
+            self._tally(jobs, None)
         self.write()
 
     def note(self, added: pd.DataFrame, removed: pd.DataFrame | None = None) -> None:
         """Executions that go into the graph, and the earlier states of them that leave it."""
-        self._count(added, removed)
-        self._tally(added, removed)
-
-    def replace(self, site: str, jobs: pd.DataFrame, before: pd.DataFrame) -> None:
-        """Given all of a site's executions in turn. A summary may read the site's facts, so its old sums are void."""
-        self._replaced.add(site)
-        self._count(jobs, before)
-        self._tally(jobs, None)
-
-    def _count(self, added: pd.DataFrame, removed: pd.DataFrame | None) -> None:
         for jobs, sign in ((added, 1), (removed, -1)):
             if jobs is not None and len(jobs):
                 census.count(self._transaction.manifest, jobs, self._transaction.definitions, sign)
+        self._tally(added, removed)
+
+    def replace(self, site: str, jobs: pd.DataFrame, before: pd.DataFrame, former: Definitions) -> None:
+        """Given all of a site's executions in turn. A summary may read the site's facts, so its old sums are void."""
+        self._replaced.add(site)
+        census.count(self._transaction.manifest, before, former, -1)
+        census.count(self._transaction.manifest, jobs, self._transaction.definitions, 1)
+        self._tally(jobs, None)
 
     def _tally(self, added: pd.DataFrame, removed: pd.DataFrame | None) -> None:
         gone = self._amounts(removed, -1) if removed is not None and len(removed) else None
-        if len(added) or gone is not None:
-            self._changes.append(tally.change(self._amounts(added, 1), gone))
-        if len(self._changes) > _MOST_WAITING:
-            self._changes = [tally.summed(self._changes)]
+        if not len(added) and gone is None:
+            return
+        changes = tally.change(self._amounts(added, 1), gone)
+        for month in triples.months_in(changes):  # apart, so that years of jobs are never summed at once
+            (waiting := self._changes[month]).append(changes.filter(_of(*month)))
+            waiting[:] = [tally.summed(waiting)] if len(waiting) > _MOST_WAITING else waiting
 
     def write(self) -> None:
         """Once the records of all that was noted are kept."""
-        changes, self._changes = pa.concat_tables(self._changes or [tally.SCHEMA.empty_table()]), []
         files, recounts = self._transaction.manifest.rollups, dict[str, pa.Table]()
         gone, lines = list[str](), list[str]()
         void = {(site, month) for site, _, month in (name.rpartition(" ") for name in files) if site in self._replaced}
-        for site, month in sorted({*triples.months_in(changes), *void}):
-            here, name = (pc.field("site") == site) & (pc.field("month") == month), f"{site} {month}"
+        for site, month in sorted({*self._changes, *void}):
+            here, name, changes = _of(site, month), f"{site} {month}", self._changes.pop((site, month), [])
             old = parquet.read(self._transaction, files[name]) if name in files else tally.SCHEMA.empty_table()
             files.pop(name, None)
-            new = tally.summed([old.slice(0, 0) if site in self._replaced else old, changes.filter(here)])
+            new = tally.summed([old.slice(0, 0) if site in self._replaced else old, *changes])
             if tally.needs_recount(new, self._declared):
                 new = (recounts[site] if site in recounts else recounts.setdefault(site, self._all(site))).filter(here)
             if len(new := tally.settled(new, self._declared)):
@@ -78,9 +87,15 @@ class Summaries:
             gone += [triples.table_iri(site, month, kind) for kind in had - has]
             lines += [line for kind in has - had for line in triples.table_lines(site, month, kind)]
             lines += triples.group_lines(self._declared, site, month, after - before)
+            if len(lines) > _MOST_LINES:
+                self._send(gone, lines)
+                gone, lines = [], []
+        self._send(gone, lines)
+
+    def _send(self, gone: list[str], lines: list[str]) -> None:
         self._transaction.remove(gone)
         self._transaction.add("".join(lines).encode())
 
-    def _all(self, site: str | None) -> pa.Table:
+    def _all(self, site: str) -> pa.Table:
         groups = (jobs for jobs in Executions(self._transaction).all(site) if len(jobs))
         return tally.summed([tally.SCHEMA.empty_table(), *(tally.change(self._amounts(j, 1), None) for j in groups)])
