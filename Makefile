@@ -37,7 +37,8 @@ test-slow: install
 test-oldest:
 	rm -rf build/oldest && $(PYTHON) -m venv build/oldest
 	$(PYTHON) release/oldest.py > build/oldest/constraints.txt
-	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt '.[reason]' hypothesis oxigraph playwright pytest pytest-xdist
+	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt '.[reason]' hypothesis oxigraph \
+		playwright pytest pytest-xdist requests
 	build/oldest/bin/pytest -q -n 2 tests/system/test_doc_commands.py \
 		-k 'campaigns or extending or reading or service or workloads'
 
