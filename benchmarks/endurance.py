@@ -48,7 +48,7 @@ def main(minutes: int, count: int, store: Path) -> None:
                 ingests += 1
             user, connection = f"user{chance.randrange(600)}", http.client.HTTPConnection("127.0.0.1", port)
             job = {"user": user, "name": "align1", "cpus": 4, "memory": "8G", "time": chance.randrange(600, 86400)}
-            query = f'SELECT (SUM(?time) AS ?all) {{ [] haps:user/haps:name "{user}" ; haps:runtime ?time }}'
+            query = f'SELECT (SUM(?time) AS ?all) {{ [] haps:user "{user}" ; haps:runtime ?time }}'
             statuses[ask(connection, "/api/v1/predict", job)] += 1
             statuses[ask(connection, f"/sparql?{urlencode({'query': query})}", None)] += 1
             sizes[int(gone / 60 / minutes * PERIODS)].append(resident_bytes(service))

@@ -28,8 +28,9 @@ def against_catboost(what: str, cost: Callable[[], Cost]) -> None:
 
 def batch(store: Path, file: Path) -> None:
     jobs = KnowledgeGraph(store).query(
-        """SELECT * { ?job haps:user/haps:name ?user ; haps:cpus ?cpus ; haps:timeLimit ?time_limit_s ;
-           haps:submitted ?at
+        """SELECT * { ?job haps:user ?user ; haps:timeLimit ?time_limit_s ;
+           haps:submitted ?at OPTIONAL { ?job haps:cpus ?given } OPTIONAL { ?job haps:requestedCpus ?asked }
+           BIND (COALESCE(?asked, ?given) AS ?cpus)
            OPTIONAL { ?job haps:jobName ?name } OPTIONAL { ?job haps:partition/haps:name ?partition }
            OPTIONAL { ?job haps:nodes ?nodes } OPTIONAL { ?job haps:memoryLimit ?memory_limit_bytes } }"""
         f"ORDER BY DESC(?at) LIMIT {BATCH}"
