@@ -3,6 +3,7 @@
 A million jobs take 10 GB of disk. The dumps are kept in build/bench, for the next run, and the stores in any FOLDER.
 """
 
+import csv
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,8 @@ BARE_LOAD = (
     "store.bulk_load(path=sys.argv[2], format=ox.RdfFormat.N_TRIPLES); store.flush()"
 )
 QUESTION = ("predict", "--user", "user3", "--cpus", "4", "--time", "8:00:00", "--memory", "8G")
-ADDED, ADDITIONS = 1000, 11
+ADDED, ADDITIONS, BATCH = 1000, 11, 50_000
+ASKED = ("user", "name", "partition", "nodes", "cpus", "time_limit_s", "memory_limit_bytes")
 
 
 def dump(count: int, first: int = 0) -> Path:
@@ -67,6 +69,22 @@ def small_changes(stores: dict[int, Path]) -> None:
         print(f"  the slowest: {slowest} s; memory: {max(one.peak_bytes for one in pair[0]) / 1e9:.2f} GB")
 
 
+def batch(store: Path, file: Path) -> None:
+    jobs = KnowledgeGraph(store).query(
+        """SELECT * { ?job haps:user ?user ; haps:timeLimit ?time_limit_s ;
+           haps:submitted ?at OPTIONAL { ?job haps:cpus ?given } OPTIONAL { ?job haps:requestedCpus ?asked }
+           BIND (COALESCE(?asked, ?given) AS ?cpus)
+           OPTIONAL { ?job haps:jobName ?name } OPTIONAL { ?job haps:partition/haps:name ?partition }
+           OPTIONAL { ?job haps:nodes ?nodes } OPTIONAL { ?job haps:memoryLimit ?memory_limit_bytes } }"""
+        f"ORDER BY DESC(?at) LIMIT {BATCH}"
+    )
+    rows = [tuple(job[name] for name in ASKED) for job in jobs]
+    with file.open("w") as out:
+        csv.writer(out).writerows([ASKED, *rows])
+    seconds = haps_kg(store, "predict", "--batch", file, "--format", "csv").seconds
+    print(f"a batch of its last {len(rows):,} jobs, {len(set(rows)):,} distinct: {len(rows) / seconds:,.0f} a second")
+
+
 def edited_site(store: Path, ingested: Cost) -> None:
     """A small site, beside the centre."""
     haps_kg(store, "ingest", dump(ADDED), "--site", "adastra", "--timezone", "UTC")
@@ -84,6 +102,7 @@ def at_scale(stores: dict[int, Path], first: Cost) -> None:
         say(f"{what} of {many:,} jobs", more.seconds, less.seconds, smaller, aim)
         print(f"  memory: {more.peak_bytes / 1e9:.2f} GB; {smaller} {less.peak_bytes / 1e9:.2f} GB")
     small_changes(stores)
+    batch(small, small.with_suffix(".csv"))
     haps_kg(large, "backup", backup := large.with_suffix(".zip"))
     sizes = {name: disk_bytes(large / name) for name in ("snapshots", "records", "cache")} | {
         "backup": backup.stat().st_size

@@ -3,21 +3,21 @@
 The dump has sacct's fields with | between them. Its last thousand lines are ingested after training, in five parts.
 """
 
-import csv
+import getpass
 import statistics
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from centre import batch
 from measuring import Cost, haps_kg, python
 from service import running
 from xopen import xopen
 
 from haps_kg import KnowledgeGraph
 
-ROUNDS, ADDED, BATCH = 5, 200, 50_000
-ASKED = ("user", "name", "partition", "nodes", "cpus", "time_limit_s", "memory_limit_bytes")
+ROUNDS, ADDED = 5, 200
 
 
 def against_catboost(what: str, cost: Callable[[], Cost]) -> None:
@@ -26,26 +26,14 @@ def against_catboost(what: str, cost: Callable[[], Cost]) -> None:
     print(f"{what}: {own:.2f} s; import catboost {catboost:.2f} s; ratio {own / catboost:.2f}", flush=True)
 
 
-def batch(store: Path, file: Path) -> None:
-    jobs = KnowledgeGraph(store).query(
-        """SELECT * { ?job haps:user ?user ; haps:timeLimit ?time_limit_s ;
-           haps:submitted ?at OPTIONAL { ?job haps:cpus ?given } OPTIONAL { ?job haps:requestedCpus ?asked }
-           BIND (COALESCE(?asked, ?given) AS ?cpus)
-           OPTIONAL { ?job haps:jobName ?name } OPTIONAL { ?job haps:partition/haps:name ?partition }
-           OPTIONAL { ?job haps:nodes ?nodes } OPTIONAL { ?job haps:memoryLimit ?memory_limit_bytes } }"""
-        f"ORDER BY DESC(?at) LIMIT {BATCH}"
-    )
-    rows = [tuple(job[name] for name in ASKED) for job in jobs]
-    with file.open("w") as out:
-        csv.writer(out).writerows([ASKED, *rows])
-    seconds = haps_kg(store, "predict", "--batch", file, "--format", "csv").seconds
-    print(f"a batch of its last {len(rows):,} jobs, {len(set(rows)):,} distinct: {len(rows) / seconds:,.0f} a second")
-
-
 def main(dump: str, scratch: Path) -> None:
     store, script = scratch / "store", scratch / "job.sh"
     with xopen(dump) as text:
         header, *lines = text
+    # `submit` advises only the person who runs it, so they take the place of the busiest recent user.
+    column = header.strip().split("|").index("User")
+    user, own = statistics.mode(line.split("|")[column] for line in lines[-ROUNDS * ADDED :]), getpass.getuser()
+    lines = [line.replace(f"|{user}|", f"|{own}|") for line in lines]
 
     def ingest(some: list[str]) -> Cost:
         (scratch / "part").write_text("".join([header, *some]))
@@ -53,16 +41,19 @@ def main(dump: str, scratch: Path) -> None:
 
     first, train = ingest(lines[: -ROUNDS * ADDED]), haps_kg(store, "train")
     print(f"ingest {first.seconds:.0f} s, {first.peak_bytes / 1e9:.2f} GB; train {train.seconds:.0f} s")
-    [job] = KnowledgeGraph(store).jobs(state="COMPLETED", last=1)
-    question = ["predict", "--user", job["user"] or "", "--cpus", str(job["cpus"] or 1), "--time", "8:00:00"]
+    [job] = KnowledgeGraph(store).jobs(user=own, state="COMPLETED", last=1)
+    question = ["predict", "--user", own, "--cpus", str(job["cpus"] or 1), "--time", "8:00:00"]
     parts = (lines[at:][:ADDED] for at in range(-ROUNDS * ADDED, 0, ADDED))
     against_catboost("the first predict after an ingest", lambda: ingest(next(parts)) and haps_kg(store, *question))
     against_catboost("a later one", lambda: haps_kg(store, *question))
     against_catboost("track", lambda: haps_kg(scratch / "own", "track", "--job", "1", "--application", "solver"))
-    script.write_text("#!/bin/sh\n#SBATCH --time=8:00:00 --mem=8G\n")
+    script.write_text(f"#!/bin/sh\n#SBATCH --time=24:00:00 --ntasks={job['cpus'] or 1}\n")
     serve = [sys.executable, "-m", "haps_kg", "--store", str(store), "serve", "--open", "--port"]
     with running(lambda port: [*serve, str(port)]) as port:
         submit = ["submit", "--dry-run", "--site", "lab", "--server", f"http://127.0.0.1:{port}", str(script)]
+        print(
+            "advice:", KnowledgeGraph(scratch / "own", server=submit[-2]).submit(script, dry_run=True, site="lab").rows
+        )
         against_catboost("submit --server", lambda: haps_kg(scratch / "own", *submit))
     batch(store, scratch / "batch.csv")
 

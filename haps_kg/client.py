@@ -4,20 +4,28 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote, urlencode, urlsplit
 
 from haps_kg import http_client, login
 from haps_kg.errors import HapsError, NoAnswer, Unreachable
+from haps_kg.quantities import MIB
 from haps_kg.results import Table
 from haps_kg.slurm import reading
 from haps_kg.slurm.script import Script
 from haps_kg.sources import parameter_file
 
 TIMEOUT_S = 600
+
+
+def _content(body: Mapping[str, Any] | BinaryIO | None) -> bytes | Iterator[bytes] | None:
+    if isinstance(body, Mapping):
+        return json.dumps({name: value for name, value in body.items() if value is not None}).encode()
+    return None if body is None else iter(partial(body.read, MIB), b"")
 
 
 class Client:
@@ -45,17 +53,14 @@ class Client:
         headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
         headers[login.HEADER] = quote(login.name() or "", errors="replace")
         headers["Content-Type"] = "application/json" if isinstance(body, Mapping) else "application/octet-stream"
-        data = (
-            json.dumps({k: v for k, v in body.items() if v is not None}).encode() if isinstance(body, Mapping) else body
-        )
         self._check()
         path = f"{quote(urlsplit(self.url).path, safe='/%')}/api/v1/{route}?{given}"
-        reply = http_client.send(self.url, path, data, headers, timeout_s=TIMEOUT_S)
+        reply = http_client.send(self.url, path, _content(body), headers, timeout_s=TIMEOUT_S)
         try:
-            content = reply.json()
-            if reply.status_code == 200:
+            content = json.loads(reply.content)
+            if reply.status == 200:
                 return Table(content["columns"], content["rows"], content["notes"])
-            fault = Unreachable if reply.is_server_error else HapsError
+            fault = Unreachable if reply.status >= 500 else HapsError
             raise (NoAnswer if content["type"].endswith("no-answer") else fault)(f"{self.url}: {content['detail']}")
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Unreachable(f"{self.url} does not answer as haps-kg does. Check the address.") from None

@@ -1,16 +1,20 @@
 """The one way to ask a server. It uses no proxy and follows no redirect, so a secret reaches only the one named."""
 
 import ipaddress
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from haps_kg.errors import HapsError, Unreachable
 
-if TYPE_CHECKING:
-    import httpx
-
 _CONNECT_S = 20
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: dict[str, str]  # by names in lower case
+    content: bytes
 
 
 def require_encrypted(server: str, secret: str) -> None:
@@ -21,25 +25,32 @@ def require_encrypted(server: str, secret: str) -> None:
 def send(
     server: str,
     path: str,
-    body: bytes | BinaryIO | None = None,
+    body: bytes | Iterator[bytes] | None = None,
     headers: Mapping[str, str] | None = None,
-    auth: "httpx.Auth | None" = None,
     timeout_s: float = _CONNECT_S,
-) -> "httpx.Response":
+) -> Reply:
     """POST a body, or else GET. A centre's certificate authority is in the system's list, or in SSL_CERT_FILE."""
     import ssl
 
-    import httpx
+    import httpcore  # httpx takes three times as long to import, which `submit` would wait for
 
     parts = urlsplit(server)
-    trusted = ssl.create_default_context() if parts.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    waits = {"connect": _CONNECT_S, "read": timeout_s, "write": timeout_s}
+    faults = httpcore.NetworkError, httpcore.TimeoutException, httpcore.ProtocolError, UnicodeError
     try:
-        return httpx.request(
-            "GET" if body is None else "POST", f"{parts.scheme}://{parts.netloc}{path}", content=body, headers=headers,
-            auth=auth, timeout=httpx.Timeout(timeout_s, connect=_CONNECT_S), verify=trusted, trust_env=False,
-        )  # fmt: skip
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        trusted = ssl.create_default_context() if parts.scheme == "https" else None
+        with httpcore.ConnectionPool(trusted) as pool:
+            reply = pool.request(
+                "GET" if body is None else "POST",
+                f"{parts.scheme}://{parts.netloc}{path}".encode("ascii"),
+                headers=[("Host", parts.netloc), ("User-Agent", "haps-kg"), *(headers or {}).items()],
+                content=body,
+                extensions={"timeout": waits},
+            )
+    except faults as error:
         raise Unreachable(f"{server} gave no answer ({error}). Check the address, or try again later.") from None
+    said = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in reply.headers}
+    return Reply(reply.status, said, reply.content)
 
 
 def is_loopback(host: str | None) -> bool:

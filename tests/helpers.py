@@ -201,3 +201,13 @@ def holding(kg, text):
         return str(pq.read_table(path).to_pydict()).encode() if path.suffix == ".parquet" else data
 
     return [path for path, data in files_of(kg).items() if text.encode() in content(path, data)]
+
+
+HEAVY = {"pandas", "catboost", "numpy", "pyarrow", "rdflib"}
+
+
+def imports(kg, *words):
+    """A command's outcome, and the modules that it loaded."""
+    python, *rest = command(kg, *words)
+    done = subprocess.run([python, "-X", "importtime", *rest], capture_output=True, text=True, timeout=60)
+    return done, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

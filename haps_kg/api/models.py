@@ -7,6 +7,7 @@ from haps_kg.api import arguments, parsing
 from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
+from haps_kg.models import readiness
 from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.reports.waste import KEYS
 from haps_kg.results import Table
@@ -43,7 +44,8 @@ class Models(Base):
         """Publish a retired model again, in place of the current one."""
         from haps_kg.models import registry
 
-        return registry.roll_back(self._store, model)
+        with readiness.kept_up(self._store):
+            return registry.roll_back(self._store, model)
 
     def export_models(
         self,
@@ -64,7 +66,7 @@ class Models(Base):
         """Publish the models of such a file here. They stand until a plain `train` replaces them."""
         from haps_kg.models import exchange
 
-        with self._read() as snapshot:
+        with readiness.kept_up(self._store), self._read() as snapshot:
             return exchange.import_models(self._store, snapshot, Path(file))
 
     def backtest(

@@ -11,11 +11,9 @@ from haps_kg.api.arguments import Amount, File
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
-from haps_kg.planning.problem import AIMS
+from haps_kg.planning import AIMS
 from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Table
-from haps_kg.sizing.gpus import parsed as gpu_choices
-from haps_kg.sizing.recommend.request import node_counts, seconds_until
 from haps_kg.sources.parameter_file import Value
 
 if TYPE_CHECKING:
@@ -70,6 +68,9 @@ class Planning(Base):
         if self._client and (scripts or learn):
             raise HapsError("--scripts and --learn need a store of your own. Drop them, or --server.")
         given = dict(locals())
+        from haps_kg.sizing.gpus import parsed as gpu_choices
+        from haps_kg.sizing.recommend.request import seconds_until
+
         if plot:
             from haps_kg.reports import figures
 
@@ -155,6 +156,8 @@ class Planning(Base):
                 _sendable(locals() | {"sites": parsing.listed(sites), "script_name": os.fspath(script)}, "script"),
             )
         from haps_kg.planning import building, exploring, space
+        from haps_kg.sizing.gpus import parsed as gpu_choices
+        from haps_kg.sizing.recommend.request import node_counts
 
         scope = space.Scope(
             application, params or {}, vary or {}, parsing.listed(sites), partition, node_counts(nodes), cpus_per_node,

@@ -73,14 +73,11 @@ class Records(Base):
             pipeline=pipeline,
             may_describe_sites=not self._for_caller,
         )
-        if from_sacct:
-            start = quantities.parse_instant(since or "90d", "--since")
-            table = live.ingest_live(self._store, options, start, all_users)
-        else:
-            with ExitStack() as stack:
-                table = ingest_all(self._store, gather(files, stack), options)
-        readiness.prepare(self._store, {name for row in table for name in row["site"].split(", ")})
-        return table
+        with readiness.kept_up(self._store), ExitStack() as stack:
+            if from_sacct:
+                start = quantities.parse_instant(since or "90d", "--since")
+                return live.ingest_live(self._store, options, start, all_users)
+            return ingest_all(self._store, gather(files, stack), options)
 
     def jobs(
         self,
@@ -159,4 +156,5 @@ class Records(Base):
         """Remove a user or an ingest for good, from caches, models and old snapshots too."""
         from haps_kg.records.privacy.forget import forget
 
-        return forget(self._store, user, ingest, site)
+        with readiness.kept_up(self._store):
+            return forget(self._store, user, ingest, site)

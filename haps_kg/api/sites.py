@@ -41,8 +41,8 @@ class Sites(Base):
         """Describe a site, in place of any earlier or bundled description of it."""
         from haps_kg.records.site_import import import_sites
 
-        names, notes = import_sites(self._store, [os.fspath(file) for file in files], parsing.site(site))
-        readiness.prepare(self._store, names)
+        with readiness.kept_up(self._store):
+            names, notes = import_sites(self._store, [os.fspath(file) for file in files], parsing.site(site))
         listed = self.sites()
         return Table(listed.columns, [row for row in listed if row["site"] in names], notes)
 
@@ -50,7 +50,8 @@ class Sites(Base):
         """Drop an imported description. The site's jobs stay, and a bundled description applies again."""
         from haps_kg.records.site_import import remove_site
 
-        remove_site(self._store, name)
+        with readiness.kept_up(self._store):
+            remove_site(self._store, name)
 
     def fit(
         self,

@@ -12,8 +12,7 @@ from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
 from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Table
-from haps_kg.sizing.gpus import parsed as gpu_choices
-from haps_kg.sizing.recommend.request import AIMS, RecommendRequest, node_counts, seconds_until
+from haps_kg.sizing.recommend import AIMS
 from haps_kg.sources import input_size as sizes
 from haps_kg.sources.parameter_file import Value
 
@@ -129,6 +128,9 @@ class Sizing(Base):
         if self._client:
             table = self._ask("recommend", locals() | {"sites": parsing.listed(sites)})
         else:
+            from haps_kg.sizing.gpus import parsed as gpu_choices
+            from haps_kg.sizing.recommend.request import RecommendRequest, node_counts, seconds_until
+
             wanted = RecommendRequest(
                 application, version, runtime_environment, params or {}, parsing.settings(params_from), tune or {},
                 parsing.listed(sites), partition, node_counts(nodes), parsing.size(memory, "--memory"), tasks_per_node,

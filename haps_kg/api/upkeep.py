@@ -29,17 +29,15 @@ class Upkeep(Base):
         """Fill a new store from a backup. It takes about as long as the ingests did."""
         from haps_kg.records import backup
 
-        table = backup.restore(self._store, Path(file))
-        readiness.prepare(self._store)
-        return table
+        with readiness.kept_up(self._store):
+            return backup.restore(self._store, Path(file))
 
     def repair(self) -> Table:
         """Make a damaged or lost graph again from the records."""
         from haps_kg.records import backup
 
-        table = backup.repair(self._store)
-        readiness.prepare(self._store)
-        return table
+        with readiness.kept_up(self._store):
+            return backup.repair(self._store)
 
     def create_token(
         self,

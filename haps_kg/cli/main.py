@@ -1,7 +1,6 @@
 """The `haps-kg` command. Exit 0 is success, 1 is the answer no, and 2 is a wrong call or unreadable input."""
 
 import errno
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -100,13 +99,3 @@ def run(words: Sequence[str] | None = None) -> None:
         sys.exit(2)
     finally:
         BAR.stop()
-
-
-def main() -> None:
-    gc.set_threshold(200_000)  # imports make many objects and no garbage
-    for stream in (sys.stdout, sys.stderr):  # a login node's locale is often plain C
-        stream.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
-    try:
-        run()
-    finally:
-        gc.freeze()  # or Python would look through them all once more on its way out

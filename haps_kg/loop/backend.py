@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import tempfile
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,9 +50,8 @@ class LocalBackend:
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         from haps_kg.loop.storing import store_jobs
 
-        jobs = store_jobs(self.store, site, cluster, labels, notes)
-        readiness.prepare(self.store, [site])
-        return jobs
+        with nullcontext() if train else readiness.kept_up(self.store):  # training does as much
+            return store_jobs(self.store, site, cluster, labels, notes)
 
     def retrain(self, site: str, notes: list[str]) -> None:
         from haps_kg.models import publishing

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from haps_kg import resources
@@ -26,17 +27,17 @@ class Features:
     def of(cls, definitions: Definitions) -> Self:
         return cls({column: one for column, one in definitions.indicators.items() if one.is_feature})
 
-    @property
+    @cached_property
     def of_the_work(self) -> tuple[str, ...]:
         """Those that describe the work itself: its sizes and its groupings."""
         return tuple(column for column in self.by_column if column not in _WITH_A_ROLE)
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[str, ...]:
         """Amounts that a job's need may follow."""
         return tuple(column for column in self.of_the_work if self.by_column[column].datatype in ("integer", "double"))
 
-    @property
+    @cached_property
     def groupings(self) -> tuple[str, ...]:
         """Jobs that differ in one of these are of different kinds."""
         return tuple(column for column in self.of_the_work if column not in self.sizes)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 import pandas as pd
@@ -46,8 +45,6 @@ class Model(Protocol[Evidence_contra]):
 
     def explain(self, question: pd.DataFrame, risk: float, private: bool) -> list[str]:
         """Lines on one question's answer. With `private`, they show no job that may be another user's."""
-
-    def save(self, folder: Path) -> None: ...
 
 
 AnyModel = TypeVar("AnyModel", bound=Model[Any])

@@ -33,7 +33,7 @@ def train(
 def _settle_if_worth_it(store: Store) -> None:
     with store.read() as snapshot:
         seen = max((model.ingest for model in snapshot.manifest.models), default=0)
-        unread = sum(entry.kept for entry in snapshot.manifest.ingests if entry.number > seen)
+        unread = snapshot.manifest.records(after=seen)
         put_off = snapshot.folder and embedded.needs_merging(snapshot.folder / "graph")
     if unread >= _WORTH_SETTLING or put_off:
         store.settle()

@@ -1,23 +1,39 @@
-"""The work that new jobs make for history models. Whoever adds the jobs does it, so that no prediction has to."""
+"""The work that a change makes for history models. Whoever makes the change does it, so that no prediction has to."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from haps_kg.errors import Unreachable
+from haps_kg.errors import HapsError, Unreachable
+from haps_kg.store import published
+from haps_kg.store.manifest import Manifest
+from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
 
 # For a shorter history, that work is too little to be worth doing ahead.
 LONG_HISTORY = 10_000
 
 
-def prepare(store: Store, sites: Collection[str] | None = None) -> None:
-    """For those sites, or for all."""
-    with store.read() as snapshot:
-        modelled = {model.site for model in snapshot.manifest.models if model.status == "published"}
-        for site in sorted(site for site in modelled if site and (sites is None or site in sites)):
-            if sum(one.kept for one in snapshot.manifest.ingests if site in one.sites) > LONG_HISTORY:
-                from haps_kg.models.history.serving import SiteModels
+def _grounds(manifest: Manifest) -> dict[str, object]:
+    """All that the answers rest on, for each long history that has a model."""
+    models = [model for model in manifest.models if model.status == "published"]
+    return {
+        site: (manifest.epoch, manifest.digests.get(site), records, [m.folder for m in models if m.site == site])
+        for site in {model.site for model in models}
+        if site and (records := manifest.records(site)) > LONG_HISTORY
+    }
 
-                store.progress.advance(f"Bringing the models of {site} up to date", 0, None)
-                with suppress(MemoryError, Unreachable):  # the jobs are stored, and a prediction will try again
-                    SiteModels.of(snapshot, site).prepare()
+
+@contextmanager
+def kept_up(store: Store) -> Iterator[None]:
+    """Around any change to a store."""
+    before: dict[str, object] = {}
+    with suppress(HapsError, OSError):  # the change itself refuses a damaged store, or repairs it
+        before = _grounds(Snapshot(store.root, published.current(store.root)).manifest)
+    yield
+    with store.read() as snapshot:
+        for site in sorted(site for site, now in _grounds(snapshot.manifest).items() if now != before.get(site)):
+            from haps_kg.models.history.serving import SiteModels
+
+            store.progress.advance(f"Bringing the models of {site} up to date", 0, None)
+            with suppress(MemoryError, Unreachable):  # the change is stored, and a prediction will try again
+                SiteModels.of(snapshot, site).prepare()

@@ -55,8 +55,3 @@ class SiteLimits:
 def within_cap(limit: Floats, asked: Floats, cap: Floats) -> Floats:
     """Advice never goes past what the partition gives. A request that already does is for the verdict to refuse."""
     return np.where(limit > cap, np.where(limit == asked, limit, cap), limit)
-
-
-def past_cap(wanted: str, cap: str) -> str:
-    advice = "so the risk is higher; try others"
-    return f"it may need {wanted}, but its partition and QoS give only {cap}, {advice}"

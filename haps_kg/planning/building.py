@@ -11,9 +11,9 @@ import numpy as np
 from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models.campaign import serving
-from haps_kg.planning import shared_caps, siblings, submitted
+from haps_kg.planning import AIMS, shared_caps, siblings, submitted
 from haps_kg.planning.options import Placer, as_option, recommended
-from haps_kg.planning.problem import AIMS, Option, Problem, Schedule, urgent_first
+from haps_kg.planning.problem import Option, Problem, Schedule, urgent_first
 from haps_kg.planning.siblings import Siblings
 from haps_kg.planning.tasks import Task
 from haps_kg.planning.workflow import Allowance, Step, Workflow

@@ -9,7 +9,6 @@ from typing import Self
 
 from haps_kg.sizing.answer import Answer
 
-AIMS = ("makespan", "energy", "cost")
 NEVER = 1e12  # seconds, to cross where there is no link
 _TIE = 0.02  # the weight of the lesser aim, so that a task with slack takes a cheap option
 

@@ -42,7 +42,7 @@ _UNREADABLE = (
 
 
 def _summary(manifest: Manifest, place: Path, notes: list[str]) -> Table:
-    kept = sum(entry.kept for entry in manifest.ingests)
+    kept = manifest.records()
     row = {"path": str(place), "ingests": len(manifest.ingests), "records": kept, "models": len(manifest.models)}
     return Table(list(row), [row], notes)
 

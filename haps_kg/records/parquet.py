@@ -191,7 +191,7 @@ def without_job_id(snapshot: Snapshot, sites: set[str], before_ingest: int) -> p
 
 def in_groups(snapshot: Snapshot, site: str | None = None) -> Iterator[pd.DataFrame]:
     """All records, in groups of bounded size that each hold whole executions. Some may be of other sites."""
-    count = sum(entry.kept for entry in snapshot.manifest.ingests) // _GROUP_RECORDS + 1
+    count = snapshot.manifest.records() // _GROUP_RECORDS + 1
     for group in range(count):
 
         def choose(file: pq.ParquetFile, group: int = group) -> pa.Array:

@@ -18,7 +18,7 @@ def rebuild(transaction: Transaction, progress: Progress) -> None:
 
     transaction.clear()
     executions, summaries, done, used = Executions(transaction), Summaries(transaction), 0, set[str]()
-    total = sum(entry.kept for entry in transaction.manifest.ingests)
+    total = transaction.manifest.records()
     for jobs in executions.all():
         for first in range(0, len(jobs), _BATCH):
             progress.advance("Rebuilding the graph", done + first, total)

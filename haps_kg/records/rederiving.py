@@ -30,8 +30,7 @@ def derive_again(
 ) -> bool:
     """False if it gave up, since most of the graph would change."""
     now, then = Executions(transaction), Executions(transaction, former)
-    total = sum(entry.kept for entry in transaction.manifest.ingests)
-    own = sum(entry.kept for entry in transaction.manifest.ingests if site in entry.sites)
+    total, own = transaction.manifest.records(), transaction.manifest.records(site)
     seen = changes = 0
     for records in parquet.in_groups(transaction, site):
         progress.advance(f"Deriving the jobs of {site} again", seen, own)

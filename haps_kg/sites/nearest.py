@@ -23,6 +23,10 @@ class Change:
     distance: float
 
 
+def past_cap(wanted: str, cap: str) -> str:
+    return f"it may need {wanted}, but its partition and QoS give only {cap}, so the risk is higher; try others"
+
+
 def _whole_size(size: float) -> int:
     return int(size // (unit := GIB if size >= GIB else MIB) * unit)
 

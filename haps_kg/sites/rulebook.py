@@ -178,8 +178,7 @@ class Rulebook:
         return definitions.remembered("rulebook", lambda: cls(definitions.graph))
 
     def site(self, name: str) -> Site:
-        home = mint("site", name)
-        if name not in self._sites and any(self.graph.about(home)):
+        if name not in self._sites and any(self.graph.about(home := mint("site", name))):
             self._sites.setdefault(name, self._read(name, home))
         return self._sites.get(name) or Site(name)
 

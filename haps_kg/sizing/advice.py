@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from haps_kg.models.site_limits import past_cap
 from haps_kg.quantities import show_duration, show_size
 from haps_kg.sites import dialects, nearest
 from haps_kg.sites.feasibility import Judgement, allocations, judge, preference
@@ -109,11 +108,11 @@ def as_asked_there(
 def _within_caps(asked: Resources, job: Resources, probe: Judgement, said: list[str]) -> Resources:
     """A request that is itself past a cap, and is kept, is for the verdict to refuse."""
     if job.time_s != asked.time_s and 0 < (cap := nearest.most_of(probe, "time")) < (job.time_s or 0):
-        said.append(f"time: {past_cap(show_duration(job.time_s or 0), show_duration(cap))}")
+        said.append(f"time: {nearest.past_cap(show_duration(job.time_s or 0), show_duration(cap))}")
         job = replace(job, time_s=max(int(cap), job.least_time_s))
     nodes = probe.case.allocation.nodes
     if job.memory != asked.memory and 0 < (cap := nearest.most_of(probe, "memory")) < (job.node_memory(nodes) or 0):
-        said.append(f"memory: {past_cap(show_size(job.node_memory(nodes) or 0), show_size(cap))}")
+        said.append(f"memory: {nearest.past_cap(show_size(job.node_memory(nodes) or 0), show_size(cap))}")
         job = job.with_node_memory(cap, nodes, math.floor)
     return job
 

@@ -13,7 +13,7 @@ from haps_kg.models.targets import TARGETS, Target
 from haps_kg.quantities import counted
 from haps_kg.records.exchange.export import plain_values
 from haps_kg.results import Row, Table, table_of
-from haps_kg.sites.rulebook import Rulebook
+from haps_kg.sites.rulebook import Rulebook, Site
 from haps_kg.sizing import parameters
 from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer
 from haps_kg.sizing.answering import Sizer, check_risk
@@ -125,7 +125,7 @@ def _by_campaigns(snapshot: Snapshot, jobs: list[Row], site: str | None, risk: f
                 except HapsError as error:
                     found[at] = _refusal(error)
         for (at, job), answer in zip(questions.items(), sizer.answers(list(questions.values()), risk), strict=True):
-            found[at] = _at_its_site(snapshot, job["site"], job, answer)
+            found[at] = _at_its_site(Rulebook.of(snapshot.definitions).site(job["site"]), job, answer)
     return found
 
 
@@ -147,12 +147,11 @@ def _by_history(
     user = only_user or sizer.default_user()
     asked, places = distinct(sizer.site, [job | {"user": job.get("user") or user} for job in jobs])
     found = sizer.answer(asked, risk, targets).each()
-    found = [_at_its_site(snapshot, site, job, answer) for job, answer in zip(asked, found, strict=True)]
+    found = [_at_its_site(sizer.site.jobs.limits.site, job, answer) for job, answer in zip(asked, found, strict=True)]
     return [found[place] for place in places]
 
 
-def _at_its_site(snapshot: Snapshot, site: str, job: Row, answer: Answer) -> Answer:
+def _at_its_site(site: Site, job: Row, answer: Answer) -> Answer:
     """With the warnings that a single answer would have."""
-    partition = Rulebook.of(snapshot.definitions).site(site).partition(job.get("partition"))
-    warnings = site_warnings(partition, answer.advised_memory_limit_bytes)
+    warnings = site_warnings(site.partition(job.get("partition")), answer.advised_memory_limit_bytes)
     return answer.warning(warnings) if warnings else answer

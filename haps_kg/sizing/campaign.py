@@ -16,11 +16,12 @@ from haps_kg.models.campaign.model import Forecast
 from haps_kg.models.campaign.quantities import OUTPUT
 from haps_kg.models.features import Features
 from haps_kg.models.shown import METHODS, shower
-from haps_kg.models.site_limits import SiteLimits, past_cap, within_cap
+from haps_kg.models.site_limits import SiteLimits, within_cap
 from haps_kg.models.targets import TARGETS, Floats
 from haps_kg.quantities import LEAST_MEMORY, MIB, counted
 from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.results import Row
+from haps_kg.sites.nearest import past_cap
 from haps_kg.sizing import parameters
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.lenders import Lenders

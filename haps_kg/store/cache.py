@@ -78,9 +78,8 @@ class Versions:
     """A table that follows from a site's jobs. Each version has the number of the last ingest that it knows of."""
 
     def __init__(self, snapshot: Snapshot, site: str, name: str) -> None:
-        self._snapshot, self._stem = snapshot, site_key(snapshot, site, name)
-        self._ingests = [one for one in snapshot.manifest.ingests if site in one.sites]
-        self.current = self._ingests[-1].number if self._ingests else 0
+        self._snapshot, self._site, self._stem = snapshot, site, site_key(snapshot, site, name)
+        self.current = max((one.number for one in snapshot.manifest.ingests if site in one.sites), default=0)
 
     def _paths(self) -> dict[int, Path]:
         paths = path_of(self._snapshot, self._stem).parent.glob(f"{self._stem}.*.parquet")
@@ -95,7 +94,7 @@ class Versions:
         return 0, None
 
     def records_since(self, number: int) -> int:
-        return sum(one.kept for one in self._ingests if one.number > number)
+        return self._snapshot.manifest.records(self._site, number)
 
     def save(self, row_groups: Sequence[pa.Table], made_from: int, indexed: Sequence[str] = ()) -> pq.ParquetFile:
         """The version that it was made from stays, for readers of the snapshot before."""

@@ -175,6 +175,10 @@ class Manifest:
         except (ValueError, KeyError, TypeError):
             raise HapsError(f"The list of ingests in the store's manifest.json is damaged. {RESTORE}") from None
 
+    def records(self, site: str | None = None, after: int = 0) -> int:
+        """How many were kept by the ingests past that number, of those that had any job of the site."""
+        return sum(one.kept for one in self.ingests if one.number > after and (site is None or site in one.sites))
+
     @property
     def files(self) -> set[str]:
         """Those of the store that it needs, as paths within it."""

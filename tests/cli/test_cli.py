@@ -13,7 +13,7 @@ from contextlib import redirect_stdout
 from importlib import metadata
 
 import pytest
-from helpers import ROOT, capture, command, run
+from helpers import HEAVY, ROOT, capture, command, imports, run
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,10 +46,8 @@ def test_json_is_a_list_of_flat_objects_and_csv_says_the_same(trained_kg, words)
     "words", [["--help"], ["fit", "--memory", "1G", "--time", "1h"], ["query", "how-do-jobs-end"]], ids=" ".join
 )
 def test_light_commands_load_no_heavy_library(captured_kg, words):
-    python, *rest = command(captured_kg, *words)
-    done = subprocess.run([python, "-X", "importtime", *rest], capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "pyoxigraph" in imported and not imported & {"pandas", "catboost", "numpy", "pyarrow", "rdflib"}
+    done, modules = imports(captured_kg, *words)
+    assert done.returncode == 0 and "pyoxigraph" in modules and not modules & HEAVY
 
 
 @pytest.mark.parametrize(

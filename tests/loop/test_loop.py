@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import command, run, run_table, solver_runs
+from helpers import HEAVY, imports, run, run_table, solver_runs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -52,11 +52,9 @@ sys.exit(any([os.wait()[1] for _ in range(500)]))
 
 
 def test_track_waits_for_no_writer_and_loads_nothing_heavy(kg, in_a_job):
-    python, *rest = command(kg, "track", "--application", "solver")
     with kg._store.write():
-        done = subprocess.run([python, "-X", "importtime", *rest], capture_output=True, text=True, timeout=60)
-    assert "haps_kg.loop.tracking" in done.stderr
-    assert not {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()} & {"pandas", "numpy", "rich"}
+        _, modules = imports(kg, "track", "--application", "solver")
+    assert "haps_kg.loop.tracking" in modules and not modules & {*HEAVY, "rich"}
     assert [(record.job, record.cluster, record.alive) for record in spooled(kg)] == [("17_3", "lab", True)]
 
 

@@ -148,3 +148,19 @@ def test_a_service_lets_go_of_the_jobs_of_an_old_snapshot(trained_copy, ingest):
     finally:
         gc.enable()
     assert evidence() is None
+
+
+@pytest.mark.parametrize("change", ["import", "remove", "forget", "other site"])
+def test_any_change_to_a_site_brings_its_models_up_to_date(trained_copy, file, small_bounds, monkeypatch, change):
+    description = file(trained_copy.site_turtle("fritz").replace("fritz", "lab"), "lab.ttl")
+    if change == "remove":
+        trained_copy.import_site(description)
+    prepared = calls_of(monkeypatch, serving.SiteModels, "prepare")
+    if change == "forget":
+        trained_copy.ingest(file(made_up_history(2, 900)), site="lab", timezone="UTC")
+        trained_copy.forget(ingest=2)
+    elif change == "other site":
+        trained_copy.ingest(file(made_up_history(2, 900)), site="annex", timezone="UTC")
+    else:
+        trained_copy.remove_site("lab") if change == "remove" else trained_copy.import_site(description)
+    assert len(prepared) == {"forget": 2, "other site": 0}.get(change, 1)

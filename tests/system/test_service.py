@@ -15,9 +15,11 @@ import pytest
 from helpers import (
     EPOCH,
     HEADER,
+    HEAVY,
     ROOT,
     capture,
     files_of,
+    imports,
     made_up_history,
     run,
     run_table,
@@ -109,6 +111,12 @@ def test_the_command_line_uses_a_server_in_place_of_its_store(central, staff, kg
     assert "--time=" in remote.stdout
     with pytest.raises(NoAnswer):
         KnowledgeGraph(server=staff.url).predict(user="newcomer", cpus=999, time="1h")
+
+
+def test_submit_through_a_server_loads_nothing_heavy(kg, staff):
+    job = ["--dry-run", "--site", "lab", "--application", "solver", "--param", "size=300", "--allow-raise", "--wrap=x"]
+    done, modules = imports(kg, "submit", "--server", staff.url, *job)
+    assert "--time=" in done.stdout and "httpcore" in modules and not modules & {*HEAVY, "httpx", "rich"}
 
 
 def test_a_server_that_is_down_is_an_error_but_does_not_stop_a_submission(kg):

@@ -38,8 +38,10 @@ def exceeded(values: Floats, amounts: Floats, fading: float = 1, prior: float = 
     spread = _spread(logs, prior)
     width = (0.4 * spread * np.maximum(count, 1) ** -0.2).astype(np.float32)
     wanted = np.log(amounts).astype(np.float32)
-    gaps = (np.nan_to_num(logs)[:, None, :] - wanted[:, :, None]) / (2 * width[:, None, None])
-    seen = ((1 + np.tanh(gaps)) / 2 @ weights[:, :, None])[:, :, 0] / np.maximum(weights.sum(axis=1), 1)[:, None]
+    gaps = np.nan_to_num(logs)[:, None, :] - wanted[:, :, None]
+    gaps /= 2 * width[:, None, None]
+    total = weights.sum(axis=1)[:, None]
+    seen = (total + (np.tanh(gaps, out=gaps) @ weights[:, :, None])[:, :, 0]).clip(0) / (2 * np.maximum(total, 1))
     # The next of n + 1 similar jobs is the largest with chance 1 / (n + 1); by how much, only their spread can hint.
     beyond = np.exp(-np.maximum(wanted - np.fmax.reduce(logs, axis=1)[:, None], 0) / (2 * spread[:, None]))
     novel = 1 / (count[:, None] + 1)

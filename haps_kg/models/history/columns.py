@@ -13,7 +13,6 @@ from haps_kg.models.targets import Flags, Ints
 
 Keys = NDArray[np.uint64]
 Cells = NDArray[Any]  # floats with NaN, or texts with None
-_FIRST_STEP = 20_000
 
 
 def combined(keys: Keys, more: Keys | Ints) -> Keys:
@@ -48,6 +47,7 @@ class Columns:
     def __init__(self, count: int, cells: Callable[[str], Cells], hashes: Callable[[str], Keys] | None = None) -> None:
         self._count, self._cells = count, (cells := cache(cells))
         self._hashes = cache(hashes or (lambda name: _hashed(cells(name))))
+        self._last_rows: dict[tuple[str, ...], tuple[Keys, Ints]] = {}
 
     @classmethod
     def of(cls, jobs: "pd.DataFrame | Columns") -> "Columns":
@@ -118,17 +118,13 @@ class Columns:
             keys = combined(keys, more)
         return keys
 
-    def last_with(self, fields: Collection[str], wanted: Keys) -> Ints:
-        """For each key, the last row that has it, or -1. It looks no further back than it must."""
-        found, end, step = np.full(len(wanted), -1), self._count, _FIRST_STEP
-        while end and (missing := found < 0).any():
-            start = max(end - step, 0)
-            keys = self.keys(fields, slice(start, end))
-            rows = np.flatnonzero(np.isin(keys, wanted[missing]))[::-1]
-            distinct, firsts = np.unique(keys[rows], return_index=True)
-            found[missing] = np.append(start + rows[firsts], -1)[places(distinct, wanted[missing])]
-            end, step = start, 4 * step
-        return found
+    def last_with(self, fields: Sequence[str], wanted: Keys) -> Ints:
+        """For each key, the last row that has it, or -1."""
+        if (found := self._last_rows.get(key := tuple(fields))) is None:
+            rows = np.flatnonzero(~pd.Index(keys := self.keys(fields)).duplicated("last"))
+            rows = rows[np.argsort(keys[rows])]
+            found = self._last_rows[key] = keys[rows], np.append(rows, -1)
+        return found[1][places(found[0], wanted)]
 
 
 def places(ordered: Keys, wanted: Keys) -> Ints:

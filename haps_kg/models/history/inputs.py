@@ -1,6 +1,6 @@
 """The classifier's inputs: one row for each pair of a job and a candidate amount, with amounts relative to it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,12 @@ Matrix = NDArray[np.float32]
 _GRID = np.linspace(0, 1, 18, endpoint=False)
 _NEAR_REQUEST = np.array([0.5, 0.65, 0.8, 0.9, 0.96, 0.995])
 _FADING = (0.85 ** np.arange(DEPTH)).astype(np.float32)
+
+
+class Inputs(NamedTuple):
+    relative: list[Any]  # amounts to set against the candidate
+    plain: list[Any]
+    shares: list[Any]  # of the similar jobs that went past the candidate
 
 
 def median(values: Floats | Matrix) -> Floats:
@@ -51,19 +57,25 @@ def candidates(description: Description, lowest: float, highest: float) -> Float
     return np.sort(np.hstack([grid, top[:, None] * _NEAR_REQUEST, near]), axis=1)
 
 
+def _above(values: Floats | Matrix, amounts: Matrix) -> NDArray[np.uint8]:
+    """By value, amount and job. numpy is quickest with the longest axis last."""
+    by_value, by_amount = (np.ascontiguousarray(one.T, np.float32) for one in (values, amounts))
+    return (by_value[:, None] > by_amount).view(np.uint8)
+
+
 def _count_above(values: Floats | Matrix, amounts: Matrix) -> Matrix:
-    above = values.astype(np.float32).T[:, :, None] > amounts
-    return np.asarray(above.view(np.uint8).sum(axis=0, dtype=np.uint8), np.float32)
+    return np.asarray(_above(values, amounts).sum(axis=0, dtype=np.uint8).T, np.float32)
 
 
 def _fading_share(values: Matrix, amounts: Matrix) -> Matrix:
-    above = values[:, None, :] > amounts[:, :, None]
-    return np.asarray(above @ _FADING / (~np.isnan(values) @ _FADING)[:, None])
+    weighed = np.einsum("v,vaj->aj", _FADING, _above(values, amounts), dtype=np.float32).T
+    return np.asarray(weighed / (~np.isnan(values) @ _FADING)[:, None])
 
 
-def _level(level: Level, amounts: Matrix, clocked: bool) -> tuple[list[Any], list[Any], list[Any]]:
-    """Amounts to set against the candidate, plain facts, and the shares of similar jobs that went past it."""
-    values = level.values[:, :DEPTH].astype(np.float32)
+def _levels(levels: list[Level], amounts: Matrix, clocked: bool) -> list[Inputs]:
+    """They are worked out as one, since for a single job each step costs more than its arithmetic."""
+    level, amounts = Level.stacked(levels), np.tile(amounts, (len(levels), 1))
+    values = level.values.astype(np.float32)
     most, least = np.fmax.reduce(values[:, :5], axis=1), np.fmin.reduce(values[:, :5], axis=1)
     relative = [
         values[:, 0], values[:, 1], level.latest, median(level.values[:, :5]), most, np.fmax.reduce(values, axis=1),
@@ -79,18 +91,22 @@ def _level(level: Level, amounts: Matrix, clocked: bool) -> tuple[list[Any], lis
         passed = _count_above(np.fmin(level.reached, level.watched), amounts)
         shares.append(passed / _count_above(level.watched, amounts))
         relative.append(level.longest_running)
-    return relative, plain, shares
+    jobs = len(amounts) // len(levels)
+    return [
+        Inputs(*([column[at * jobs : (at + 1) * jobs] for column in kind] for kind in Inputs(relative, plain, shares)))
+        for at in range(len(levels))
+    ]
 
 
-def _nearest(description: Description, amounts: Matrix) -> tuple[list[Any], list[Any], list[Any]]:
+def _nearest(description: Description, amounts: Matrix) -> Inputs:
     scaling, doubts = description.scaling, description.doubts
     if not scaling or not doubts:
-        return [], [], []
+        return Inputs([], [], [])
     values = scaling.values[:, :DEPTH].astype(np.float32)
     relative = [values[:, 0], median(values[:, :5]), median(values), np.fmax.reduce(values, axis=1)]
     relative.append(np.fmax.reduce(description.other_kinds, axis=1))
     plain = [scaling.distances[:, 0], scaling.distances[:, 4], doubts.growth, doubts.overdue]
-    return relative, plain, [_fading_share(values, amounts)]
+    return Inputs(relative, plain, [_fading_share(values, amounts)])
 
 
 def pairs(description: Description, amounts: Floats) -> tuple[Matrix, list[int]]:
@@ -102,9 +118,9 @@ def pairs(description: Description, amounts: Floats) -> tuple[Matrix, list[int]]
     request = [found.asked, np.ones(len(jobs)), jobs[target.cap or "time_cap"]]
     rescaled, like = description.rescaled, description.closest
     with np.errstate(all="ignore"):
-        groups: list[tuple[int, tuple[list[Any], list[Any], list[Any]]]] = [
-            (THE_REQUEST, (request, facts, [])),
-            *enumerate(_level(level, amounts32, target in (TIME, WAIT)) for level in description.levels),
+        groups = [
+            (THE_REQUEST, Inputs(request, facts, [])),
+            *enumerate(_levels(description.levels, amounts32, target in (TIME, WAIT))),
             (NEAREST, _nearest(description, amounts32)),
         ]
         for level, values, more in (
@@ -112,7 +128,7 @@ def pairs(description: Description, amounts: Floats) -> tuple[Matrix, list[int]]
             (NEAREST, like, [median(like)]),
         ):
             share = _count_above(values, amounts32) / (~np.isnan(values)).sum(axis=1)[:, None]
-            groups.append((level, ([*more, np.fmax.reduce(values, axis=1)], [], [share])))
+            groups.append((level, Inputs([*more, np.fmax.reduce(values, axis=1)], [], [share])))
     relative, plain, shares = ([column for _, kinds in groups for column in kinds[kind]] for kind in range(3))
     matrix = np.empty((len(relative) + len(plain) + len(shares), *amounts.shape), np.float32)
     logs = np.log(np.maximum(np.array(relative, np.float32), np.float32(1e-3)))

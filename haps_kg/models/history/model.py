@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -78,9 +77,6 @@ class HistoryModel:
     def baseline(cls, evidence: Past) -> Self:
         return cls(evidence, Estimator(Setting.of(evidence.among, evidence.now)).without_trees())
 
-    def save(self, folder: Path) -> None:
-        self.estimator.save(folder)
-
     @property
     def method(self) -> str:
         return "catboost" if self.estimator.exceedance else "like-jobs"
@@ -129,11 +125,8 @@ class HistoryModel:
         setting = self.estimator.setting
         start, before, end = map(int, np.searchsorted(self.among.submitted, [setting.trained_until, first, last]))
         rows = np.arange(start, end, setting.stride)
-        rows, limits, groups = (
-            rows[rows >= max(before - WINDOW * setting.stride, retention.first_recent(before))],
-            [],
-            [],
-        )
+        rows = rows[rows >= max(before - WINDOW * setting.stride, retention.first_recent(before))]
+        limits, groups = [], []
         for at in in_chunks(rows):
             description = describe(self.among, self.among.columns.take(at), hidden)
             limits.append(self.estimator.limits(description, self.estimator.curves(description)))

@@ -12,9 +12,9 @@ from haps_kg.models.history.kinds import NAME_NUMBERS
 from haps_kg.models.history.similar import OWN, RELATIVES
 from haps_kg.models.scoring import fewest_jobs
 from haps_kg.models.shown import shower
-from haps_kg.models.site_limits import past_cap
 from haps_kg.models.targets import MEMORY
 from haps_kg.quantities import counted
+from haps_kg.sites.nearest import past_cap
 
 _NOTABLE = math.log(1.1)
 _QUALITIES = {

@@ -26,6 +26,7 @@ SAME_JOB, SAME_REQUEST, RELATIVES, OWN_REQUEST, OWN, EVERYONE = range(6)
 # The newest relatives may all be of one size, so more are taken from bands of sizes around the question's. For narrow
 # bands and for wide ones: their width in natural logarithms, which of them, and how many jobs from each.
 _BANDS = ((0.15, range(-2, 3), 8), (1.0, range(-3, 3), 6))
+_REMEMBERED_LEVELS = 128  # for each index; one takes 4 kB
 _QUEUE_LEVELS = (
     ("user", "partition", *REQUEST),
     ("partition", *REQUEST),
@@ -64,6 +65,15 @@ class Level:
     watched: Floats  # for the jobs begun last: how long ago that was
     reached: Floats  # and how far each had got
 
+    @staticmethod
+    def stacked(levels: list["Level"]) -> "Level":
+        """One below the other, each with its newest DEPTH jobs."""
+        columns = zip(*(vars(level).values() for level in levels), strict=True)
+        return Level(*(np.concatenate([one[:, :DEPTH] if one.ndim > 1 else one for one in each]) for each in columns))
+
+    def take(self, questions: Ints) -> "Level":
+        return Level(*(column[questions] for column in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class Found:
@@ -97,6 +107,7 @@ class _Index:
         self._groupings = [first, *(np.where(other == first, -1, other) for other in others)]
         self._members = None if wanted is None else np.flatnonzero(np.max(self._groupings, axis=0) >= 0)
         self._timelines: dict[str, Timeline] = {}
+        self._levels: dict[tuple[int, float, int], Level] = {}
 
     def groups(self, keys: Keys) -> Ints:
         if len(self._distinct) == 1:
@@ -127,7 +138,20 @@ class _Index:
         return self.timeline("begun").running_most(self._among.busy_until)
 
     def level(self, keys: Keys, now: Floats, depth: int) -> Level:
-        groups, seen, submitted = self.groups(keys), self._among.outcomes, self._among.submitted
+        """Questions of one group and instant have the same, as a batch's or a service's often do."""
+        groups = self.groups(keys)
+        if len(groups) == 1:
+            if len(self._levels) >= _REMEMBERED_LEVELS:
+                self._levels = {}
+            key = int(groups[0]), float(now[0]), depth
+            return self._levels.get(key) or self._levels.setdefault(key, self._level(groups, now, depth))
+        if (now != now[:1]).any():
+            return self._level(groups, now, depth)
+        distinct, which = np.unique(groups, return_inverse=True)
+        return self._level(distinct, now[: len(distinct)], depth).take(which)
+
+    def _level(self, groups: Ints, now: Floats, depth: int) -> Level:
+        seen, submitted = self._among.outcomes, self._among.submitted
         rows, count = self.settled.last(groups, now, depth)
         values = taken(seen.value, rows)
         submitted_last = np.where(rows >= 0, submitted[rows], -1).argmax(axis=1)

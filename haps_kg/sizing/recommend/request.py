@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from haps_kg import quantities
 from haps_kg.errors import HapsError, unknown
 from haps_kg.sizing.gpus import Gpus
+from haps_kg.sizing.recommend import AIMS
 from haps_kg.sources.parameter_file import Settings, Value
 
-AIMS = ("time", "energy", "cost", "edp")
 MOST_CANDIDATES = 200_000
 
 

@@ -10,6 +10,7 @@ import httpx
 
 from haps_kg import http_client
 from haps_kg.errors import HapsError, Unreachable
+from haps_kg.http_client import Reply
 from haps_kg.rdf.terms import BASE
 
 USER, PASSWORD = "HAPS_KG_STORE_USER", "HAPS_KG_STORE_PASSWORD"
@@ -57,7 +58,7 @@ class Connection:
 
     @cached_property
     def endpoints(self) -> Endpoints:
-        engine = http_client.send(self.url, self._path).headers.get("Server", "").partition("/")[0]
+        engine = http_client.send(self.url, self._path).headers.get("server", "").partition("/")[0]
         query, update, data = self._path, self._path, None
         if known := _KNOWN.get(engine):
             query, update, data = (urljoin(self._path, name) for name in known)
@@ -68,39 +69,46 @@ class Connection:
             data = given and urljoin(self._path, given)
         return Endpoints(query, update, data, engine)
 
-    def _signing(self, path: str, challenged: httpx.Response) -> httpx.Auth | None:
-        if challenged.status_code != 401 or not (user := os.environ.get(USER)):
-            return None
+    def _signed(self, path: str, challenge: Reply) -> dict[str, str]:
+        """The header that answers a refusal, if there is an account."""
+        if challenge.status != 401 or not (user := os.environ.get(USER)):
+            return {}
         account = os.fsencode(user), os.fsencode(os.environ.get(PASSWORD, ""))
-        if not challenged.headers.get("WWW-Authenticate", "").lower().startswith("digest"):
+        request, wanted = httpx.Request("POST", urljoin(self.url, path)), challenge.headers.get("www-authenticate", "")
+        if wanted.lower().startswith("digest"):
+            flow = httpx.DigestAuth(*account).auth_flow(request)
+            request = flow.send(httpx.Response(401, headers={"WWW-Authenticate": wanted}, request=next(flow)))
+        else:
             http_client.require_encrypted(self.url, "password")
-            return httpx.BasicAuth(*account)
-        http_client.send(self.url, path, b"", auth=(digest := httpx.DigestAuth(*account)))  # for the nonce
-        return digest
+            request = next(httpx.BasicAuth(*account).auth_flow(request))
+        return {"Authorization": request.headers["Authorization"]}
 
-    def _post(self, path: str, body: bytes, media_type: str, accept: str = "*/*") -> httpx.Response:
-        send = partial(http_client.send, self.url, path, headers={"Content-Type": media_type, "Accept": accept})
+    def _post(self, path: str, body: bytes, media_type: str, accept: str = "*/*") -> Reply:
+        send = partial(http_client.send, self.url, path, timeout_s=TIMEOUT_S)
+        headers = {"Content-Type": media_type, "Accept": accept}
         # A server that wants a password hangs up on a long request without one, so a short one asks first.
         asks_first = len(body) > 10_000
-        reply = send(b"" if asks_first else body, timeout_s=TIMEOUT_S)
-        if (auth := self._signing(path, reply)) or (asks_first and reply.status_code != 401):
-            reply = send(body, auth=auth, timeout_s=TIMEOUT_S)
-        if reply.status_code in (401, 403):
+        reply = send(b"" if asks_first else body, headers)
+        if (signed := self._signed(path, reply)) or (asks_first and reply.status != 401):
+            reply = send(body, headers | signed)
+        if reply.status in (401, 403):
             given = f" to {user}, with that password" if (user := os.environ.get(USER)) else ""
             raise HapsError(
                 f"{self.url} refused {path.partition('?')[0]}{given}. Set {USER} and {PASSWORD} to an account there."
             )
         # Virtuoso marks so an answer that it cut short for time, and still says 200.
-        if reply.status_code >= 300 or reply.headers.get("X-SQL-State"):
-            said = reply.headers.get("X-SQL-Message") or reply.text.strip().partition("\n")[0]
-            kind = Unreachable if reply.status_code >= 500 else HapsError
+        if reply.status >= 300 or reply.headers.get("x-sql-state"):
+            said = (
+                reply.headers.get("x-sql-message") or reply.content.decode(errors="replace").strip().partition("\n")[0]
+            )
+            kind = Unreachable if reply.status >= 500 else HapsError
             raise kind(
-                f"{self.url} answered {reply.status_code} at {path.partition('?')[0]}: {said[:300]}\n"
+                f"{self.url} answered {reply.status} at {path.partition('?')[0]}: {said[:300]}\n"
                 "Check that it is a SPARQL 1.1 endpoint that allows this, and see its log."
             )
         return reply
 
-    def query(self, text: str, accept: str) -> httpx.Response:
+    def query(self, text: str, accept: str) -> Reply:
         fields = urlencode({"query": text, "default-graph-uri": self.graph}, errors="replace")
         return self._post(self.endpoints.query, fields.encode(), "application/x-www-form-urlencoded", accept)
 

@@ -85,7 +85,7 @@ class ServerGraph(Graph):
             raise Unreachable(
                 f"{self._connection.url} does not answer as a SPARQL server. Check the address."
             ) from None
-        return found, count > 0 and ("X-SPARQL-MaxRows" in reply.headers or count % 100 == 0)
+        return found, count > 0 and ("x-sparql-maxrows" in reply.headers or count % 100 == 0)
 
     def _rows(self, query: str, names: list[str]) -> list[Binding]:
         start = len(_PROLOGUE.match(blanked(query))[0])  # type: ignore[index]
