@@ -21,7 +21,7 @@ BARE_LOAD = (
     "store.bulk_load(path=sys.argv[2], format=ox.RdfFormat.N_TRIPLES); store.flush()"
 )
 QUESTION = ("predict", "--user", "user3", "--cpus", "4", "--time", "8:00:00", "--memory", "8G")
-ADDED, ADDITIONS, BATCH = 1000, 11, 50_000
+ADDED, ADDITIONS, BATCH = 1000, 21, 50_000
 ASKED = ("user", "name", "partition", "nodes", "cpus", "time_limit_s", "memory_limit_bytes")
 
 

@@ -8,7 +8,6 @@ from haps_kg.models import registry
 from haps_kg.models.campaign import refitting as campaigns
 from haps_kg.models.history import refitting
 from haps_kg.results import Table
-from haps_kg.store import embedded
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
 
@@ -34,8 +33,7 @@ def _settle_if_worth_it(store: Store) -> None:
     with store.read() as snapshot:
         seen = max((model.ingest for model in snapshot.manifest.models), default=0)
         unread = snapshot.manifest.records(after=seen)
-        put_off = snapshot.folder and embedded.needs_merging(snapshot.folder / "graph")
-    if unread >= _WORTH_SETTLING or put_off:
+    if unread >= _WORTH_SETTLING:
         store.settle()
 
 

@@ -23,11 +23,9 @@ _BULK_BYTES = 2_000_000
 # A load takes about five times its text in memory.
 _MOST_LOADS = 2
 # Each commit leaves a file for each of the four indexes, and every lookup goes through all that are not yet merged.
-_MOST_SMALL_FILES, _SMALL_BYTES = 24, 4_000_000
-# In a larger database merging takes many seconds, so it is left to `train`. Without that, RocksDB itself holds up about
-# every fourteenth commit until it is done.
-_LARGE_BYTES = 100_000_000
-_QUIET_S = 0.25
+# At 19 files of one index, RocksDB holds up a commit until it has merged every index.
+_MOST_SMALL_FILES, _SMALL_BYTES = 20, 4_000_000
+_QUIET_S, _GLANCE_S, _PATIENCE_S = 0.25, 0.05, 1
 
 
 def clone(source: Path, target: Path) -> None:
@@ -102,19 +100,24 @@ class Database:
 
     def finish(self, settle: bool) -> None:
         self._after_loads().flush()
-        if settle or (needs_merging(self._folder) and sum(_sizes(self._folder).values()) <= _LARGE_BYTES):
-            self._await_merging()
+        self._await_merging(settle)
         self.close()
 
-    def _await_merging(self) -> None:
+    def _await_merging(self, wholly: bool) -> None:
         """RocksDB merges files in the background and gives up on closing, so after brief commits it never would.
 
+        It takes one index at a time, and a commit waits for one at most, so that none has to wait for them all.
         `optimize` is no help: it rewrites the whole database.
         """
-        earlier, now = dict[str, int](), _sizes(self._folder)
-        while now != earlier:
-            time.sleep(_QUIET_S)
-            earlier, now = now, _sizes(self._folder)
+        earlier, began = _sizes(self._folder), time.monotonic()
+        busy_at = began
+        while (wholly or _needs_merging(self._folder)) and time.monotonic() - busy_at < _QUIET_S:
+            time.sleep(_GLANCE_S)
+            if (now := _sizes(self._folder)) != earlier:
+                busy_at = time.monotonic()
+            if not wholly and earlier.keys() - now.keys() and busy_at - began > _PATIENCE_S:
+                return
+            earlier = now
 
     def close(self) -> None:
         """Oxigraph closes a database only when nothing refers to it."""
@@ -126,7 +129,7 @@ class Database:
             self._lock_file.close()
 
 
-def needs_merging(folder: Path) -> bool:
+def _needs_merging(folder: Path) -> bool:
     return sum(size < _SMALL_BYTES for size in _sizes(folder).values()) > _MOST_SMALL_FILES
 
 

@@ -187,7 +187,7 @@ def test_a_backtests_figures_can_be_worked_out_by_hand(kg, ingest):
 
 def test_training_after_a_large_ingest_first_lets_the_graph_settle(kg, ingest, monkeypatch):
     monkeypatch.setattr(publishing, "_WORTH_SETTLING", 30)
-    monkeypatch.setattr(Database, "_await_merging", lambda _: waits.append(1))
+    monkeypatch.setattr(Database, "_await_merging", lambda _, wholly: waits.append(wholly))
     waits = []
     ingest(made_up_history(40))
-    assert kg.train().rows and kg.train().rows and waits == [1] and len(kg.jobs()) == 40
+    assert kg.train().rows and kg.train().rows and waits.count(True) == 1 and len(kg.jobs()) == 40

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -41,6 +42,7 @@ def _literal(text: str, datatype: str) -> str:
     return str(term({"boolean": bool, "integer": int}.get(datatype, float)(float(text))))
 
 
+@lru_cache(256)
 def table_iri(site: str, month: str, kind: str) -> str:
     return mint("roll-up", site, month or "undated", kind)
 

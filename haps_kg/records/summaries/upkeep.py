@@ -23,6 +23,11 @@ def _of(site: str, month: str) -> pc.Expression:
     return (pc.field("site") == site) & (pc.field("month") == month)
 
 
+def _site_and_month(name: str) -> tuple[str, str]:
+    site, _, month = name.rpartition(" ")
+    return site, month
+
+
 class Summaries:
     def __init__(self, transaction: Transaction) -> None:
         self._transaction, self._changes = transaction, defaultdict[tuple[str, str], list[pa.Table]](list)
@@ -35,7 +40,7 @@ class Summaries:
         """After their declarations have changed."""
         files = self._transaction.manifest.rollups
         for name, file in files.items():
-            (site, _, month), rows = name.rpartition(" "), triples.rows_of(parquet.read(self._transaction, file))
+            (site, month), rows = _site_and_month(name), triples.rows_of(parquet.read(self._transaction, file))
             self._transaction.remove(triples.group_iri(site, month, row) for row in rows)
             self._transaction.remove({triples.table_iri(site, month, row[0]) for row in rows})
         files.clear()
@@ -71,7 +76,7 @@ class Summaries:
         """Once the records of all that was noted are kept."""
         files, recounts = self._transaction.manifest.rollups, dict[str, pa.Table]()
         gone, lines = list[str](), list[str]()
-        void = {(site, month) for site, _, month in (name.rpartition(" ") for name in files) if site in self._replaced}
+        void = {(site, month) for site, month in map(_site_and_month, files) if site in self._replaced}
         for site, month in sorted({*self._changes, *void}):
             here, name, changes = _of(site, month), f"{site} {month}", self._changes.pop((site, month), [])
             old = parquet.read(self._transaction, files[name]) if name in files else tally.SCHEMA.empty_table()
