@@ -170,7 +170,7 @@ def test_an_upgrade_of_the_format_is_said_once(kg):
 
 
 @pytest.mark.parametrize("upgraded", [False, True])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
 @pytest.mark.slow
 def test_a_store_of_every_released_format_opens_whole(kg, ingest, version, upgraded):
     unpack(kg, version)
