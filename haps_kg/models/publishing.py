@@ -31,9 +31,8 @@ def train(
 
 def _settle_if_worth_it(store: Store) -> None:
     with store.read() as snapshot:
-        seen = max((model.ingest for model in snapshot.manifest.models), default=0)
-        unread = snapshot.manifest.records(after=seen)
-    if unread >= _WORTH_SETTLING:
+        unmerged = snapshot.manifest.records(after=snapshot.manifest.last_merged)
+    if unmerged >= _WORTH_SETTLING:
         store.settle()
 
 

@@ -150,6 +150,7 @@ class Manifest:
     digests: dict[str, str] = field(default_factory=dict)  # of the definitions that the graph holds
     last_ingest: int = 0
     last_model: int = 0
+    last_merged: int = 0  # the last ingest whose files the database is known to have merged
     ingest_log: str = _log([])  # as saved; `ingests` is the one to use
     models: list[ModelEntry] = field(default_factory=list)
     changes: list[LimitChange] = field(default_factory=list)

@@ -14,6 +14,9 @@ from haps_kg.store.embedded import Database
 from haps_kg.store.manifest import Manifest
 from haps_kg.store.snapshot import Snapshot
 
+# Their files are so many that the database would hold up the next commit, however small, until it had merged them.
+_MANY_RECORDS = 250_000
+
 
 class Transaction(Snapshot):
     """No reader sees it until the store publishes it. Its graph can be changed, but not queried."""
@@ -49,7 +52,7 @@ class Transaction(Snapshot):
         self._changes.clear()
         (self.folder / "definitions.nt").write_bytes(b"")
         self._mirrored, self.manifest.epoch, self.manifest.rollups = Manifest(), uuid.uuid4().hex[:12], {}
-        self.manifest.class_counts, self.manifest.property_counts = {}, {}
+        self.manifest.class_counts, self.manifest.property_counts, self.manifest.last_merged = {}, {}, 0
         self.redefine()
 
     def reread_definitions(self) -> Definitions:
@@ -85,7 +88,9 @@ class Transaction(Snapshot):
     def finish(self) -> None:
         """Mirror the manifest in the graph, and get everything onto the disk."""
         self._changes.replace(*self.manifest.differences(self._mirrored))
-        self._changes.finish(self.settle)
+        if settle := self.settle or self.manifest.records(after=self._mirrored.last_ingest) >= _MANY_RECORDS:
+            self.manifest.last_merged = self.manifest.last_ingest
+        self._changes.finish(settle)
         (self.folder / "manifest.json").write_text(self.manifest.dumps())
         (self.folder / "lock").touch()
         locks.open_to_readers(self.folder / "lock", self.root)
