@@ -13,7 +13,7 @@ _CONNECT_S = 20
 @dataclass(frozen=True)
 class Reply:
     status: int
-    headers: dict[str, str]  # by names in lower case
+    headers: dict[str, str]  # the first of each name, in lower case
     content: bytes
 
 
@@ -35,6 +35,7 @@ def send(
     import httpcore  # httpx takes three times as long to import, which `submit` would wait for
 
     parts = urlsplit(server)
+    sent = {"Host": parts.netloc, "User-Agent": "haps-kg", **(headers or {})}
     waits = {"connect": _CONNECT_S, "read": timeout_s, "write": timeout_s}
     faults = httpcore.NetworkError, httpcore.TimeoutException, httpcore.ProtocolError, UnicodeError
     try:
@@ -43,13 +44,13 @@ def send(
             reply = pool.request(
                 "GET" if body is None else "POST",
                 f"{parts.scheme}://{parts.netloc}{path}".encode("ascii"),
-                headers=[("Host", parts.netloc), ("User-Agent", "haps-kg"), *(headers or {}).items()],
+                headers=[(name, value.encode()) for name, value in sent.items()],
                 content=body,
                 extensions={"timeout": waits},
             )
     except faults as error:
         raise Unreachable(f"{server} gave no answer ({error}). Check the address, or try again later.") from None
-    said = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in reply.headers}
+    said = {name.decode().lower(): value.decode(errors="replace") for name, value in reversed(reply.headers)}
     return Reply(reply.status, said, reply.content)
 
 

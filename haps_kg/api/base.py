@@ -10,6 +10,7 @@ from haps_kg import memory_cap
 from haps_kg.api import parsing
 from haps_kg.api.arguments import File
 from haps_kg.client import Client
+from haps_kg.models import readiness
 from haps_kg.progress import Progress
 from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Table
@@ -70,7 +71,7 @@ class Base:
             if current or not os.access(self.path, os.W_OK):
                 yield snapshot
                 return
-        with transaction_on(self._store):
+        with readiness.kept_up(self._store), transaction_on(self._store):
             pass
         with self._store.read() as snapshot:
             yield snapshot

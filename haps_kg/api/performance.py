@@ -9,6 +9,7 @@ from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
 from haps_kg.errors import HapsError
 from haps_kg.loop import tracking
+from haps_kg.models import readiness
 from haps_kg.results import Table
 
 Rules = Annotated[File | None, Arg("More rules that guess applications, as in labels.toml.")]
@@ -63,7 +64,8 @@ class Performance(Base):
         if not files:
             raise HapsError("Give a benchmark's TOML file, or several.")
         benchmarks = [specification.load(Path(file)) for file in files]
-        return running.run(self._store, benchmarks, parsing.site(tracking.chosen_site(site)), slurm)
+        with readiness.kept_up(self._store):
+            return running.run(self._store, benchmarks, parsing.site(tracking.chosen_site(site)), slurm)
 
     def maturity(
         self,

@@ -18,7 +18,7 @@ _STEPS = {
     "Size the next job": "predict job.sh --site adastra --user astro1",
     "Choose an allocation": "recommend --application ddf-pipeline --params-from wide.cfg --param subbands=24",
     "Where does a full run fit on one node of Jean Zay?": "fit --memory 400G --time 69h --nodes 1 --site jean-zay",
-    "Ask the graph": "query how-do-applications-scale",
+    "Ask the graph": "query how-do-jobs-end",
 }
 
 

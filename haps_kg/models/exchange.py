@@ -32,7 +32,7 @@ _FILES = ("model.json", "exceedance.cbm", "residuals.cbm")
 def export(snapshot: Snapshot, out: BinaryIO, site: str | None) -> Table:
     """With a site: its history models, and every campaign model, since those can answer anywhere."""
     site = site and registry.choose_site(snapshot, site)
-    published = (model for model in snapshot.manifest.models if model.status == "published")
+    published = snapshot.manifest.published
     entries = [model for model in published if model.application or (model.site and site in (None, model.site))]
     if not entries:
         raise HapsError("There is no model to export. Make some with `haps-kg train`.")
@@ -85,7 +85,7 @@ def import_models(store: Store, snapshot: Snapshot, path: Path) -> Table:
             raise HapsError(
                 f"{path} is not a whole file of `haps-kg models export` ({error}). Copy it again."
             ) from None
-        have = {(model.scope, model.at) for model in manifest.models if model.status == "published"}
+        have = {(model.scope, model.at) for model in manifest.published}
         for entry, folder in found:
             if entry.site and entry.site not in manifest.sites_with_jobs:
                 notes.append(f"The history models of {entry.site} were left out, since they need its jobs to answer.")

@@ -1,9 +1,10 @@
 """The work that a change makes for history models. Whoever makes the change does it, so that no prediction has to."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from haps_kg.errors import HapsError, Unreachable
+from haps_kg.errors import HapsError
 from haps_kg.store import published
 from haps_kg.store.manifest import Manifest
 from haps_kg.store.snapshot import Snapshot
@@ -13,13 +14,19 @@ from haps_kg.store.store import Store
 LONG_HISTORY = 10_000
 
 
+def is_long(manifest: Manifest, site: str) -> bool:
+    return manifest.records(site) > LONG_HISTORY
+
+
 def _grounds(manifest: Manifest) -> dict[str, object]:
     """All that the answers rest on, for each long history that has a model."""
-    models = [model for model in manifest.models if model.status == "published"]
+    folders = defaultdict[str, list[str | None]](list)
+    for model in manifest.published:
+        folders[model.site or ""].append(model.folder)
     return {
-        site: (manifest.epoch, manifest.digests.get(site), records, [m.folder for m in models if m.site == site])
-        for site in {model.site for model in models}
-        if site and (records := manifest.records(site)) > LONG_HISTORY
+        site: (manifest.epoch, manifest.digests.get(site), manifest.records(site), own)
+        for site, own in folders.items()
+        if site and is_long(manifest, site)
     }
 
 
@@ -35,5 +42,5 @@ def kept_up(store: Store) -> Iterator[None]:
             from haps_kg.models.history.serving import SiteModels
 
             store.progress.advance(f"Bringing the models of {site} up to date", 0, None)
-            with suppress(MemoryError, Unreachable):  # the change is stored, and a prediction will try again
+            with suppress(MemoryError, HapsError, OSError):  # the change is stored, and a prediction will try again
                 SiteModels.of(snapshot, site).prepare()

@@ -32,7 +32,10 @@ class SiteLimits:
         return self.site.sampling_interval
 
     def for_jobs(self, jobs: pd.DataFrame) -> dict[str, Floats]:
-        return self.caps(jobs.partition, jobs.qos)
+        """Their caps, and the physical `cores` that they ask for."""
+        codes, names = pd.factorize(jobs.partition)
+        threads = np.array([self.site.partition(name).threads for name in (*names, None)])
+        return self.caps(jobs.partition, jobs.qos) | {"cores": np.ceil(jobs.cpus.to_numpy(float) / threads[codes])}
 
     def caps(self, partitions: Names, qos: Names) -> dict[str, Floats]:
         """`memory_cap` and `time_cap`: the most of any place that each job's partition and QoS leave open."""

@@ -51,7 +51,7 @@ class Executions:
         for check in self._checks_for(derived):
             if check.drops and (failing := check.fails(derived) & jobs[check.drops].notna()).any():
                 first = f" (first on line {jobs.line[failing].iloc[0]})" if "line" in jobs else ""
-                dropped[f"{check.drops} was dropped: {check.message}{first}"] += int(failing.sum())
+                dropped[f"the value of {check.drops} was dropped: {check.message}{first}"] += int(failing.sum())
                 jobs.loc[failing, check.drops] = np.nan
         return dropped
 

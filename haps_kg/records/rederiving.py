@@ -34,12 +34,13 @@ def derive_again(
     seen = changes = 0
     for records in parquet.in_groups(transaction, site):
         progress.advance(f"Deriving the jobs of {site} again", seen, own)
+        seen += len(records)  # as `own` does, with those that came in the same ingests
         if (records := records[records.site == site]).empty:
             continue
         before, after = then.of(records.copy()), now.of(records)
         was, is_now = classify(before, former), classify(after, now.definitions)
         changed = differs(before, after) | pd.DataFrame(was).ne(pd.DataFrame(is_now)).any(axis=1)
-        seen, changes = seen + len(records), changes + int(changed.sum())
+        changes += int(changed.sum())
         if changes / seen * own > max(_FEW_JOBS, _MOST_SHARE * total):
             return False
         transaction.remove(after.execution[changed])

@@ -16,6 +16,7 @@ from haps_kg.models.history.replay import Replay, replay
 from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.history.usual_methods import Guess
+from haps_kg.models.scoring import fewest_jobs
 from haps_kg.models.targets import TARGETS, WAIT, Ints
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, show_instant
@@ -33,6 +34,7 @@ COLUMNS = [
 ]  # fmt: skip
 OURS = "haps-kg"
 _DEFAULT_SHARE = 0.3
+_HOURS_WORTH_SAYING = 10
 
 
 def _advance(progress: Progress, task: str, index: int, total: int, share: float) -> None:
@@ -79,12 +81,14 @@ def verdict(row: Row, risk: float) -> str | None:
     if row["method"] != OURS or row["killed"] is None:
         return None
     kept = "within" if row["killed"] <= risk else "ABOVE"
+    few = f" But {counted(row['jobs'], 'job')} cannot show such a risk." * (row["jobs"] < fewest_jobs(risk))
     saved = "" if row["saved"] is None else f", and given back {row['saved']:.0%} of what was reserved and not used"
     unit = "GiB-hours" if row["target"] == "memory" else "core-hours"
-    saved += saved and f" ({row['saved_hours']:,.0f} of {row['unused_hours']:,.0f} {unit})"
+    if (row["unused_hours"] or 0) >= _HOURS_WORTH_SAYING:
+        saved += f" ({row['saved_hours']:,.0f} of {row['unused_hours']:,.0f} {unit})"
     return (
         f"The advised {row['target']} limits would have killed {row['killed']:.1%} "
-        f"of jobs, {kept} the risk of {risk * 100:g}%{saved}."
+        f"of jobs, {kept} the risk of {risk * 100:g}%{saved}.{few}"
     )
 
 

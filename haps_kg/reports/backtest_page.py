@@ -16,14 +16,16 @@ from haps_kg.models.history.groups import Group
 from haps_kg.models.history.replay import Replay
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.shown import shower
+from haps_kg.quantities import counted
 from haps_kg.results import Row, Table
 
 _BLUE, _RED, _GREY = "#2166ac", "#d6402b", "#777777"
 _MOST_POINTS = 4000
+_MOST_TICKS = 6
 _TICKS = {
-    "time": [1, 10, 60, 600, 3600, 36000, 360000],
-    "memory": [2 ** (20 + 4 * step) for step in range(7)],
-    "energy": [3600 * 10**power for power in range(-1, 10)],
+    "time": [step * unit for unit in (1, 60) for step in (1, 2, 5, 10, 30)] + [3600 * 2**step for step in range(11)],
+    "memory": [2 ** (20 + step) for step in range(25)],
+    "energy": [3600 * step * 10**power for power in range(-1, 10) for step in (1, 2, 5)],
 }
 _TITLES = {"time": "Run time", "memory": "Memory", "energy": "Energy", "wait": "Queue wait"}
 _HEADINGS = {
@@ -74,8 +76,9 @@ def _scatter(axes: Axes, name: str, used: np.ndarray, said: np.ndarray, killed: 
     axes.set(
         xscale="log", yscale="log", xlim=ends, ylim=ends, xlabel="waited" if name == "wait" else "used", ylabel=label
     )
+    ticks = [tick for tick in _TICKS.get(name, _TICKS["time"]) if ends[0] <= tick <= ends[1]]
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(FixedLocator(_TICKS.get(name, _TICKS["time"])))
+        axis.set_major_locator(FixedLocator(ticks[:: len(ticks) // _MOST_TICKS + 1]))
         axis.set_minor_locator(NullLocator())
         axis.set_major_formatter(FuncFormatter(lambda value, _: shower(name)(value)))
 
@@ -159,8 +162,8 @@ def page(site: str, table: Table, replays: list[tuple[SimilarJobs, Replay]], ris
             _picture(among, replay, risk),
         ]
         parts.append(
-            f"<p>Fits: {len(replay.methods)}. CatBoost answered after {boosted}, and the baseline "
-            f"after {len(replay.methods) - boosted}.</p>"
+            f"<p>The model was trained {counted(len(replay.methods), 'time')} as the jobs came. "
+            f"CatBoost was chosen in {boosted} of those, and otherwise the baseline.</p>"
         )
     terms = "".join(f"<dt>{term}</dt><dd>{escape(meaning)}</dd>" for term, meaning in _TERMS.items())
     return "\n".join([*parts, f"<h2>How to read this</h2><dl>{terms}</dl></html>\n"])

@@ -60,12 +60,10 @@ def idle_cpus(job: Row) -> str | None:
     if busy is None or busy >= _IDLE or job["gpus"] or (runtime or 0) < _SHORTEST_S or job["state"] != "COMPLETED":
         return None
     asked, cores = job["requested_cpus"] or job["cpus"], job["haps.cores"]
-    enough = math.ceil(max(math.ceil(_ROOM * busy * cores), job["nodes"] or 1) * max(round(asked / cores), 1))
-    return (
-        f"Its {asked} CPUs were busy {busy:.0%} of the time; {counted(enough, 'CPU')} would do."
-        if enough < asked
-        else None
-    )
+    nodes = job["nodes"] or 1
+    each = math.ceil(_ROOM * busy * cores / nodes or 1) * max(round(asked / cores), 1)
+    enough = counted(each, "CPU") + f" on each of its {nodes:,} nodes" * (nodes > 1)
+    return f"Its {asked:,} CPUs were busy {busy:.0%} of the time; {enough} would do." if each * nodes < asked else None
 
 
 def _remarks(job: Row) -> list[str | None]:
@@ -82,7 +80,7 @@ def _remarks(job: Row) -> list[str | None]:
 
 def advised(snapshot: Snapshot, jobs: list[Row], notes: list[str]) -> list[Pair]:
     """No limit is below what the job itself used."""
-    published = [model for model in snapshot.manifest.models if model.status == "published"]
+    published = snapshot.manifest.published
     sites, applications = {model.site for model in published}, {model.application for model in published} - {None}
     modelled = [job for job in jobs if job["site"] in sites or job["application"] in applications]
     if len(modelled) < len(jobs):

@@ -30,6 +30,9 @@ class Caller:
         """The one user whose jobs it may see, if it may not see everyone's."""
         return None if "query" in self.scopes or not self.token else self.token.user
 
+    def may_name(self, user: object) -> bool:
+        return not self.only_user or user in (None, self.only_user)
+
 
 class Access:
     def __init__(self, root: Path, is_open: bool) -> None:

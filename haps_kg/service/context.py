@@ -53,7 +53,7 @@ class Service:
             await self.writer.keep_changes()
 
     async def call(self, caller: Caller, method: str, *words: Any, **options: Any) -> Table:
-        if caller.only_user and options.get("user") not in (None, caller.only_user):
+        if not caller.may_name(options.get("user")):
             raise HTTPException(403, f'This token is for the jobs of "{caller.only_user}" alone. Leave the user out.')
         if caller.token and "user" in options and method not in ("jobs", "report"):
             options["user"] = options["user"] or caller.token.user

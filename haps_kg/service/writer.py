@@ -40,7 +40,7 @@ class Writer:
         printed, _ = await process.communicate(json.dumps([str(self._root), method, files, options]).encode())
         if process.returncode:
             raise HTTPException(
-                503, "The write failed, and the store is as it was. Try again, or tell whoever runs it."
+                503, "The write was cut off, and is stored whole or not at all. Send it again, or tell whoever runs it."
             )
         outcome = json.loads(printed)
         if "fault" in outcome:

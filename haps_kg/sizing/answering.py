@@ -111,7 +111,7 @@ class Sizer:
                 f"The store holds no jobs of {site}, so there is no model yet. "
                 "Run `haps-kg ingest`, then `haps-kg train`."
             )
-        if not any(model.site == site and model.status == "published" for model in snapshot.manifest.models):
+        if not any(model.site == site for model in snapshot.manifest.published):
             raise NoAnswer(f"There is no model of {site} yet. Make one with `haps-kg train`.")
         self.site, self.private = SiteModels.of(snapshot, site), private
 

@@ -26,6 +26,8 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Mod
             f"{'' if request.private else ', and none has this request'}. "
             f"Keep your own request{'' if request.private else ', or give --user'}."
         )
+    if not (request.user or request.private) and not any(one.forecast.own_jobs[0] for one in needs.values()):
+        answer = answer.warning([f'the user is taken to be "{row["user"]}"; for another, give --user'])
     advice = {name: one.forecast.first for name, one in needs.items() if one.forecast.first}
     reasons = [
         "\n".join([*lines, *importance.lines(one.entry)])

@@ -85,7 +85,8 @@ def completed(evidence: Evidence, given: Columns, private: bool) -> Columns:
         own, sources = ["user", *[kind] * bool(says & {"name", "application"})], np.full(len(rows), -1)
         for fields in ([*own, *said], own, ["user", *said], said, ["user"], []):
             if (sources < 0).any() and ("user" in fields or not private):
-                sources = np.where(sources < 0, past.last_with(fields, given.keys(fields, rows)), sources)
+                last = past.last_with(fields, given.keys(fields, rows))
+                sources = np.where((sources < 0) & ("user" in fields or last >= evidence.first_shared), last, sources)
         for name in set(ASSUMABLE) - says:
             filled[name][rows[sources >= 0]] = past[name][sources[sources >= 0]]
     filled |= {"gpu_type": only(filled["gpu_type"], filled["gpus"] > 0), "gpus": np.nan_to_num(filled["gpus"])}

@@ -9,8 +9,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from haps_kg.errors import HapsError
 from haps_kg.rdf.definitions import digest
-from haps_kg.store import disk
+from haps_kg.store import disk, published
 from haps_kg.store.snapshot import Snapshot
 
 DAMAGE = (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError)
@@ -44,8 +45,25 @@ def _of_earlier_descriptions(path: Path) -> list[Path]:
     return [one for one in path.parent.glob(f"site-{site}-*") if one.name.split("-")[2] != description]
 
 
+def _make_room(path: Path) -> None:
+    if not path.parent.exists():
+        shutil.rmtree(path.parent.parent, ignore_errors=True)
+        disk.make_folder(path.parent.parent)
+        disk.make_folder(path.parent)
+    for old in _of_earlier_descriptions(path):
+        old.unlink(missing_ok=True)
+    for begun in path.parent.glob(".*"):  # by a process that was killed, unless it is new
+        with suppress(FileNotFoundError):
+            if time.time() - begun.stat().st_mtime > 3600:
+                begun.unlink()
+
+
 def write(
-    path: Path, row_groups: Sequence[pa.Table], outdated: Iterable[Path], indexed: Sequence[str] = ()
+    snapshot: Snapshot,
+    path: Path,
+    row_groups: Sequence[pa.Table],
+    outdated: Iterable[Path],
+    indexed: Sequence[str] = (),
 ) -> pq.ParquetFile:
     """A store that cannot be written to still answers, from the file that is returned."""
     out = pa.BufferOutputStream()
@@ -53,15 +71,11 @@ def write(
         for group in row_groups:
             file.write_table(group)
     content = out.getvalue()
-    with suppress(OSError):
-        if not path.parent.exists():
-            shutil.rmtree(path.parent.parent, ignore_errors=True)
-            disk.make_folder(path.parent.parent)
-            disk.make_folder(path.parent)
-        # What a killed process was writing goes too.
-        begun = (one for one in path.parent.glob(".*") if time.time() - one.stat().st_mtime > 3600)
-        for old in [*outdated, *_of_earlier_descriptions(path), *begun]:
+    with suppress(OSError, HapsError):
+        for old in outdated:
             old.unlink(missing_ok=True)
+        if snapshot.folder == published.current(snapshot.root):  # to an older one, the newest files look outdated
+            _make_room(path)
         with disk.replacing(path) as scratch:
             scratch.write_bytes(content)
     return _opened(pa.BufferReader(content))
@@ -70,7 +84,7 @@ def write(
 def cached(snapshot: Snapshot, key: str, compute: Callable[[], pa.Table], outdates: str) -> pa.Table:
     """`outdates` is a pattern for the keys that this one replaces."""
     if (table := read(path := path_of(snapshot, key))) is None:
-        write(path, [table := compute()], path.parent.glob(f"{outdates}.parquet"))
+        write(snapshot, path, [table := compute()], path.parent.glob(f"{outdates}.parquet"))
     return table
 
 
@@ -79,7 +93,7 @@ class Versions:
 
     def __init__(self, snapshot: Snapshot, site: str, name: str) -> None:
         self._snapshot, self._site, self._stem = snapshot, site, site_key(snapshot, site, name)
-        self.current = max((one.number for one in snapshot.manifest.ingests if site in one.sites), default=0)
+        self.current = max((one.number for one in snapshot.manifest.ingests_of(site)), default=0)
 
     def _paths(self) -> dict[int, Path]:
         paths = path_of(self._snapshot, self._stem).parent.glob(f"{self._stem}.*.parquet")
@@ -99,4 +113,14 @@ class Versions:
     def save(self, row_groups: Sequence[pa.Table], made_from: int, indexed: Sequence[str] = ()) -> pq.ParquetFile:
         """The version that it was made from stays, for readers of the snapshot before."""
         outdated = [path for number, path in self._paths().items() if number < self.current and number != made_from]
-        return write(path_of(self._snapshot, f"{self._stem}.{self.current}"), row_groups, outdated, indexed)
+        return write(
+            self._snapshot, path_of(self._snapshot, f"{self._stem}.{self.current}"), row_groups, outdated, indexed
+        )
+
+    def drop_others(self, pattern: str, but: str) -> None:
+        """The site's other tables whose names match."""
+        every, kept = (site_key(self._snapshot, self._site, name) for name in (pattern, but))
+        for path in path_of(self._snapshot, every).parent.glob(f"{every}.parquet"):
+            if path.name.partition(".")[0] not in (self._stem, kept):
+                with suppress(OSError):
+                    path.unlink()

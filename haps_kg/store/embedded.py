@@ -106,7 +106,7 @@ class Database:
     def _await_merging(self, wholly: bool) -> None:
         """RocksDB merges files in the background and gives up on closing, so after brief commits it never would.
 
-        It takes one index at a time, and a commit waits for one at most, so that none has to wait for them all.
+        It takes one index at a time. After a second, a commit waits only for the one in hand, and not for them all.
         `optimize` is no help: it rewrites the whole database.
         """
         earlier, began = _sizes(self._folder), time.monotonic()

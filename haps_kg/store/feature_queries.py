@@ -59,7 +59,7 @@ def _in_chunks(snapshot: Snapshot, query: str, rows: Sequence[Row], size: int) -
 
 def of_ingests(snapshot: Snapshot, query: str, site: str, first: int) -> pa.Table:
     """For the executions that were last changed by the ingest of that number, or a later one."""
-    ingests = (one for one in snapshot.manifest.ingests if site in one.sites and one.number >= first)
+    ingests = (one for one in snapshot.manifest.ingests_of(site) if one.number >= first)
     rows: list[Row] = [{"ingest": one.iri, "site": mint("site", site)} for one in ingests]
     return _in_chunks(snapshot, query, rows, _INGESTS_A_QUERY)
 
@@ -82,7 +82,7 @@ def executions(snapshot: Snapshot, query: str, site: str) -> pd.DataFrame:
     A file in the cache holds the results for a span of ingests. Spans of like size are joined, so they stay few.
     """
     stem = cache.site_key(snapshot, site, digest([query]))
-    ingests = [one for one in snapshot.manifest.ingests if site in one.sites]
+    ingests = snapshot.manifest.ingests_of(site)
     files = sorted(cache.path_of(snapshot, stem).parent.glob(f"{stem}.*-*.parquet"))
     ends = {int(first): int(last) for first, last in (path.stem.partition(".")[2].split("-") for path in files)}
     newest, first, spans = ingests[-1].number if ingests else 0, 1, list[tuple[int, pa.Table]]()
@@ -98,7 +98,7 @@ def executions(snapshot: Snapshot, query: str, site: str) -> pd.DataFrame:
             first, older = spans.pop()
             table = _latest(older, table)
         if ingests:
-            cache.write(path(first, newest), [table], (file for file in files if file >= path(first, 0)))
+            cache.write(snapshot, path(first, newest), [table], (file for file in files if file >= path(first, 0)))
         spans.append((first, table))
     frame: pd.DataFrame = reduce(
         lambda newer, older: _latest(older, newer), [t for _, t in reversed(spans)]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from haps_kg import memory_cap
+from haps_kg.errors import HapsError
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
 
@@ -45,7 +46,7 @@ class KeptOpenStore(Store):
         for hold in self._hold:
             try:
                 stale = hold.snapshot.folder != self._current() or time.monotonic() - hold.since > _LIFETIME_S
-            except OSError:
+            except (OSError, HapsError):
                 stale = True
             if stale:
                 self._leave(self._hold.pop())

@@ -176,9 +176,17 @@ class Manifest:
         except (ValueError, KeyError, TypeError):
             raise HapsError(f"The list of ingests in the store's manifest.json is damaged. {RESTORE}") from None
 
+    @property
+    def published(self) -> list[ModelEntry]:
+        return [model for model in self.models if model.status == "published"]
+
+    def ingests_of(self, site: str | None) -> list[IngestEntry]:
+        """Those that had any job of the site; with None, all."""
+        return [one for one in self.ingests if site is None or site in one.sites]
+
     def records(self, site: str | None = None, after: int = 0) -> int:
-        """How many were kept by the ingests past that number, of those that had any job of the site."""
-        return sum(one.kept for one in self.ingests if one.number > after and (site is None or site in one.sites))
+        """How many were kept by those past that number."""
+        return sum(one.kept for one in self.ingests_of(site) if one.number > after)
 
     @property
     def files(self) -> set[str]:

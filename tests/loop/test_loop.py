@@ -81,10 +81,8 @@ def test_a_damaged_record_is_set_aside(kg):
     assert "set aside" in notes[0] and (kg.path / "spool" / "set-aside" / "bad.json").exists()
 
 
-def ran(job, submitted, state="COMPLETED", length=100, complete=True):
-    return Attempt(
-        job, job, state, submitted, submitted + 1, None if state == "RUNNING" else submitted + length, complete
-    )
+def ran(job, submitted, state="COMPLETED", complete=True):
+    return Attempt(job, job, state, submitted, submitted + 1, None if state == "RUNNING" else submitted + 100, complete)
 
 
 def in_queue(job, submitted, state):

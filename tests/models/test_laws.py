@@ -11,7 +11,8 @@ from haps_kg.models.campaign.inputs import ALLOCATION, BUILD, PLACE, Inputs
 from haps_kg.models.campaign.laws import Evidence, Law
 
 
-def law_of(kind, chance, count=14):
+def law_of(kind, chance):
+    count = 14
     nodes, size = 2.0 ** chance.integers(0, 5, count), chance.uniform(100, 900, count)
     runs = pd.DataFrame({"site": chance.choice(["north", "south"], count), "nodes": nodes, "cores": 32 * nodes})
     runs = runs.reindex(columns=[*PLACE, *BUILD, *ALLOCATION]).assign(**{"param.size": size}).astype(object)

@@ -4,6 +4,7 @@ import gc
 import shutil
 import time
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,15 @@ from helpers import EPOCH, GIB, made_up_history, pick, sacct_job, simulated_jobs
 from hypothesis import given
 from hypothesis import strategies as st
 
-from haps_kg.models import readiness
+from haps_kg import NoAnswer
+from haps_kg.models import publishing, readiness
 from haps_kg.models.features import Features
 from haps_kg.models.history import jobs, retention, serving
 from haps_kg.models.history.model import HistoryModel
 from haps_kg.rdf.definitions import Definitions
-from haps_kg.store import feature_queries
+from haps_kg.store import feature_queries, transaction
 from haps_kg.store.kept_open import KeptOpenStore
+from haps_kg.store.store import Store
 
 LIMITS = ("advised_time_limit_s", "advised_memory_limit_bytes")
 QUESTION = {"user": "ann", "name": "align1", "cpus": 4, "time": "10h", "memory": "16G"}
@@ -32,8 +35,7 @@ def small_bounds(monkeypatch):
     for module in (jobs, serving):
         monkeypatch.setattr(module, "MOST_SITE_JOBS", 50)
     monkeypatch.setattr(jobs, "_ROWS_A_GROUP", 40)
-    for module in (readiness, serving):
-        monkeypatch.setattr(module, "LONG_HISTORY", 100)
+    monkeypatch.setattr(readiness, "LONG_HISTORY", 100)
 
 
 def calls_of(monkeypatch, owner, name):
@@ -164,3 +166,59 @@ def test_any_change_to_a_site_brings_its_models_up_to_date(trained_copy, file, s
     else:
         trained_copy.remove_site("lab") if change == "remove" else trained_copy.import_site(description)
     assert len(prepared) == {"forget": 2, "other site": 0}.get(change, 1)
+
+
+@pytest.mark.parametrize("user", ["ann", "bob", "newcomer"])
+def test_an_answer_is_the_same_whoever_elses_jobs_are_at_hand(kg, learnt, monkeypatch, user):
+    old = simulated_jobs(40, runtime=9000, hours_ago=3000, user="bob", nodes=2)
+    learnt(old + simulated_jobs(10, hours_ago=2000) + simulated_jobs(25, user="cem"))
+    shutil.rmtree(kg.path / "cache")
+    for module in (jobs, serving):
+        monkeypatch.setattr(module, "MOST_SITE_JOBS", 30)
+
+    def answers():
+        for more in ({}, {"nodes": 2}):
+            with suppress(NoAnswer):
+                yield kg.predict(user=user, name="align", cpus=2, time="10h", **more).rows
+
+    alone = list(answers())
+    monkeypatch.setattr(serving, "_FEW_USERS", 0)
+    read = calls_of(monkeypatch, jobs.SiteJobs, "around")
+    assert list(answers()) == alone and alone and not read
+
+
+def test_a_summary_that_was_damaged_is_made_again(trained_copy):
+    answer = trained_copy.predict(**QUESTION).rows
+    [path] = trained_copy.path.glob("cache/*/*-history-*")
+    path.write_bytes(damaged := (sound := path.read_bytes()).replace(b'"newest": 1', b'"newest": 0'))
+    assert damaged != sound and trained_copy.predict(**QUESTION).rows == answer
+
+
+@pytest.mark.slow
+def test_the_calibrations_of_earlier_models_do_not_pile_up(trained_copy):
+    counts = []
+    for _ in range(3):
+        trained_copy.train()
+        counts.append(len(list(trained_copy.path.glob("cache/*/*-trial-*"))))
+    assert counts[2] == counts[1] > 0
+
+
+def test_a_reader_of_an_old_snapshot_leaves_the_new_cache_alone(trained_copy):
+    with trained_copy._store.read() as old:
+        trained_copy.repair()
+        trained_copy.predict(**QUESTION)
+        cached = set(trained_copy.path.glob("cache/*/*"))
+        assert len(jobs.SiteJobs(old, "lab").kept) == 900
+    assert cached and set(trained_copy.path.glob("cache/*/*")) == cached
+
+
+def test_training_merges_a_large_ingests_files_once(trained_copy, ingest, monkeypatch):
+    monkeypatch.setattr(publishing, "_WORTH_SETTLING", 20)
+    ingest(made_up_history(20, 900))
+    settled = calls_of(monkeypatch, Store, "settle")
+    for _ in range(2):
+        trained_copy.train(if_needed=True)
+    monkeypatch.setattr(transaction, "_MANY_RECORDS", 20)
+    ingest(made_up_history(20, 920))
+    trained_copy.train(if_needed=True)
+    assert len(settled) == 1

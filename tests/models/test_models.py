@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import EPOCH, HEADER, made_up_history, pick, sacct_job
+from helpers import EPOCH, GIB, HEADER, job_table, made_up_history, pick, sacct_job, simulated_jobs
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -191,3 +191,13 @@ def test_training_after_a_large_ingest_first_lets_the_graph_settle(kg, ingest, m
     waits = []
     ingest(made_up_history(40))
     assert kg.train().rows and kg.train().rows and waits.count(True) == 1 and len(kg.jobs()) == 40
+
+
+def test_a_backtests_savings_are_of_all_nodes_and_in_the_reports_cores(kg, ingest):
+    wide = simulated_jobs(60, memory=20 * GIB, name="wide", nodes=4, cpus=1536, partition="GENOA", hours_ago=34)
+    ingest(job_table(simulated_jobs(60, partition="GENOA") + wide), site="adastra")
+    rows = {row["target"]: row for row in kg.backtest(start="2000-01-01") if row["method"] == "haps-kg"}
+    for row in (rows["time"], rows["memory"]):
+        assert 0 < row["saved"] == pytest.approx(row["saved_hours"] / row["unused_hours"], abs=1e-3)
+    [held] = kg.report(by="site", since="2000-01-01")
+    assert rows["time"]["unused_hours"] == pytest.approx(held["unused_time_core_hours"], rel=1e-3)

@@ -44,9 +44,12 @@ def test_every_full_shape_gives_the_same_jobs(read, captured, name):
         "sacct-ALL-fixed.txt",
         "sacct-wide-fixed-widths.txt",
         "sacct-default-b.txt",
+        "sacct-default-P2.txt",
+        "sacct-default-p.txt",
+        "sacct-default-l-P.txt",
     ],
 )
-def test_fixed_width(read, captured, name):
+def test_fixed_width_and_the_default_fields(read, captured, name):
     jobs = read(capture(name))
     assert len(jobs) == 52
     for job_id, job in jobs.items():

@@ -20,7 +20,10 @@ def hours(amount: float | None) -> float | None:
 
 
 def wait_range(row: Row) -> str | None:
-    return shown(lambda high: f"{show_duration(row['wait_low_s'])} to {show_duration(high)}", row["wait_high_s"])
+    def both_ends(high: float) -> str:
+        return " to ".join(dict.fromkeys(map(show_duration, (row["wait_low_s"], high))))
+
+    return shown(both_ends, row["wait_high_s"])
 
 
 def gpus(row: Row) -> str | None:

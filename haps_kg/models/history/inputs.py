@@ -57,19 +57,15 @@ def candidates(description: Description, lowest: float, highest: float) -> Float
     return np.sort(np.hstack([grid, top[:, None] * _NEAR_REQUEST, near]), axis=1)
 
 
-def _above(values: Floats | Matrix, amounts: Matrix) -> NDArray[np.uint8]:
-    """By value, amount and job. numpy is quickest with the longest axis last."""
-    by_value, by_amount = (np.ascontiguousarray(one.T, np.float32) for one in (values, amounts))
-    return (by_value[:, None] > by_amount).view(np.uint8)
-
-
 def _count_above(values: Floats | Matrix, amounts: Matrix) -> Matrix:
-    return np.asarray(_above(values, amounts).sum(axis=0, dtype=np.uint8).T, np.float32)
+    # numpy is quickest with the longest axis last, which is that of the jobs.
+    by_value, by_amount = (np.ascontiguousarray(one.T, np.float32) for one in (values, amounts))
+    return np.asarray((by_value[:, None] > by_amount).view(np.uint8).sum(axis=0, dtype=np.uint8).T, np.float32)
 
 
 def _fading_share(values: Matrix, amounts: Matrix) -> Matrix:
-    weighed = np.einsum("v,vaj->aj", _FADING, _above(values, amounts), dtype=np.float32).T
-    return np.asarray(weighed / (~np.isnan(values) @ _FADING)[:, None])
+    above = values[:, None, :] > amounts[:, :, None]
+    return np.asarray(above @ _FADING / (~np.isnan(values) @ _FADING)[:, None])
 
 
 def _levels(levels: list[Level], amounts: Matrix, clocked: bool) -> list[Inputs]:

@@ -61,6 +61,7 @@ class SiteJobs:
     @cached_property
     def _file(self) -> pq.ParquetFile:
         number, file = self.cached.newest()
+        file = file if file and _is_sound(file) else None
         if file and number == self.cached.current:
             return file
         if file and self.cached.records_since(number) <= retention.RECENT_JOBS and (held := cache.read(file)):
@@ -93,7 +94,8 @@ class SiteJobs:
 
     def _saved(self, jobs: pd.DataFrame, left_out: int, made_from: int) -> pq.ParquetFile:
         table = pa.Table.from_pandas(jobs.assign(place=np.arange(len(jobs))), preserve_index=False, nthreads=1)
-        table = table.replace_schema_metadata({"summary": json.dumps(asdict(_summary(jobs, left_out)))})
+        summary = json.dumps(asdict(_summary(jobs, left_out)))
+        table = table.replace_schema_metadata({"summary": summary, "checksum": digest([summary])})
         split = max(len(jobs) - MOST_SITE_JOBS, 0)
         older = table.slice(0, split).sort_by("user")
         groups = [older.slice(at, _ROWS_A_GROUP) for at in range(0, split, _ROWS_A_GROUP)]
@@ -117,7 +119,7 @@ class SiteJobs:
         return self._read(lambda file, columns: file.read(columns))
 
     def around(self, users: Collection[str]) -> pd.DataFrame:
-        """The set that answers these users."""
+        """The set that answers these users, and any job that names none."""
 
         def chosen(file: pq.ParquetFile, columns: list[str]) -> pa.Table:
             newest, column = file.num_row_groups - 1, file.schema.names.index("user")
@@ -125,10 +127,12 @@ class SiteJobs:
             groups = [
                 group
                 for group, span in enumerate(spans)
-                if not (span and span.has_min_max) or any(span.min <= user <= span.max for user in users)
+                if not (span and span.has_min_max)
+                or span.null_count
+                or any(span.min <= user <= span.max for user in users)
             ]
             older = file.read_row_groups(groups, columns)
-            own = older.filter(pc.is_in(older["user"], pa.array(users, older["user"].type)))
+            own = older.filter(pc.is_in(older["user"], pa.array([*users, None], older["user"].type)))
             return pa.concat_tables([own, file.read_row_group(newest, columns)])
 
         return self._read(chosen)
@@ -147,6 +151,12 @@ class SiteJobs:
 
 def _in_place(table: pa.Table) -> pa.Table:
     return table.sort_by("place").drop_columns("place")
+
+
+def _is_sound(file: pq.ParquetFile) -> bool:
+    """Parquet's own checksums cover only the pages."""
+    said = {key: value.decode(errors="replace") for key, value in (file.metadata.metadata or {}).items()}
+    return digest([said.get(b"summary", "")]) == said.get(b"checksum")
 
 
 def _summary_in(file: pq.ParquetFile) -> Summary:

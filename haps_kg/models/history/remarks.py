@@ -17,6 +17,7 @@ from haps_kg.quantities import counted
 from haps_kg.sites.nearest import past_cap
 
 _NOTABLE = math.log(1.1)
+_NEW_KIND = "this user has finished no job of this kind, so the answer leans on how much of a request their others use"
 _QUALITIES = {
     "cache": "similar jobs' peaks seem to include file cache, so less may do",
     "estimated": "similar jobs' peaks on one node are estimated, not measured",
@@ -39,7 +40,7 @@ def of(advice: Advice, setting: Setting) -> list[list[str]]:
         if setting.has_names and found.levels[OWN].count[row] and kinds[row]:
             remarks[-1].append("no --name was given, so all of this user's jobs count as similar; a name does better")
         elif found.levels[OWN].count[row] and not found.levels[RELATIVES].count[row]:
-            remarks[-1].append("no job of this kind has finished, so the answer leans on this user's other jobs")
+            remarks[-1].append(_NEW_KIND)
     return remarks
 
 

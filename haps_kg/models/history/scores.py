@@ -38,16 +38,16 @@ def score(
     figures["killed"] = float(killed.mean())
     figures["killed_work"] = float((spent * killed).sum() / spent.sum()) if spent.any() else None
     spare, waste = scoring.spare(asked, used), scoring.waste(limit, asked, used, killed)
-    held = np.nan_to_num(among.jobs["runtime_s" if among.target is MEMORY else "cpus"].to_numpy(float)[rows], nan=1)
-    if total := np.nansum(held * spare):
-        figures["saved"] = float(1 - np.nansum(held * waste) / total)
+    cores, nodes, runtimes = (among.jobs[name].to_numpy(float)[rows] for name in ("cores", "nodes", "runtime_s"))
+    cores = np.nan_to_num(cores, nan=1)
+    figures["killed_core_hours"] = float(np.nansum(cores * runtimes * killed) / 3600) if spent.any() else None
     # In core-hours of time limits, or in GiB-hours over all of a job's nodes.
-    nodes = np.nan_to_num(among.jobs.nodes.to_numpy(float)[rows], nan=1)
-    hours = held / 3600 * (nodes / GIB if among.target is MEMORY else 1)
-    figures["killed_core_hours"] = float((spent * killed).sum() / 3600) if spent.any() else None
-    if total:
-        figures["unused_hours"] = float(np.nansum(hours * spare))
-        figures["saved_hours"] = float(np.nansum(hours * (spare - waste)))
+    hours = (
+        np.nan_to_num(runtimes, nan=1) * np.nan_to_num(nodes, nan=1) / GIB if among.target is MEMORY else cores
+    ) / 3600
+    if unused := float(np.nansum(hours * spare)):
+        saved = float(np.nansum(hours * (spare - waste)))
+        figures |= {"unused_hours": unused, "saved_hours": saved, "saved": saved / unused}
     for group in Group if groups is not None else ():
         if (members := np.asarray(groups)[judged] == group).any():
             figures |= {f"jobs_{group.key}": int(members.sum()), f"killed_{group.key}": float(killed[members].mean())}

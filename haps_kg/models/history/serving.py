@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg import threads
-from haps_kg.models import registry
+from haps_kg.models import readiness, registry
 from haps_kg.models.history import inputs, retention
 from haps_kg.models.history.calibration import Trial
 from haps_kg.models.history.columns import Columns
@@ -17,14 +17,13 @@ from haps_kg.models.history.estimator import Estimator
 from haps_kg.models.history.jobs import MOST_SITE_JOBS, SiteJobs
 from haps_kg.models.history.model import HistoryModel, Past, calibration_lag
 from haps_kg.models.history.similar import SimilarJobs
-from haps_kg.models.readiness import LONG_HISTORY
 from haps_kg.models.targets import ENERGY, TARGETS, Target
 from haps_kg.rdf.definitions import digest
 from haps_kg.store import cache
 from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.snapshot import Snapshot
 
-# A service or a batch that is asked about more users, or more often, is quicker with everyone's jobs at hand.
+# For more users than this in one call, or more calls about other users, it is quicker to have everyone's jobs at hand.
 _FEW_USERS, _FEW_TIMES = 10, 3
 # A short history is calibrated again after every ingest. A long one is by `train`, or else once the jobs that its
 # calibration lacks are this share of the recent ones.
@@ -63,8 +62,9 @@ class SiteModels:
             return None
 
     def _most_lag(self, training: bool) -> float:
-        if (jobs := self.summary.jobs) <= LONG_HISTORY:
+        if not readiness.is_long(self.snapshot.manifest, self.site):
             return 0
+        jobs = self.summary.jobs
         return calibration_lag(jobs) if training else _MOST_LACKING * min(jobs, retention.RECENT_JOBS)
 
     def trial(
@@ -73,12 +73,14 @@ class SiteModels:
         """`name` tells the estimator from any other."""
         if (key := (target.name, name, hidden)) not in self._trials or training:
             way = digest([target.name, str(inputs.VERSION), *sorted(hidden)])
-            kept = cache.Versions(self.snapshot, self.site, f"trial-{name}-{way}")
+            kept = cache.Versions(self.snapshot, self.site, f"trial-{way}-{name}")
             number, file = kept.newest()
             table = cache.read(file) if file and kept.records_since(number) <= self._most_lag(training) else None
             if table is None:
                 table = HistoryModel(self.everyone.past(target), estimator).tried(hidden, self.now, self.now).table
                 kept.save([table], 0)
+                published = registry.published(self.snapshot.manifest, self.site, target.name)
+                kept.drop_others(f"trial-{way}-*", but=f"trial-{way}-{published and published.folder}")
             self._trials[key] = Trial(table)
         return self._trials[key]
 
@@ -105,17 +107,19 @@ class Evidence:
 
     def __init__(self, site: SiteModels, jobs: pd.DataFrame) -> None:
         self.site, self.jobs, self.columns = site, jobs, Columns.of(jobs)
+        # An answer goes by others' jobs from this row on, so that it is the same whoever else's are at hand.
+        self.first_shared = max(len(jobs) - MOST_SITE_JOBS, 0)
 
-    def past(self, target: Target) -> Past:
-        features, limits = self.site.jobs.features, self.site.jobs.limits
-        return Past(SimilarJobs(self.jobs, target, features, limits.sampling_interval_s, self.columns), self.site.now)
+    def past(self, target: Target, first_shared: int = 0) -> Past:
+        features, interval = self.site.jobs.features, self.site.jobs.limits.sampling_interval_s
+        return Past(SimilarJobs(self.jobs, target, features, interval, self.columns, first_shared), self.site.now)
 
     def published(self, target: Target) -> tuple[ModelEntry, HistoryModel] | None:
         """The baseline stands in for a model that cannot be read."""
         return self.site.snapshot.remembered((self, target.name), lambda: self._published(target))
 
     def _published(self, target: Target) -> tuple[ModelEntry, HistoryModel] | None:
-        site, past = self.site, self.past(target)
+        site, past = self.site, self.past(target, self.first_shared)
         entry = registry.published(site.snapshot.manifest, site.site, target.name)
         if entry is None or not past.among.outcomes.settled.any():
             return None

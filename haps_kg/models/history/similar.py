@@ -22,7 +22,8 @@ from haps_kg.models.targets import WAIT, Floats, Ints, Target
 DEPTH = 20  # similar jobs taken at each level
 LONG_DEPTH = 60  # and at the three closest
 # The levels of similarity, from the closest. A job's relatives are its user's jobs of the same kind.
-SAME_JOB, SAME_REQUEST, RELATIVES, OWN_REQUEST, OWN, EVERYONE = range(6)
+# After these comes a level of anyone's jobs.
+SAME_JOB, SAME_REQUEST, RELATIVES, OWN_REQUEST, OWN = range(5)
 # The newest relatives may all be of one size, so more are taken from bands of sizes around the question's. For narrow
 # bands and for wide ones: their width in natural logarithms, which of them, and how many jobs from each.
 _BANDS = ((0.15, range(-2, 3), 8), (1.0, range(-3, 3), 6))
@@ -100,11 +101,13 @@ class Found:
 class _Index:
     """The history, grouped by some columns. A job can be in two groups: that of its application, and of its name."""
 
-    def __init__(self, among: "SimilarJobs", keys: list[Keys], wanted: Keys | None) -> None:
+    def __init__(self, among: "SimilarJobs", keys: list[Keys], wanted: Keys | None, first_row: int) -> None:
         self._among: SimilarJobs = weakref.proxy(among)  # with no cycle, both are freed as soon as they are done with
         self._distinct = np.sort(pd.unique(np.concatenate(keys) if wanted is None else wanted))
         first, *others = map(self.groups, keys)
         self._groupings = [first, *(np.where(other == first, -1, other) for other in others)]
+        for groups in self._groupings:
+            groups[:first_row] = -1
         self._members = None if wanted is None else np.flatnonzero(np.max(self._groupings, axis=0) >= 0)
         self._timelines: dict[str, Timeline] = {}
         self._levels: dict[tuple[int, float, int], Level] = {}
@@ -205,8 +208,10 @@ class SimilarJobs:
         features: Features,
         sampling_interval_s: float,
         columns: Columns | None = None,
+        first_shared: int = 0,
     ) -> None:
-        self.jobs, self.target, self.features = jobs, target, features
+        """The jobs before the row `first_shared` are evidence only where a level is of their own user's."""
+        self.jobs, self.target, self.features, self._first_shared = jobs, target, features, first_shared
         self.columns = columns or Columns.of(jobs)
         self.keys = self.columns.keys
         self.levels, self.sampling_interval_s = levels_of(target, features), sampling_interval_s
@@ -267,10 +272,11 @@ class SimilarJobs:
         by_name = tuple("family" if name == "kind" else name for name in fields)
         keys = [self.keys(one) for one in dict.fromkeys([fields, by_name if self._has_applications else fields])]
         keys = [combined(one, bands(self.columns[size], width)) for one in keys] if size else keys
+        first_row = 0 if "user" in fields else self._first_shared
         # For one question, sorting the few rows that matter is much faster; for many, sorting all of them once.
         if len(wanted) < 20 and self._searches < 4:
-            return _Index(self, keys, wanted)
-        return self._indexes.setdefault((fields, size, width), _Index(self, keys, None))
+            return _Index(self, keys, wanted, first_row)
+        return self._indexes.setdefault((fields, size, width), _Index(self, keys, None, first_row))
 
     @cached_property
     def _order_of_ending(self) -> tuple[Ints, Ints]:

@@ -69,10 +69,8 @@ def graph_of(snapshot: Snapshot, summaries: Mapping[str, Summary], scope: Scope)
         )
         tables += [tally.change(amounts, None) for amounts in own]
     table, lines = tally.summed([tally.SCHEMA.empty_table(), *tables]), list[str]()
-    for site, month in triples.months_in(table):
-        rows = triples.rows_of(
-            tally.settled(table.filter((pc.field("site") == site) & (pc.field("month") == month)), summaries)
-        )
+    for (site, month), own_rows in triples.by_month(table):
+        rows = triples.rows_of(tally.settled(own_rows, summaries))
         lines += (line for kind in {row[0] for row in rows} for line in triples.table_lines(site, month, kind))
         lines += triples.group_lines(summaries, site, month, rows)
     return Graph.of(snapshot.definitions.graph.store).with_ntriples("".join(lines))

@@ -7,15 +7,17 @@ from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from haps_kg.rdf.summaries.declaration import Summary
 from haps_kg.rdf.terms import HAPS, TYPE, XSD, mint, term
 from haps_kg.records.summaries import tally
 
 
-def months_in(table: pa.Table) -> list[tuple[str, str]]:
-    """Each with its site, which comes first."""
-    return sorted(set(zip(table["site"].to_pylist(), table["month"].to_pylist(), strict=True)))
+def by_month(table: pa.Table) -> Iterator[tuple[tuple[str, str], pa.Table]]:
+    """The rows of each site and month."""
+    for site, month in sorted(set(zip(table["site"].to_pylist(), table["month"].to_pylist(), strict=True))):
+        yield (site, month), table.filter((pc.field("site") == site) & (pc.field("month") == month))
 
 
 def group_lines(declared: Mapping[str, Summary], site: str, month: str, rows: set[tuple[Any, ...]]) -> Iterator[str]:

@@ -7,7 +7,6 @@ from collections import defaultdict
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.records import parquet
@@ -17,10 +16,6 @@ from haps_kg.store.transaction import Transaction
 
 _MOST_WAITING = 8  # a month's tables of changes, before they are summed
 _MOST_LINES = 200_000  # of N-Triples, before they go to the graph
-
-
-def _of(site: str, month: str) -> pc.Expression:
-    return (pc.field("site") == site) & (pc.field("month") == month)
 
 
 def _site_and_month(name: str) -> tuple[str, str]:
@@ -68,22 +63,24 @@ class Summaries:
         if not len(added) and gone is None:
             return
         changes = tally.change(self._amounts(added, 1), gone)
-        for month in triples.months_in(changes):  # apart, so that years of jobs are never summed at once
-            (waiting := self._changes[month]).append(changes.filter(_of(*month)))
+        for month, own in triples.by_month(changes):  # apart, so that years of jobs are never summed at once
+            (waiting := self._changes[month]).append(own)
             waiting[:] = [tally.summed(waiting)] if len(waiting) > _MOST_WAITING else waiting
 
     def write(self) -> None:
         """Once the records of all that was noted are kept."""
-        files, recounts = self._transaction.manifest.rollups, dict[str, pa.Table]()
+        files, recounts = self._transaction.manifest.rollups, dict[str, dict[tuple[str, str], pa.Table]]()
         gone, lines = list[str](), list[str]()
         void = {(site, month) for site, month in map(_site_and_month, files) if site in self._replaced}
         for site, month in sorted({*self._changes, *void}):
-            here, name, changes = _of(site, month), f"{site} {month}", self._changes.pop((site, month), [])
+            name, changes = f"{site} {month}", self._changes.pop((site, month), [])
             old = parquet.read(self._transaction, files[name]) if name in files else tally.SCHEMA.empty_table()
             files.pop(name, None)
             new = tally.summed([old.slice(0, 0) if site in self._replaced else old, *changes])
             if tally.needs_recount(new, self._declared):
-                new = (recounts[site] if site in recounts else recounts.setdefault(site, self._all(site))).filter(here)
+                if site not in recounts:
+                    recounts[site] = dict(triples.by_month(self._all(site)))
+                new = recounts[site].get((site, month), new.slice(0, 0))
             if len(new := tally.settled(new, self._declared)):
                 files[name] = parquet.written(self._transaction, "month", new)
             before, after = triples.rows_of(old), triples.rows_of(new)

@@ -55,7 +55,7 @@ def routes(service: Service) -> APIRouter:
     async def size(request: Request) -> Response:
         def fill(snapshot: Snapshot, caller: Caller, form: Form, shown: Row) -> None:
             shown |= sizing.choices(snapshot)
-            if caller.only_user and form.get("user") not in (None, caller.only_user):
+            if not caller.may_name(form.get("user")):
                 raise FieldError("user", f'“User” cannot be applied: your token is for "{caller.only_user}" alone.')
             if form.typed.keys() & (form.labels.keys() - {"risk"}):
                 job = job_form.JobForm.read(form, form.get("user") or (caller.token.user if caller.token else None))

@@ -100,7 +100,7 @@ class Sizing:
         }
 
     def _modelled_sites(self) -> list[str]:
-        published = (one for one in self.snapshot.manifest.models if one.status == "published")
+        published = self.snapshot.manifest.published
         sites = {site for one in self.models.values() for site in one.run_sites}
         return sorted(sites or {one.site for one in published if one.site})
 

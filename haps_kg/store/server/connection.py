@@ -77,7 +77,13 @@ class Connection:
         request, wanted = httpx.Request("POST", urljoin(self.url, path)), challenge.headers.get("www-authenticate", "")
         if wanted.lower().startswith("digest"):
             flow = httpx.DigestAuth(*account).auth_flow(request)
-            request = flow.send(httpx.Response(401, headers={"WWW-Authenticate": wanted}, request=next(flow)))
+            try:
+                refusal = httpx.Response(401, headers={b"WWW-Authenticate": wanted.encode()}, request=next(flow))
+                request = flow.send(refusal)
+            except (httpx.ProtocolError, NotImplementedError, LookupError, ValueError, StopIteration):
+                raise HapsError(
+                    f"{self.url} asks for a kind of Digest that is not known. Set it up for Basic."
+                ) from None
         else:
             http_client.require_encrypted(self.url, "password")
             request = next(httpx.BasicAuth(*account).auth_flow(request))

@@ -1,0 +1,56 @@
+"""Challenges that neither Oxigraph nor Virtuoso can be made to send."""
+
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from haps_kg import HapsError
+from haps_kg.store.server.connection import PASSWORD, USER, Connection
+
+DIGEST = 'Digest realm="Zürich", nonce="1", qop="auth"'
+
+
+@contextmanager
+def challenging(*challenges):
+    """Gives its URL, and the Authorization headers that it was sent."""
+    signatures = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            signatures.extend(signed := self.headers.get_all("Authorization", []))
+            self.send_response(200 if signed else 401)
+            for challenge in challenges:
+                self.send_header("WWW-Authenticate", challenge.encode().decode("latin-1"))
+            self.end_headers()
+
+        do_GET = do_POST
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", signatures
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def account(monkeypatch):
+    monkeypatch.setenv(USER, "zoë")
+    monkeypatch.setenv(PASSWORD, "secret")
+
+
+def test_the_first_challenge_is_answered_whatever_letters_the_names_have():
+    with challenging(DIGEST, 'Basic realm="x"') as (url, signatures):
+        Connection(url).update("INSERT DATA {}")
+    [signature] = (one.encode("latin-1").decode() for one in signatures)
+    assert signature.startswith('Digest username="zoë", realm="Zürich"')
+
+
+@pytest.mark.parametrize("challenge", ["Digest", 'Digest realm="x"', DIGEST.replace("auth", "auth-int"), f"{DIGEST}, algorithm=ROT13"])  # fmt: skip
+def test_a_digest_that_cannot_be_answered_is_an_error(challenge):
+    with challenging(challenge) as (url, signatures), pytest.raises(HapsError, match="kind of Digest"):
+        Connection(url).update("INSERT DATA {}")
+    assert not signatures
