@@ -43,11 +43,11 @@ def _totals(rows: list[Row]) -> str:
     tasks = sum(row["runs"] for row in rows)
     savings = {"core-hours": "saved_core_hours", "GiB-hours of memory": "saved_memory_gib_hours"}
     totals = {unit: [row[column] for row in rows if row[column] is not None] for unit, column in savings.items()}
-    saved = " and ".join(
-        f"{'cost' if sum(some) < 0 else 'saved'} {hours(abs(sum(some))):,} {unit}"
-        for unit, some in totals.items()
-        if some
-    )
+    by_verb = defaultdict[str, list[str]](list)
+    for unit, some in totals.items():
+        if some:
+            by_verb["cost" if sum(some) < 0 else "saved"].append(f"{hours(abs(sum(some))):,} {unit}")
+    saved = " and ".join(f"{verb} {' and '.join(amounts)}" for verb, amounts in by_verb.items())
     retried = sum(row["retry_chance"] * row["runs"] for row in rows) / max(tasks, 1)
     said = f"That would have {saved} on" if saved else "No saving is known, nor any request, for"
     return f"{said} these {counted(tasks, 'task')}. Expect {retried:.1%} of tasks to need a retry."
