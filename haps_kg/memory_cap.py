@@ -2,14 +2,10 @@
 
 import os
 import resource
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
-from haps_kg.quantities import GIB, MIB
+from haps_kg.quantities import GIB
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # of glibc's mallopt
-_MANY_BATCHES = 10
-Batch = TypeVar("Batch")
+_M_ARENA_MAX = -8  # of glibc's mallopt
 _PROGRAM_BYTES, _FULL_SIZE_BYTES = GIB, 6 * GIB
 
 
@@ -34,19 +30,6 @@ def reserve_little() -> None:
 def give_back() -> None:
     """After a batch. The C library keeps what is freed between blocks in use, which adds up over many batches."""
     _call_glibc("malloc_trim", 0)
-
-
-def tidily(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Memory is given back after each. Once they are many, large blocks are also kept out of the C library's heap.
-
-    There they leave gaps that later ones do not fit, and numpy has the kernel fill those with huge pages again.
-    """
-    for count, batch in enumerate(batches, 1):
-        yield batch
-        give_back()
-        if count == _MANY_BATCHES:
-            _call_glibc("mallopt", _M_MMAP_THRESHOLD, MIB // 4)
-            _call_glibc("mallopt", _M_TRIM_THRESHOLD, 64 * MIB)
 
 
 def _call_glibc(name: str, *arguments: int) -> None:

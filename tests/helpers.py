@@ -14,7 +14,7 @@ from unittest import mock
 import pyarrow.parquet as pq
 import pytest
 
-from haps_kg.cli import main
+from haps_kg.cli import app
 
 ROOT = Path(__file__).parent.parent
 CAPTURES = ROOT / "tests" / "data" / "slurm-22.05"
@@ -59,7 +59,7 @@ def run(kg, *words, input="", check=False):
         mock.patch("os.putenv"),
         pytest.raises(SystemExit) as ended,
     ):
-        main.run(words)
+        app.run(words)
     out, errors = (stream.buffer.getvalue().decode() for stream in streams[1:])
     assert not (check and ended.value.code), errors
     return subprocess.CompletedProcess(words, ended.value.code, out, errors)

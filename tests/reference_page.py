@@ -6,7 +6,7 @@ import typer
 
 from haps_kg import KnowledgeGraph
 from haps_kg.cli import usage
-from haps_kg.cli.main import app
+from haps_kg.cli.app import app
 from haps_kg.rdf.definitions import Definitions
 
 SAID_ONCE = ("--store", "--threads")

@@ -102,9 +102,10 @@ class Ingest:
         committer = Committer(self._transaction, self._entry, self._source.name, since or self._entry.number)
         manifest.ingests.append(self._entry)
         progress.advance(f"Reading {self._source.name}", 0, self._source.size)
-        for batch in memory_cap.tidily(self._reading.batches()):
+        for batch in self._reading.batches():
             self._prepare(batch)
             committer.commit(batch, self._reading.is_run_table)
+            memory_cap.give_back()
             self._rejected.add(batch.refusals)
             self._warnings += batch.warnings
             self._filled.update({str(name): int(count) for name, count in batch.frame.count().items()})

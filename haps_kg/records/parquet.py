@@ -50,6 +50,11 @@ def _opened(snapshot: Snapshot, name: str) -> Iterator[pq.ParquetFile]:
         raise HapsError(f"{path} is missing or damaged ({error}). {way_out}") from None
 
 
+def _names(file: pq.ParquetFile) -> list[str]:
+    """Not from `file.schema`, whose cycle of references keeps 100 kB until Python next collects garbage."""
+    return list(file.schema_arrow.names)
+
+
 def read(snapshot: Snapshot, name: str) -> pa.Table:
     with _opened(snapshot, name) as file:
         return file.read()
@@ -59,7 +64,8 @@ def columns(snapshot: Snapshot, wanted: pa.Schema, sites: set[str] | None = None
     """Those columns of each part, oldest first. Some records may be of other sites."""
     for part in _parts(snapshot, sites):
         with _opened(snapshot, part) as file:
-            table = file.read([name for name in wanted.names if name in file.schema.names])
+            held = _names(file)
+            table = file.read([name for name in wanted.names if name in held])
         own = (table[one.name] if one.name in table.column_names else pa.nulls(len(table)) for one in wanted)
         yield part, pa.table(list(own), wanted.names).cast(wanted)
 
@@ -163,7 +169,7 @@ def having(snapshot: Snapshot, column: str, values: "pd.Series[str]", sites: set
     wanted = pa.array(values.dropna().unique(), pa.large_string())
 
     def choose(file: pq.ParquetFile) -> pa.Array | None:
-        if column not in (names := file.schema.names):
+        if column not in (names := _names(file)):
             return None
         # Job ids rise with time, so the range of a part's values rules most parts out.
         span = file.metadata.row_group(0).column(names.index(column)).statistics if file.num_row_groups == 1 else None
@@ -178,7 +184,7 @@ def having(snapshot: Snapshot, column: str, values: "pd.Series[str]", sites: set
 
 def without_job_id(snapshot: Snapshot, sites: set[str], before_ingest: int) -> pd.DataFrame:
     def choose(file: pq.ParquetFile) -> pa.Array | None:
-        if "job_id" in (names := file.schema.names):
+        if "job_id" in (names := _names(file)):
             groups = (file.metadata.row_group(group) for group in range(file.num_row_groups))
             if not any(group.column(names.index("job_id")).statistics.null_count for group in groups):
                 return None

@@ -19,7 +19,7 @@ def rebuild(transaction: Transaction, progress: Progress) -> None:
     transaction.clear()
     executions, summaries, done, used = Executions(transaction), Summaries(transaction), 0, set[str]()
     total = transaction.manifest.records()
-    for jobs in memory_cap.tidily(executions.all()):
+    for jobs in executions.all():
         for first in range(0, len(jobs), _BATCH):
             progress.advance("Rebuilding the graph", done + first, total)
             transaction.add(executions.ntriples(batch := jobs.iloc[first : first + _BATCH]))

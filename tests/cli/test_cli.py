@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from haps_kg import Table
-from haps_kg.cli import main
+from haps_kg.cli import app
 from haps_kg.cli.tables import print_table
 from haps_kg.ingest import mapping
 from haps_kg.planning import exploring
@@ -77,7 +77,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(kg):
 @pytest.mark.slow
 def test_the_demo_says_that_it_is_simulated_fits_100_columns_and_leaves_the_users_store_alone(tmp_path, capsys):
     with pytest.raises(SystemExit, match="0"):
-        main.run(["demo"])
+        app.run(["demo"])
     shown = capsys.readouterr().out
     assert "SIMULATED" in shown and "--user astro1\n#SBATCH " in shown and "gpu_p2l" in shown
     assert max(map(len, shown.splitlines())) <= 100 and not (tmp_path / "default-store").exists()

@@ -1,11 +1,13 @@
 """Snapshots, the format, and taking things out again."""
 
+import gc
 import json
 import shutil
 import stat
 import subprocess
 import tarfile
 
+import pyarrow.parquet as pq
 import pytest
 from helpers import HEADER, ROOT, by_id, command, files_of, holding, made_up_history, pick, run, sacct_job, spawn
 
@@ -201,3 +203,14 @@ def test_a_folder_that_only_inherits_its_group_makes_a_private_store(kg, file):
     subprocess.run(["mkdir", kg.path], umask=0o002, check=True)
     spawn(kg, "ingest", file("JobID\n1\n"), umask=0o002, check=True)
     assert kg.path.stat().st_mode & 0o077 == 0
+
+
+def test_an_ingest_leaves_no_garbage_for_each_file_of_records_that_it_looks_into(kg, ingest):
+    ingest(made_up_history(3))
+    gc.collect()
+    gc.disable()
+    try:
+        ingest(made_up_history(3, 3))
+        assert not any(isinstance(one, pq.ParquetSchema) for one in gc.get_objects())
+    finally:
+        gc.enable()

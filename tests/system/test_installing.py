@@ -31,7 +31,7 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(source, tmp_path):
         pytest.skip("needs git")
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", what], check=True)
     shutil.rmtree(copy)
-    where = "import haps_kg.resources as r; print(r.BUNDLED); from haps_kg.__main__ import main; main()"
+    where = "import haps_kg.resources as r; print(r.BUNDLED); from haps_kg.cli.main import main; main()"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     done = subprocess.run(
         [sys.executable, "-c", where, "demo"], cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
@@ -57,7 +57,7 @@ def test_a_bundle_installs_and_runs_with_no_network_and_no_compiler(tmp_path):
 
 POOLS = """
 import atexit, sys
-from haps_kg.__main__ import main
+from haps_kg.cli.main import main
 def report():
     import pyarrow, threadpoolctl
     print("pools", *{pyarrow.cpu_count(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())})

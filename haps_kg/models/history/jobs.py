@@ -103,7 +103,7 @@ class SiteJobs:
 
     def _read(self, choose: Callable[[pq.ParquetFile, list[str]], pa.Table]) -> pd.DataFrame:
         with self._reading:
-            columns = [name for name in self._file.schema.names if name != "execution"]
+            columns = [name for name in self._file.schema_arrow.names if name != "execution"]
             try:
                 table = choose(self._file, columns)
             except cache.DAMAGE:
@@ -122,7 +122,7 @@ class SiteJobs:
         """The set that answers these users, and any job that names none."""
 
         def chosen(file: pq.ParquetFile, columns: list[str]) -> pa.Table:
-            newest, column = file.num_row_groups - 1, file.schema.names.index("user")
+            newest, column = file.num_row_groups - 1, file.schema_arrow.names.index("user")
             spans = (file.metadata.row_group(group).column(column).statistics for group in range(newest))
             groups = [
                 group
