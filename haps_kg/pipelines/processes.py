@@ -8,6 +8,7 @@ import pandas as pd
 
 from haps_kg import login, resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.models.simulated import real_if_any
 from haps_kg.models.targets import MEMORY, TIME, Floats, Target
 from haps_kg.pipelines.engines import ENGINES
 from haps_kg.rdf.triples import by_value
@@ -106,9 +107,7 @@ def _grouped(tasks: pd.DataFrame) -> list[Process]:
             limits = ["memory_limit_bytes", "time_limit_s"]
             alike = ~kills[limits].gt(1.05 * own[limits].max()).any(axis=1)
             own = pd.concat([own, kills[alike & kills.application.eq(str(name))]])
-        # Simulated tasks stand in only where nothing was measured.
-        own = own[own.simulated != 1] if (own.simulated != 1).any() else own
-        found.append(Process(str(engine), str(pipeline) or None, str(name), own.reset_index(drop=True)))
+        found.append(Process(str(engine), str(pipeline) or None, str(name), real_if_any(own).reset_index(drop=True)))
     return found
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models import registry
 from haps_kg.models.registry import Made
+from haps_kg.models.simulated import real_if_any
 from haps_kg.records.derived.roofline import BEYOND
 from haps_kg.results import Table
 from haps_kg.store.manifest import ModelEntry
@@ -59,8 +60,7 @@ def _held_out(rows: pd.DataFrame, truth: "pd.Series[str]", store: Store) -> "pd.
 
 
 def train(store: Store, snapshot: Snapshot, more_rules: Path | None) -> Table:
-    jobs = with_telemetry(snapshot)
-    jobs = jobs[jobs.simulated != 1] if (jobs.simulated != 1).any() else jobs
+    jobs = real_if_any(with_telemetry(snapshot))
     truth, coverage = labels.labelled(jobs, labels.rules(store.root / "extensions", more_rules))
     counts = truth.value_counts()
     rare, truth = counts.index[counts < FEWEST_JOBS], truth[truth.map(counts) >= FEWEST_JOBS]

@@ -13,6 +13,7 @@ import scipy  # which loads its parts, a second of work, only when they are used
 from haps_kg.errors import unknown
 from haps_kg.models.campaign import runs
 from haps_kg.models.campaign.inputs import label, shown
+from haps_kg.models.simulated import real_if_any
 from haps_kg.results import Row, Table
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.workloads import labels, vectors
@@ -120,7 +121,7 @@ def _labelled(snapshot: Snapshot, more_rules: Path | None) -> dict[str, pd.DataF
         truth, _ = labels.labelled(jobs, labels.rules(snapshot.root / "extensions", more_rules))
         declared = runs.load(snapshot)
         for name, own in jobs.groupby(truth):
-            own = own[own.simulated != 1] if (own.simulated != 1).any() else own
+            own = real_if_any(own)
             if name in declared:
                 settings = declared[str(name)].set_index("execution").filter(regex=r"^param\.")
                 own = own.join(settings, on="execution")

@@ -7,6 +7,7 @@ import pandas as pd
 
 from haps_kg import resources
 from haps_kg.models.features import Features
+from haps_kg.models.simulated import real_if_any
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES
 from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.results import Row
@@ -29,9 +30,8 @@ def load(snapshot: Snapshot) -> dict[str, pd.DataFrame]:
     jobs = _with_allocation(jobs, SiteFacts(snapshot.definitions)).assign(whole=True)
     found = {}
     for application, runs in _folded(jobs).groupby("application"):
-        # Simulated runs stand in only where nothing was measured.
-        real = runs.simulated != 1
-        runs = runs[~runs.state.isin(UNFINISHED) & (real if real.any() else True)].reset_index(drop=True)
+        runs = real_if_any(runs)
+        runs = runs[~runs.state.isin(UNFINISHED)].reset_index(drop=True)
         found[str(application)] = pd.concat(
             [runs.drop(columns="values"), pd.DataFrame(runs["values"].tolist())], axis=1
         )

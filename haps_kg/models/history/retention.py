@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from haps_kg.models.features import Features
 from haps_kg.models.history.columns import Columns, Keys, combined
 from haps_kg.models.history.similar import DEPTH, LONG_DEPTH, bands
+from haps_kg.models.simulated import real_if_any
 from haps_kg.models.targets import Flags, Ints
 from haps_kg.records.batch import is_among
 
@@ -46,12 +47,12 @@ def retained(jobs: pd.DataFrame, features: Features) -> Flags:
 
 
 def in_order(jobs: pd.DataFrame) -> pd.DataFrame:
-    """Those that can be learnt from, by submission. Simulated runs stand in only where nothing was measured."""
+    """Those that can be learnt from, by submission."""
     usable = jobs.submitted.notna() & ~jobs.job_id.str.contains("[", regex=False)
-    usable = real if (real := usable & (jobs.simulated != 1)).any() else usable
-    keys = pa.table({"submitted": pa.array(jobs.submitted), "execution": pa.array(jobs.execution)})
+    rows = real_if_any(jobs[["submitted", "execution", "simulated"]].reset_index(drop=True)[usable.to_numpy(bool)])
+    keys = pa.table({"submitted": pa.array(rows.submitted), "execution": pa.array(rows.execution)})
     order = pc.sort_indices(keys, [("submitted", "ascending"), ("execution", "ascending")]).to_numpy()
-    return jobs.take(order[usable.to_numpy(bool)[order]]).reset_index(drop=True)
+    return jobs.take(rows.index[order]).reset_index(drop=True)
 
 
 def joined(held: pd.DataFrame | None, new: pd.DataFrame, features: Features) -> tuple[pd.DataFrame, int]:
