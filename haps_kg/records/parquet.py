@@ -4,6 +4,7 @@ A part is a file of records, oldest first. Small parts are packed together, so s
 """
 
 import uuid
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -153,33 +154,37 @@ def joined(tables: list[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables or [_KEYS.empty_table()], promote_options="permissive")
 
 
-def _chosen(
-    snapshot: Snapshot, choose: Callable[[pq.ParquetFile], pa.Array | None], sites: set[str] | None
-) -> pd.DataFrame:
+def _chosen(snapshot: Snapshot, choose: Callable[[pq.ParquetFile], pa.Array | None], parts: list[str]) -> pd.DataFrame:
     tables = []
-    for part in _parts(snapshot, sites):
+    for part in parts:
         with _opened(snapshot, part) as file:
             if (wanted := choose(file)) is not None and pc.any(wanted).as_py():
                 tables.append(file.read().filter(wanted))
     return completed(joined(tables).to_pandas(), snapshot.definitions.indicators)
 
 
+def _spans(snapshot: Snapshot, part: str, column: str) -> list[tuple[str, str] | None]:
+    """The least and greatest value in each row group, or None where Parquet does not say."""
+    with _opened(snapshot, part) as file:
+        if column not in (names := _names(file)):
+            return []
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        facts = (group.column(names.index(column)).statistics for group in groups)
+        return [(one.min, one.max) if one and one.has_min_max else None for one in facts]
+
+
 def having(snapshot: Snapshot, column: str, values: "pd.Series[str]", sites: set[str]) -> pd.DataFrame:
     """The kept records with any of the values, oldest first. Some may be of other sites."""
-    wanted = pa.array(values.dropna().unique(), pa.large_string())
+    ordered = sorted(values.dropna().unique().tolist())
+    wanted = pa.array(ordered, pa.large_string())
 
-    def choose(file: pq.ParquetFile) -> pa.Array | None:
-        if column not in (names := _names(file)):
-            return None
-        # Job ids rise with time, so the range of a part's values rules most parts out.
-        span = file.metadata.row_group(0).column(names.index(column)).statistics if file.num_row_groups == 1 else None
-        if span and span.has_min_max:
-            within = pc.and_(pc.greater_equal(wanted, span.min), pc.less_equal(wanted, span.max))
-            if not pc.any(within).as_py():
-                return None
-        return pc.is_in(file.read([column])[column], wanted)
+    def may_hold(part: str) -> bool:
+        """Job ids rise with time, so this rules most parts out. A long ingest asks it for every batch."""
+        spans = snapshot.remembered(("spans", part, column), lambda: _spans(snapshot, part, column))
+        return any(span is None or bisect_left(ordered, span[0]) < bisect_right(ordered, span[1]) for span in spans)
 
-    return _chosen(snapshot, choose, sites if len(wanted) else set())
+    parts = [part for part in _parts(snapshot, sites) if ordered and may_hold(part)]
+    return _chosen(snapshot, lambda file: pc.is_in(file.read([column])[column], wanted), parts)
 
 
 def without_job_id(snapshot: Snapshot, sites: set[str], before_ingest: int) -> pd.DataFrame:
@@ -192,7 +197,7 @@ def without_job_id(snapshot: Snapshot, sites: set[str], before_ingest: int) -> p
         earlier = pc.less(keys["ingest"], before_ingest)
         return pc.and_(earlier, pc.is_null(keys["job_id"])) if "job_id" in names else earlier
 
-    return _chosen(snapshot, choose, sites)
+    return _chosen(snapshot, choose, _parts(snapshot, sites))
 
 
 def in_groups(snapshot: Snapshot, site: str | None = None) -> Iterator[pd.DataFrame]:
@@ -204,4 +209,4 @@ def in_groups(snapshot: Snapshot, site: str | None = None) -> Iterator[pd.DataFr
             families = file.read(["family"])["family"].to_numpy(zero_copy_only=False)
             return pa.array(pd.util.hash_array(families, categorize=False) % count == group)
 
-        yield _chosen(snapshot, choose, None if site is None else {site})
+        yield _chosen(snapshot, choose, _parts(snapshot, None if site is None else {site}))
