@@ -113,7 +113,8 @@ def test_the_command_line_uses_a_server_in_place_of_its_store(central, staff, kg
         KnowledgeGraph(server=staff.url).predict(user="newcomer", cpus=999, time="1h")
 
 
-def test_submit_through_a_server_loads_nothing_heavy(kg, staff):
+def test_submit_through_a_server_loads_nothing_heavy(kg, staff, monkeypatch):
+    monkeypatch.setenv("HAPS_KG_TOKEN", staff.token)
     job = ["--dry-run", "--site", "lab", "--application", "solver", "--param", "size=300", "--allow-raise", "--wrap=x"]
     done, modules = imports(kg, "submit", "--server", staff.url, *job)
     assert "--time=" in done.stdout and "httpcore" in modules and not modules & {*HEAVY, "httpx", "rich"}
