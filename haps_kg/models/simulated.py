@@ -4,4 +4,4 @@ import pandas as pd
 
 
 def real_if_any(runs: pd.DataFrame) -> pd.DataFrame:
-    return runs[real] if (real := runs.simulated != 1).any() and not real.all() else runs
+    return runs[real] if (real := runs.simulated != 1).any() else runs
