@@ -27,6 +27,7 @@ from haps_kg.results import Row, Table, table_of
 from haps_kg.slurm import client, queue, sbatch
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.sources.source import Source
+from haps_kg.store import disk
 from haps_kg.store.store import Store
 
 _OPTIONS = {"tasks": "ntasks", "cpus_per_task": "cpus-per-task", "memory": "mem"}
@@ -138,19 +139,19 @@ def _through_slurm(store: Store, site: str, benchmark: Benchmark, scratch: Path,
 def _one(store: Store, site: str, benchmark: Benchmark, slurm: bool) -> list[Row]:
     rows, unstored = list[Row](), list[Row]()
     # Beside the benchmark, where compute nodes can see it.
-    with tempfile.TemporaryDirectory(prefix=".haps-kg-", dir=benchmark.folder if slurm else None) as folder:
+    with disk.scratch_folder(benchmark.folder if slurm else Path(tempfile.gettempdir())) as folder:
         try:
-            built = _here(benchmark, benchmark.spec.build, {}, Path(folder, "build")) if benchmark.spec.build else None
+            built = _here(benchmark, benchmark.spec.build, {}, folder / "build") if benchmark.spec.build else None
             if built and built["state"] != "COMPLETED":
                 unstored.append(built | {"name": "build"})
             elif slurm:
-                _through_slurm(store, site, benchmark, Path(folder), rows)
+                _through_slurm(store, site, benchmark, folder, rows)
             else:
                 resources = benchmark.spec.resources
                 cpus = {"nodes": 1, "cpus": (resources.tasks or 1) * (resources.cpus_per_task or 1)}
                 for index, case in enumerate(benchmark.cases):
                     store.progress.advance(f"Running {benchmark.name}", index, len(benchmark.cases))
-                    unstored.append(_here(benchmark, benchmark.spec.run, case, Path(folder, str(index))) | cpus)
+                    unstored.append(_here(benchmark, benchmark.spec.run, case, folder / str(index)) | cpus)
         finally:  # what has run is kept, even after Ctrl-C
             if unstored:
                 _store_here(store, site, unstored)

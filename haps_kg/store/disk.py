@@ -3,7 +3,12 @@
 import errno
 import hashlib
 import os
+import re
+import shutil
+import signal
 import stat
+import threading
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,7 +16,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from haps_kg.errors import HapsError
+from haps_kg.store import processes
 
+_SCRATCH = re.compile(r"\..*\.haps-kg-(?P<machine>[0-9a-f]{8})-(?P<pid>\d{1,9})-[0-9a-f]{8}", re.DOTALL)
+# Whether a process of another machine lives cannot be seen, so its scratch is left for this long.
+ABANDONED_S = 86400
 _OF_A_STORE = (
     "format.json",
     "current",
@@ -67,10 +76,74 @@ def sync_tree(folder: Path) -> None:
     sync(folder.parent)
 
 
+def _machine_tag() -> str:
+    return hashlib.sha256(processes.machine().encode()).hexdigest()[:8]
+
+
+def _scratch_for(path: Path) -> Path:
+    """A hidden name that says which process it is of."""
+    return path.with_name(f".{path.name[:50]}.haps-kg-{_machine_tag()}-{os.getpid()}-{uuid.uuid4().hex[:8]}")
+
+
+def remove(path: Path) -> None:
+    """A file, or as much of a folder as may be deleted."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Delete the scratch that killed processes left in a folder."""
+    for path in folder.glob(".*.haps-kg-*"):
+        maker = _SCRATCH.fullmatch(path.name)
+        if maker is None:
+            continue
+        with suppress(OSError):
+            if maker["machine"] == _machine_tag():
+                abandoned = processes.start_time(int(maker["pid"])) is None
+            else:
+                abandoned = abs(time.time() - path.stat().st_mtime) > ABANDONED_S
+            if abandoned:
+                remove(path)
+
+
+@contextmanager
+def _removed_if_ended(scratch: Path) -> Iterator[None]:
+    """`kill`, a job's time limit and a closed terminal end Python without running any `finally`."""
+
+    def end(number: int, _: object) -> None:
+        remove(scratch)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    with ExitStack() as handlers:
+        # A command that leaves Ctrl-C to the system is in native code for long, where a handler would not be run.
+        is_prompt = signal.getsignal(signal.SIGINT) != signal.SIG_DFL
+        if is_prompt and threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    signal.signal(number, end)
+                    handlers.callback(signal.signal, number, signal.SIG_DFL)
+        yield
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    clear_abandoned(parent)
+    scratch = _scratch_for(parent / "work")
+    with _removed_if_ended(scratch):
+        scratch.mkdir(0o700)
+        try:
+            yield scratch
+        finally:
+            remove(scratch)
+
+
 @contextmanager
 def replacing(path: Path, shared: bool = True) -> Iterator[Path]:
     """A scratch name to write to, which becomes `path` if all goes well."""
-    scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    scratch = _scratch_for(path)
     try:
         yield scratch
         if shared:
@@ -96,11 +169,12 @@ def writing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
         raise HapsError(f"{path} cannot be written: give a file's name, in a folder that exists.")
     require_outside_stores(path)
     with ExitStack() as stack:
-        target = (
-            path
-            if path.exists() and not path.is_file()
-            else stack.enter_context(replacing(path.resolve(), shared=False))
-        )
-        if private and target != path:
-            target.touch(0o600)
+        target = path
+        if path.is_file() or not path.exists():
+            clear_abandoned(path.resolve().parent)
+            handlers = stack.enter_context(ExitStack())  # they stay until the file is in its place
+            target = stack.enter_context(replacing(path.resolve(), shared=False))
+            handlers.enter_context(_removed_if_ended(target))
+            if private:
+                target.touch(0o600)
         yield stack.enter_context(target.open("wb"))

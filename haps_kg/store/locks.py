@@ -7,19 +7,17 @@ filelock package need hard links, shut out a store's other users, and outlast a 
 import errno
 import os
 import random
-import socket
 import stat
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 
-from haps_kg.store import disk
+from haps_kg.store import disk, processes
 
-# A claim from another machine lapses when it has not been renewed for this long.
+# A claim whose process cannot be seen to hold it lapses when it has not been renewed for this long.
 LAPSE_S = 120
 _RENEW_S = 5
 SUFFIX = ".claims"
@@ -49,46 +47,58 @@ def open_to_readers(lock: Path, root: Path) -> None:
         folder.chmod(0o700 | stat.S_IRWXG * bool(mode & stat.S_IXGRP) | stat.S_IRWXO * bool(mode & stat.S_IXOTH))
 
 
-def _start_time(pid: int) -> str | None:
-    """It tells a process from an earlier one with its number. None if there is no such process; empty if hidden."""
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
+def _is_held(claim: Path, pid: int, started: str) -> bool | None:
+    """For a claim made on this machine. None if its process does not show."""
+    seen = processes.start_time(pid)
+    if seen is None or (seen and started and seen != started):
+        return False
+    held = processes.open_file(pid, claim.name)
+    if held is None:
         return None
-    except PermissionError:
-        pass
-    try:
-        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except (OSError, ValueError):
-        return ""
-    return None if state == "Z" else fields[18]
+    # A copy of a store has its claims too, as other files or as hard links.
+    return held.samefile(claim) and (claim.stat().st_nlink == 1 or held.readlink() == claim.resolve())
 
 
-@cache
-def _machine() -> str:
-    """Login nodes may share a name, and the containers of one do not share their process numbers."""
-    boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
-    parts = (boot.read_text()[:8], str(namespace.stat().st_ino)) if boot.exists() and namespace.exists() else ()
-    return "-".join([socket.gethostname(), *parts]).replace("+", "")
+def _is_fresh(claim: Path, now: float) -> bool:
+    age = now - claim.stat().st_mtime
+    if age < -_RENEW_S:  # a clock was set back, so its lapse is counted from now
+        with suppress(PermissionError):
+            os.utime(claim)
+            return True
+    return abs(age) < LAPSE_S
 
 
 def _stands(claim: Path, now: float) -> bool:
     try:
         _, machine, pid, started, _ = claim.name.split("+")
-        if machine == _machine() and (seen := _start_time(int(pid))) != "" and (started or seen is None):
-            return seen == started
-        return now - claim.stat().st_mtime < LAPSE_S
+        held = _is_held(claim, int(pid), started) if machine == processes.machine() else None
+        return _is_fresh(claim, now) if held is None else held
     except (FileNotFoundError, ValueError):
         return False
+
+
+def holders(lock: Path) -> str:
+    """Who claims a lock, and where, for someone who has to wait."""
+    found = set()
+    for claim in _folder(lock).glob("*+*+*+*+*"):
+        _, machine, pid, *_ = claim.name.split("+")
+        with suppress(FileNotFoundError):
+            try:
+                user = claim.owner()
+            except KeyError:
+                user = f"user {claim.stat().st_uid}"
+            found.add(f"process {pid} of {user} on {processes.host_of(machine)}")
+    return ", ".join(sorted(found)) or "it has just let go"
 
 
 def _claim(folder: Path, shared: bool) -> Path | None:
     """Make a claim, then look for others. Of two that are made at once, at least one sees the other and steps back."""
     kind, pid = "read" if shared else "write", os.getpid()
-    own = folder / f"{kind}+{_machine()}+{pid}+{_start_time(pid)}+{uuid.uuid4().hex[:8]}"
+    own = folder / f"{kind}+{processes.machine()}+{pid}+{processes.start_time(pid)}+{uuid.uuid4().hex[:8]}"
     try:
         disk.make_folder(folder)
         own.touch()
+        disk.share(own)
     except OSError as error:
         if shared and error.errno in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
             return own  # whoever cannot write here may still read
@@ -126,7 +136,10 @@ def locked(lock: Path, shared: bool = False, on_busy: OnBusy = None) -> Iterator
 
     try:
         threading.Thread(target=keep_renewing, daemon=True).start()
-        yield renewed
+        with ExitStack() as holding:
+            with suppress(OSError):  # a reader may have been unable to leave one
+                holding.enter_context(own.open("rb"))  # shows this machine that it is held, even while suspended
+            yield renewed
     finally:
         released.set()
         with suppress(OSError):

@@ -52,6 +52,7 @@ class Resubmission:
             for before, word in pairwise(["", *self.words])
         ]
         (folder := resources.data_folder().absolute() / "retries").mkdir(mode=0o700, parents=True, exist_ok=True)
+        disk.clear_abandoned(folder)
         with disk.replacing(path := folder / f"{uuid.uuid4().hex}.json", shared=False) as scratch:
             scratch.touch(0o600)
             scratch.write_text(json.dumps(asdict(replace(self, words=words, environment=plain, secrets=secrets))))

@@ -12,7 +12,6 @@ from typing import Any
 from haps_kg.store import disk, locks, resubmission
 
 FORMAT = 2
-_ABANDONED_S = 86400
 
 
 @dataclass(frozen=True)
@@ -137,7 +136,7 @@ class Spool:
         """Delete what writers that were killed left half written."""
         for path in self.folder.glob(".*"):
             with suppress(OSError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_S:
+                if time.time() - path.stat().st_mtime > disk.ABANDONED_S:
                     path.unlink()
 
 

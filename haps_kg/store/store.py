@@ -166,8 +166,9 @@ class Store:
                 published.recover(self.root)
 
     def _writer(self) -> AbstractContextManager[locks.StillHeld]:
+        lock = self.root / "write.lock"
         waiting = f"Waiting for another process to finish writing to {self.root}"
-        return locks.locked(self.root / "write.lock", on_busy=lambda: self.progress.note(waiting))
+        return locks.locked(lock, on_busy=lambda: self.progress.note(f"{waiting}: {locks.holders(lock)}"))
 
     def drop_old_snapshots(self) -> None:
         """Delete every snapshot before the current one. Its readers may want to write, so they are awaited unlocked."""
@@ -175,10 +176,11 @@ class Store:
         while True:
             with self._writer() as still_held:
                 self._sweep(still_held)
-                if not any(current and lock.parent < current for lock in self.root.glob("snapshots/*/lock")):
+                in_use = [lock for lock in self.root.glob("snapshots/*/lock") if current and lock.parent < current]
+                if not in_use:
                     return
             if not said:
-                self.progress.note("Waiting for a reader of an old snapshot")
+                self.progress.note(f"Waiting for a reader of an old snapshot: {', '.join(map(locks.holders, in_use))}")
             said = True
             time.sleep(0.2)
 
@@ -189,6 +191,8 @@ class Store:
         if not still_held():  # they were listed first, so nothing of a later writer is among them
             return
         needed = Snapshot(self.root, current).manifest.files  # if it is damaged, nothing is deleted
+        for folder in (self.root, self.root / "rejected", self.root / "spool"):
+            disk.clear_abandoned(folder)
         for folder in folders - {current}:
             try:
                 if (folder / "lock").exists():  # a transaction has none, and no reader
@@ -199,4 +203,4 @@ class Store:
                 needed |= Snapshot(self.root, folder).manifest.files
         for path in files:
             if f"{path.parent.name}/{path.name}" not in needed:
-                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+                disk.remove(path)
