@@ -36,7 +36,8 @@ def script(file: File | scripts.Script | None) -> scripts.Script | None:
     if file is None or isinstance(file, scripts.Script):
         return file
     with open_source(os.fspath(file)) as source:
-        read = scripts.read(source.whole(scripts.MOST_CHARACTERS), source.name, os.environ)
+        text = source.whole(scripts.MOST_CHARACTERS, errors="replace")  # sbatch takes any bytes
+        read = scripts.read(text, source.name, os.environ)
         with source.binary() as stream:
             from_windows = stream.readline(1000).endswith(b"\r\n")
     remark = f"{source.name} has Windows line ends, so sbatch would refuse it; run dos2unix on it"

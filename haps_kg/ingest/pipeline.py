@@ -17,7 +17,7 @@ from haps_kg.quantities import counted
 from haps_kg.rdf.definitions import digest
 from haps_kg.rdf.triples import segments
 from haps_kg.rdf.vocabulary import PIPELINE
-from haps_kg.records import parameter_roles, parquet, spellings
+from haps_kg.records import bad_cells, parameter_roles, parquet, spellings
 from haps_kg.records.batch import ASSUMED, DOUBT, Batch
 from haps_kg.records.commit import Committer
 from haps_kg.records.identity import renaming
@@ -104,6 +104,8 @@ class Ingest:
         progress.advance(f"Reading {self._source.name}", 0, self._source.size)
         for batch in self._reading.batches():
             self._prepare(batch)
+            if self._reading.is_run_table:
+                batch.refuse(bad_cells.reasons(self._transaction, batch.frame))
             committer.commit(batch, self._reading.is_run_table)
             memory_cap.give_back()
             self._rejected.add(batch.refusals)

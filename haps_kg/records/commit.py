@@ -10,7 +10,7 @@ from haps_kg.rdf.vocabulary import Parameter, declaration
 from haps_kg.records import parquet
 from haps_kg.records.batch import Batch, is_among
 from haps_kg.records.executions import Executions, differs, parameters_in
-from haps_kg.records.identity import naming, renaming, unnumbered, zones
+from haps_kg.records.identity import naming, origins, renaming, unnumbered, zones
 from haps_kg.records.summaries.upkeep import Summaries
 from haps_kg.store.manifest import IngestEntry
 from haps_kg.store.transaction import Transaction
@@ -33,6 +33,7 @@ class Committer:
 
     def __post_init__(self) -> None:
         self.executions, self._summaries = Executions(self.transaction), Summaries(self.transaction)
+        self._indicators = self.transaction.definitions.indicators
 
     def commit(self, batch: Batch, is_run_table: bool = False) -> None:
         """Records that cannot go in are moved to the batch's refusals."""
@@ -44,8 +45,8 @@ class Committer:
         kept = parquet.having(self.transaction, "family", batch.frame.family, set(batch.frame.site))
         unmoved = kept[~kept.execution.isin(former.execution)] if len(former) else kept
         before = self.executions.of(pd.concat([former, unmoved], ignore_index=True) if len(former) else kept)
-        kept = zones.align(self.transaction, self.entry, batch, kept, self.place)
-        batch.refuse(naming.assign(batch.frame, kept))
+        kept = self._aligned(batch, kept)
+        batch.refuse(naming.assign(batch.frame, kept, self._indicators))
         batch.refuse(naming.unlike_twins(batch.frame, kept[kept.ingest >= self.first_of_file], is_run_table))
         batch.frame = batch.frame.assign(ingest=float(self.entry.number), changed=True)
         after = self._merged(kept, batch)
@@ -59,9 +60,20 @@ class Committer:
         """The stored executions that the batch has under a better name, with that name."""
         renaming.follow_renamed(self.transaction, frame)
         names = renaming.better_names(self.transaction, frame)
+        if len(names):
+            sites = self.transaction.manifest.sites_with_jobs
+            stored = parquet.having(self.transaction, "execution", names.index.to_series(), sites)
+            renamed = stored.assign(**{name: stored.execution.map(names[name]) for name in renaming.NAMES})
+            names = names.drop(index=stored.execution[origins.are_apart(renamed, frame, self._indicators)])
         if not is_run_table:
             return names
         return pd.concat([names, unnumbered.recognise(self.transaction, self.entry, frame, self._recognised)])
+
+    def _aligned(self, batch: Batch, kept: pd.DataFrame) -> pd.DataFrame:
+        """A simulated job says nothing of a measured one's time zone."""
+        apart = origins.are_apart(kept, batch.frame, self._indicators)
+        aligned = zones.align(self.transaction, self.entry, batch, kept[~apart], self.place)
+        return pd.concat([aligned, kept[apart]]).sort_index() if apart.any() else aligned
 
     def finish(self) -> None:
         self._summaries.write()
@@ -91,10 +103,9 @@ class Committer:
         if len(fresh):
             self.transaction.add(self.executions.ntriples(fresh))
         self._summaries.note(fresh, stale)
-        indicators = self.transaction.definitions.indicators
         for link in self.executions.links if len(stale) else ():
             self.transaction.remove_unused(
-                set(targets(stale, indicators[link]).dropna()) - set(targets(after, indicators[link]))
+                set(targets(stale, self._indicators[link]).dropna()) - set(targets(after, self._indicators[link]))
             )
         batch.frame["changed"] = is_among(batch.frame.execution, after.execution[changed])
         parquet.keep(self.transaction, self.entry, batch.frame)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from haps_kg.errors import HapsError
-from haps_kg.sources.source import Source
+from haps_kg.sources.source import Source, require_characters
 
 MOST_RECORD_CHARACTERS = 64_000_000
 START = re.compile(r'^[ \t\ufeff]*(?=\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
@@ -66,6 +66,7 @@ class _Cursor:
                 raise self._fault("nested too deeply, or a number too long", False) from None
             length = end - self._at
             if end < len(self._buffer) or not self._fill():  # a number may go on in the next block
+                require_characters(self._buffer[self._at : self._at + length], self._name, self.line)
                 self._move(self._at + length)
                 return value
 

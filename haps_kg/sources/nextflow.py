@@ -8,7 +8,7 @@ from functools import cached_property
 
 from haps_kg.errors import HapsError
 from haps_kg.sources.sacct_text import BATCH_ROWS
-from haps_kg.sources.source import Rows, Source
+from haps_kg.sources.source import Rows, Source, encodable, stray_byte
 
 SETTING = (
     "trace.fields = 'hash,native_id,process,name,status,exit,attempt,queue,cpus,memory,time,submit,start,complete,"
@@ -155,9 +155,13 @@ def read(source: Source, layout: Layout, vital: Collection[str]) -> Iterator[Row
             batch.faults[len(batch.cells)] = _CUT_OFF if is_open or (is_last and "lines" in layout.looks) else misfit
         elif is_open and layout.fields[-1] in vital and not re.search(r"([B%)]|ED|^-)$", cells[-1]):
             batch.faults[len(batch.cells)] = f"the last row has no line end, so perhaps {_CUT_OFF}"
-        batch.cells.append(cells or [""] * len(layout.fields))
+        elif stray := stray_byte(
+            "".join(cell for cell, look in zip(cells, layout.looks, strict=False) if look != "lines")
+        ):
+            batch.faults[len(batch.cells)] = stray
+        batch.cells.append(list(map(encodable, cells or [""] * len(layout.fields))))
         batch.lines.append(number)
-        batch.texts.append(layout.without_scripts(text, cells))
+        batch.texts.append(encodable(layout.without_scripts(text, cells)))
         if len(batch.cells) >= BATCH_ROWS:
             yield batch
             batch = Rows(layout.fields, [], [], [], {})

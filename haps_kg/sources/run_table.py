@@ -13,11 +13,14 @@ from haps_kg.quantities import counted
 from haps_kg.results import FORMULA
 from haps_kg.sources import json_stream
 from haps_kg.sources.sacct_text import BATCH_ROWS
-from haps_kg.sources.source import MOST_LINE_CHARACTERS, Rows, Source, encodable
+from haps_kg.sources.source import MOST_LINE_CHARACTERS, Rows, Source, encodable, require_characters, stray_byte
 
 MOST_COLUMNS = 1000
 # Surrounds a cell of a typed format that is text whatever it looks like, so that "007" or "NA" stays as it is.
 TEXT = "\x02"
+# Stands in a workbook's sheet for a formula whose value was never worked out.
+UNSAVED_FORMULA = "\x03=?"
+_NO_SAVED_VALUE = "a formula with no saved value; open the workbook in Excel or LibreOffice, recalculate it and save it"
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
 
 
@@ -53,7 +56,11 @@ def _unguarded(cell: str) -> str:
 def read_delimited(source: Source, header_line: int, delimiter: str) -> Iterator[Rows]:
     csv.field_size_limit(MOST_LINE_CHARACTERS)
     lines = (line + "\n" for _, line in islice(source.lines(), header_line - 1, None))
-    fields = _checked(_split(next(lines).lstrip("# "), delimiter), source.name)
+    header = next(lines)
+    require_characters(header, source.name, header_line)
+    fields = _checked(_split(header.lstrip("# "), delimiter), source.name)
+    if UNSAVED_FORMULA in fields:
+        raise HapsError(f"{source.name}, line {header_line}: a heading is {_NO_SAVED_VALUE}.")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     named = [i for i, name in enumerate(fields) if name]
     batch = Rows([fields[i] for i in named], [], [], [], {})
@@ -72,13 +79,14 @@ def read_delimited(source: Source, header_line: int, delimiter: str) -> Iterator
         remark = len(filled) == 1 < len(named) and cells[0].startswith("#")
         if not filled or remark or cells == fields or (cells[0].startswith("#") and len(cells) < len(named)):
             continue
-        if fault := _fault(cells, fields, named):
+        text = delimiter.join(cells)
+        if fault := stray_byte(text) or _fault(cells, fields, named):
             if source.ends_mid_line and len(cells) < len(named):
                 raise HapsError(f"{source.name} is cut off: it ends in the middle of line {number}. Copy it again.")
             batch.faults[len(batch.cells)] = fault
         batch.cells.append([""] * len(named) if fault else [_unguarded(cells[i]) for i in named])
         batch.lines.append(number)
-        batch.texts.append(delimiter.join(cells))
+        batch.texts.append(encodable(text))
         if len(batch.cells) >= BATCH_ROWS:
             yield batch
             batch = Rows(batch.fields, [], [], [], {})
@@ -93,6 +101,8 @@ def _fault(cells: list[str], fields: list[str], named: list[int]) -> str | None:
         )
     if _TOTALS.fullmatch(cells[named[0]]) and not all(cells[i] for i in named):
         return "the row looks like a spreadsheet's total, not a run"
+    if UNSAVED_FORMULA in cells:
+        return next((f"{fields[i]} is {_NO_SAVED_VALUE}" for i in named if cells[i] == UNSAVED_FORMULA), None)
     return None
 
 

@@ -8,7 +8,7 @@ from haps_kg import memory_cap
 from haps_kg.errors import HapsError
 from haps_kg.sources.sacct_header import RULER, from_fields, from_header
 from haps_kg.sources.sacct_layouts import Catalogue, Layout
-from haps_kg.sources.source import Rows, Source, encodable
+from haps_kg.sources.source import Rows, Source, encodable, stray_byte
 
 BATCH_ROWS = memory_cap.scaled(55_000)
 BATCH_CHARACTERS = memory_cap.scaled(40_000_000)
@@ -33,10 +33,17 @@ class _Batch:
     def add(self, number: int, text: str, cells: list[str]) -> None:
         """With no `cells`, the text is split later."""
         kept = [cells[i] for i in self.layout.kept] if cells else cells
+        self._refuse_stray_byte(len(self.rows.cells), text, kept)
         self.rows.cells.append(kept if text.isascii() else [encodable(cell) for cell in kept])
         self.rows.lines.append(number)
         self.rows.texts.append(text)
         self.characters += len(text)
+
+    def _refuse_stray_byte(self, row: int, text: str, cells: list[str]) -> None:
+        """Half a character that sacct cut off, or a byte in a field that is not read, is in no cell."""
+        fault = stray_byte(text)
+        if fault and any(stray_byte(cell) or "\ufffd" in cell for cell in cells):
+            self.rows.faults[row] = fault
 
     def add_fault(self, number: int, text: str, job_id: str, fault: str) -> None:
         self.rows.faults[len(self.rows.cells)] = encodable(fault)
@@ -88,6 +95,7 @@ class _Batch:
                 self.rows.cells[-1] = [cells[i] for i in self.layout.kept]
             kept_last = self.layout.kept[-1] == len(self.layout.fields) - 1
             if kept_last and self.rows.cells[-1][-1] and self.rows.texts[-1].count("\n") < MOST_RECORD_LINES:
+                self._refuse_stray_byte(len(self.rows.cells) - 1, line, [line])
                 self.rows.cells[-1][-1] += "\n" + encodable(line)
                 self.rows.texts[-1] += "\n" + line
 
@@ -111,7 +119,7 @@ def read(
     head = [line for line in source.head.split("\n")[:200] if line.strip() and not _CHATTER.match(line)]
     if fields and not any(from_header(line, following, catalogue) for line, following in pairwise([*head[:50], ""])):
         batch = _with_id(from_fields(fields, delimiter, head, catalogue, source.name), "--fields", source)
-    for (number, line), (_, following) in pairwise(chain(source.lines("surrogateescape"), [(0, "")])):
+    for (number, line), (_, following) in pairwise(chain(source.lines(), [(0, "")])):
         simple_id = batch and batch.layout.simple_id(line)
         cells = (batch and not simple_id and batch.layout.plain(line)) or []
         if batch and (simple_id or cells) and (line[0] != "#" or batch.layout.looks[0].free):

@@ -16,6 +16,7 @@ INDEX = re.compile(r"(Unnamed: \d+)?")  # the heading of the column that pandas 
 _HEAD_CHARACTERS = 256_000
 _ENCODING_BYTES = 16_000_000  # that the encoding is told from
 _ENCODINGS = ("utf-16", "cp1252")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")  # as Python's surrogateescape keeps it
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,23 @@ class Rows:
 def encodable(text: str) -> str:
     """With "?" for each lone surrogate, which a file's name, a JSON escape or a cut character can bring."""
     return text.encode(errors="replace").decode()
+
+
+def stray_byte(text: str) -> str | None:
+    """The fault of text that holds a byte which is no character in its file's encoding."""
+    stray = None if text.isascii() else _STRAY_BYTE.search(text)
+    if stray is None:
+        return None
+    byte = stray[0].encode(errors="surrogateescape").hex().upper()
+    return f"the byte 0x{byte} is no character in the encoding of the rest of the file; write it again in UTF-8"
+
+
+def require_characters(text: str, name: str, first_line: int = 1) -> None:
+    """For text of which no line can be set aside alone."""
+    if stray_byte(text):
+        for number, line in enumerate(text.split("\n"), first_line):
+            if fault := stray_byte(line):
+                raise HapsError(f"{name}, line {number}: {fault}.")
 
 
 class Source:
@@ -87,8 +105,8 @@ class Source:
         return chardet.detect(start, max_bytes=len(start), include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
     @contextmanager
-    def text(self, errors: str = "replace") -> Iterator[TextIO]:
-        """Line ends are made uniform."""
+    def text(self, errors: str = "surrogateescape") -> Iterator[TextIO]:
+        """Line ends are made uniform. A stray byte is kept, for the reader to refuse."""
         encoding = self.encoding
         with self.binary() as stream:
             text = io.TextIOWrapper(stream, encoding, errors)
@@ -103,7 +121,7 @@ class Source:
     @cached_property
     def head(self) -> str:
         """The start of the text, to tell the format by."""
-        with self.text() as text:
+        with self.text("replace") as text:
             head = text.read(_HEAD_CHARACTERS)
         if "\0" in head or head.count("\ufffd") > max(len(head) / 5, 8):
             raise HapsError(f"{self.name} is a binary file. Expected sacct output, a run table, JoPInS or Turtle.")
@@ -111,18 +129,19 @@ class Source:
             raise HapsError(f"{self.name} is empty. Check the path, and whether what wrote it printed an error.")
         return head
 
-    def whole(self, most: int) -> str:
+    def whole(self, most: int, errors: str = "surrogateescape") -> str:
         self.head  # noqa: B018 - refuses an empty or binary file
-        with self.text() as text:
+        with self.text(errors) as text:
             content = text.read(most + 1)
         if len(content) > most:
             raise HapsError(f"{self.name} is over {most // 10**6} MB, the most that is read in this format. Split it.")
+        require_characters(content, self.name)
         return content
 
-    def lines(self, errors: str = "replace") -> Iterator[tuple[int, str]]:
+    def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered lines without their ends."""
         number = 0
-        with self.text(errors) as text:
+        with self.text() as text:
             while line := text.readline(MOST_LINE_CHARACTERS):
                 number += 1
                 if line[-1] != "\n":

@@ -5,6 +5,8 @@ import io
 import re
 import tempfile
 import warnings
+import zipfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import date, datetime, timedelta
 from typing import IO, Any
@@ -12,6 +14,7 @@ from typing import IO, Any
 import openpyxl
 
 from haps_kg.errors import HapsError
+from haps_kg.sources.run_table import UNSAVED_FORMULA
 from haps_kg.sources.source import Source
 
 MOST_BYTES = 500_000_000  # unpacked
@@ -28,13 +31,35 @@ def _cell(value: Any) -> str:
     return "" if value is None else value.isoformat() if isinstance(value, date) else str(value)
 
 
-def _written(sheet: Any, out: IO[bytes]) -> int:
+def _awaits_calculation(file: IO[bytes]) -> bool:
+    """Whether a program that works out no formulas wrote it. openpyxl takes that for granted if it is not said."""
+    with zipfile.ZipFile(file) as archive:
+        return re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml")) is not None
+
+
+def _is_unsaved(saved: Any, awaits_calculation: bool) -> bool:
+    """Of a formula's cell. One that gave empty text has the type of text, and XlsxWriter saves 0 for every one."""
+    if saved.value is None:
+        return bool(saved.data_type == "n")
+    return awaits_calculation and saved.value == 0
+
+
+def _rows(values: Any, formulas: Any, awaits_calculation: bool) -> Iterator[list[str]]:
+    """openpyxl gives either a sheet's saved values or its formulas, so it is read twice."""
+    for sheet in (values, formulas):
+        sheet.reset_dimensions()  # some programs state a wrong size
+    for saved_row, typed_row in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
+        yield [
+            UNSAVED_FORMULA if typed.data_type == "f" and _is_unsaved(saved, awaits_calculation) else _cell(saved.value)
+            for saved, typed in zip(saved_row, typed_row, strict=True)
+        ]
+
+
+def _written(rows: Iterator[list[str]], out: IO[bytes]) -> int:
     """Returns how many rows have several cells. A row keeps its number, and is filled up to the widest above it."""
     text, width, wide = io.TextIOWrapper(out, "utf-8", newline=""), 0, 0
     writer = csv.writer(text, lineterminator="\n")
-    sheet.reset_dimensions()  # some programs state a wrong size
-    for row in sheet.iter_rows(values_only=True):
-        cells = [_cell(value) for value in row]
+    for cells in rows:
         width, wide = max(width, len(cells)), wide + (sum(map(bool, cells)) > 1)
         writer.writerow(cells + [""] * (width - len(cells)))
     text.detach()
@@ -48,9 +73,12 @@ def sheets(file: IO[bytes], name: str, unpacked_bytes: int, stack: ExitStack) ->
     try:
         with warnings.catch_warnings(action="ignore"):  # of styles and other parts that are not read
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            formulas = openpyxl.load_workbook(file, read_only=True)
+            awaits_calculation = _awaits_calculation(file)
             shown = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
             files = {sheet.title: stack.enter_context(tempfile.TemporaryFile()) for sheet in shown}  # noqa: SIM115
-            tables = [title for title, out in files.items() if _written(book[title], out) > 1] or [next(iter(files))]
+            rows = {title: _rows(book[title], formulas[title], awaits_calculation) for title in files}
+            tables = [title for title, out in files.items() if _written(rows[title], out) > 1] or [next(iter(files))]
     except (KeyError, ValueError, TypeError, IndexError, SyntaxError, StopIteration) as error:
         raise HapsError(f"{name} is a damaged workbook ({error}). Save it again, or as CSV.") from None
     if len(tables) == 1:

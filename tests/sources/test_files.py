@@ -98,6 +98,6 @@ def test_one_sheet_does_not_overwrite_another(ingest):
     assert [row["set_aside"] for row in ingest(workbook(a=first, b=second))] == [0, 1]
 
 
-def test_a_stray_byte_spoils_only_its_own_name(read):
+def test_a_stray_byte_spoils_only_its_own_line(read):
     jobs = read("JobID|JobName\n1|größe\n".encode() + b"2|caf\xe9\n")
-    assert [job["name"] for job in jobs.values()] == ["größe", "caf?"]
+    assert [job["name"] for job in jobs.values()] == ["größe"]

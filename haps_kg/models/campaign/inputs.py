@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from haps_kg.models.targets import Flags, Floats
+from haps_kg.records.bad_cells import are_mostly_numbers
 
 PLACE = ("site", "partition", "gpu_type")
 BUILD = ("version", "runtime_environment")
@@ -168,9 +169,14 @@ class Inputs:
             cells, is_parameter = runs[column], column in parameters
             if not len(known := cells.dropna()):
                 continue
-            if any(isinstance(value, str) for value in known.unique()):
-                levels = sorted(set(_texts(cells)))
-                if is_parameter and len(levels) > max(_MOST_LEVELS, len(runs) / 2):
+            has_text = any(isinstance(value, str) for value in known.unique())
+            levels = sorted(set(_texts(cells))) if has_text else []
+            seldom_repeats = is_parameter and len(levels) > max(_MOST_LEVELS, len(runs) / 2)
+            if seldom_repeats and are_mostly_numbers(known):  # so that a word such as "auto" does not cost the column
+                known = pd.to_numeric(known, errors="coerce").dropna()
+                has_text = False
+            if has_text:
+                if seldom_repeats:
                     ignored.append(column)
                     continue
                 choices[column] = levels
@@ -219,7 +225,7 @@ class Inputs:
         numbers = [np.nan_to_num(axis.at(_numbers(runs[axis.column]))) for axis in self.varied_axes]
         numbers += [np.minimum(_unevenness(_numbers(runs.cores)), self.most_uneven)] if self.most_uneven else []
         levels = [
-            _positions(runs[name], self.choices[name]) if name in self.choices else runs[name].isna().to_numpy()
+            _positions(runs[name], self.choices[name]) if name in self.choices else np.isnan(_numbers(runs[name]))
             for name in self.varied_choices
         ]
         return Points(

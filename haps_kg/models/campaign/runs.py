@@ -9,6 +9,7 @@ from haps_kg import resources
 from haps_kg.models.features import Features
 from haps_kg.models.simulated import real_if_any
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES
+from haps_kg.records.bad_cells import bad_texts
 from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.results import Row
 from haps_kg.slurm.states import UNFINISHED
@@ -31,11 +32,20 @@ def load(snapshot: Snapshot) -> dict[str, pd.DataFrame]:
     found = {}
     for application, runs in _folded(jobs).groupby("application"):
         runs = real_if_any(runs)
-        runs = runs[~runs.state.isin(UNFINISHED)].reset_index(drop=True)
+        runs = _without_bad_cells(runs[~runs.state.isin(UNFINISHED)]).reset_index(drop=True)
         found[str(application)] = pd.concat(
             [runs.drop(columns="values"), pd.DataFrame(runs["values"].tolist())], axis=1
         )
     return found
+
+
+def _without_bad_cells(runs: pd.DataFrame) -> pd.DataFrame:
+    """An ingest lets one in if it comes before the numbers that show it up, or from a rule or an export."""
+    parameters = pd.DataFrame(runs["values"].tolist(), runs.index).filter(regex=r"^param\.")
+    is_bad = pd.Series(False, runs.index)
+    for _, cells in parameters.select_dtypes(exclude="number").items():
+        is_bad |= cells.isin(bad_texts(cells.dropna().tolist(), earlier=[]))
+    return runs if is_bad.all() else runs[~is_bad]
 
 
 def _with_allocation(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:

@@ -3,14 +3,16 @@
 import hashlib
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
 from haps_kg.rdf.terms import BASE
 from haps_kg.rdf.triples import by_value, instants, segments
-from haps_kg.rdf.vocabulary import ENGINE, PIPELINE_RUN, TASK_HASH
+from haps_kg.rdf.vocabulary import ENGINE, PIPELINE_RUN, TASK_HASH, Indicator
 from haps_kg.records.batch import ASSUMED, DOUBT, content_of, given, nothing
+from haps_kg.records.identity.origins import MEASURED, SIMULATED, origins
 from haps_kg.slurm.states import UNFINISHED
 
 _SEVERAL = "several executions have this job id; add Submit, to the second, to tell them apart"
@@ -83,6 +85,7 @@ class _Known:
     process: str | None  # if an engine submitted it; spelt as in a job's name
     is_traced: bool
     task_hash: str | None
+    origin: str  # as in `origins`
 
     def agrees(self, other: "_Known") -> bool:
         """Whether nothing but the submit times could tell the two apart."""
@@ -90,6 +93,8 @@ class _Known:
         return same_state and not abs(self.started - other.started) >= max(self.precision, other.precision, 60)
 
     def is_other_run(self, other: "_Known") -> bool:
+        if {self.origin, other.origin} == {MEASURED, SIMULATED}:
+            return True
         return self._is_other_task(other) if self.is_traced or other.is_traced else self._is_other_try(other)
 
     def _is_other_task(self, other: "_Known") -> bool:
@@ -114,7 +119,7 @@ class _Known:
         return math.isnan(self.submitted - other.submitted) and in_turn and not shifted
 
 
-def _facts(frame: pd.DataFrame, iris: "pd.Series[str]") -> list[_Known]:
+def _facts(frame: pd.DataFrame, iris: "pd.Series[str]", indicators: Mapping[str, Indicator]) -> list[_Known]:
     doubts = frame.reindex(columns=[DOUBT + "submitted", DOUBT + "state"]).fillna(0)
     is_task = frame[PIPELINE_RUN].notna()  # its engine sees FAILED where SLURM may know why
     final = ~is_task & frame.state.notna() & ~frame.state.isin(_NOT_FINAL) & (doubts.iloc[:, 1] < ASSUMED)
@@ -123,7 +128,9 @@ def _facts(frame: pd.DataFrame, iris: "pd.Series[str]") -> list[_Known]:
     texts = (frame.name, by_value(frame.application.where(frame[ENGINE].notna()), as_in_job_names), frame[TASK_HASH])
     names, processes, hashes = ([text or None for text in column.fillna("").tolist()] for column in texts)
     of_tasks = (frame.runtime_s.tolist(), names, processes, is_task.tolist(), hashes)
-    return list(map(_Known, *(column.tolist() for column in columns), states, *of_tasks))
+    return list(
+        map(_Known, *(column.tolist() for column in columns), states, *of_tasks, origins(frame, indicators).tolist())
+    )
 
 
 def first_iris(frame: pd.DataFrame) -> "pd.Series[str]":
@@ -132,17 +139,17 @@ def first_iris(frame: pd.DataFrame) -> "pd.Series[str]":
     return frame.execution.fillna(_prefix(frame) + _id_segment(frame) + stamp)
 
 
-def assign(frame: pd.DataFrame, kept: pd.DataFrame) -> "pd.Series[str]":
+def assign(frame: pd.DataFrame, kept: pd.DataFrame, indicators: Mapping[str, Indicator]) -> "pd.Series[str]":
     """Fills in `execution`, and returns why not for the records that cannot be placed."""
     stems, kept_stems = (_prefix(records) + _id_segment(records) for records in (frame, kept))
     frame["execution"] = first_iris(frame)
     contested = stems.notna() & (stems.duplicated(keep=False) | stems.isin(kept_stems.dropna()))
     known: dict[str, list[_Known]] = defaultdict(list)
-    for stem, record in zip(kept_stems.tolist(), _facts(kept, kept.execution), strict=True):
+    for stem, record in zip(kept_stems.tolist(), _facts(kept, kept.execution, indicators), strict=True):
         _note(known[stem], record)
     # Latest first: without -D, which a dump with no Submit is unlikely to have used, sacct shows the last attempt.
     rest = frame[contested].iloc[::-1].sort_values("submitted", ascending=False, kind="stable")
-    rest_stems, records = stems[rest.index].tolist(), _facts(rest, rest.execution)
+    rest_stems, records = stems[rest.index].tolist(), _facts(rest, rest.execution, indicators)
     placed = [_place(known[stem], record) for stem, record in zip(rest_stems, records, strict=True)]
     frame.loc[rest.index, "execution"] = pd.Series(placed, rest.index, dtype="str")
     return pd.Series(_SEVERAL, frame.index[frame.execution.isna()], dtype="str")
@@ -169,6 +176,8 @@ def _note(known: list[_Known], record: _Known) -> None:
     if not math.isnan(record.submitted) and (math.isnan(same.submitted) or record.precision < same.precision):
         same.submitted, same.precision = record.submitted, record.precision
     same.state, same.task_hash = same.state or record.state, same.task_hash or record.task_hash
+    if not same.origin or record.origin == SIMULATED:
+        same.origin = record.origin
     if record.is_traced:
         same.name, same.process, same.runtime, same.is_traced = record.name, record.process, record.runtime, True
     same.started = record.started if math.isnan(same.started) else same.started
@@ -177,6 +186,8 @@ def _note(known: list[_Known], record: _Known) -> None:
 
 def _place(known: list[_Known], record: _Known) -> str | None:
     possible = [one for one in known if not one.is_other_run(record)]
+    if not record.origin and any(one.origin == MEASURED for one in possible):
+        possible = [one for one in possible if one.origin != SIMULATED]
     if math.isnan(record.submitted):
         matches = [one for one in possible if one.agrees(record)]
         if possible and len(matches) != 1:
