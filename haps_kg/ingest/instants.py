@@ -18,7 +18,7 @@ from haps_kg.sources.sacct_looks import CUT
 # The doubt of an instant is its precision in seconds. In the hour that autumn repeats it has two readings.
 REPEATED_HOUR = 3601.0
 _LAST = 7258118400  # the year 2200
-_SACCT = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
+SACCT_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
 _CLOCK = r"(?:[T ,]+(\d\d?):(\d\d)(?::(\d\d)(?:\.\d+)?)?(?: ?([AP])M)?)?"
 _NUMERIC = re.compile(rf"(\d{{1,4}})[/.-](\d\d?)[/.-](\d{{1,4}}){_CLOCK}", re.IGNORECASE)
 _RELATIVE = re.compile(
@@ -69,7 +69,7 @@ class Clock:
                 self._orders.add("day" if first > 12 else "month")
 
     def read(self, cells: "pd.Series[str]", label: str) -> Column:
-        usual = cells.str.fullmatch(_SACCT) & (self.pattern is None)
+        usual = cells.str.fullmatch(SACCT_TIME) & (self.pattern is None)
         naive = pd.to_datetime(cells[usual], format="%Y-%m-%dT%H:%M:%S", errors="coerce").dropna()
         naive = naive[naive.dt.year.between(1971, 2199)]
         first, second = (self._seconds(naive, fold) for fold in (0, 1))

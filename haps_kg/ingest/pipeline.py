@@ -2,16 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
 
 from haps_kg import memory_cap
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.ingest import rules
-from haps_kg.ingest.reading import Dialect, Reading
+from haps_kg.ingest import rules, small_dumps
+from haps_kg.ingest.reading import RUN_TABLES, Dialect, Reading
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.rdf.definitions import digest
@@ -34,6 +35,8 @@ from haps_kg.store.store import Store
 from haps_kg.store.transaction import Transaction
 
 COLUMNS = ["ingest", "source", "format", "site", "records", "new", "updated", "unchanged", "merged", "set_aside"]
+# A commit costs about as much for one record as for a thousand, so small files share one.
+_SMALL_BYTES, _MOST_TOGETHER = 50_000, memory_cap.scaled(200)
 
 
 @dataclass(frozen=True)
@@ -92,8 +95,11 @@ class Ingest:
         clear = latest and not latest[-1].set_aside and not any(set(one.sites) & set(latest[-1].sites) for one in newer)
         return latest[-1] if clear else None
 
-    def run(self, progress: Progress, since: int | None = None) -> None:
-        """`since` is the first ingest of the same workbook or archive, whose rows this must not contradict."""
+    def run(self, progress: Progress, since: int | None = None, earlier: Sequence[IngestEntry] = ()) -> None:
+        """`since` is the first ingest of the same workbook or archive, whose rows this must not contradict.
+
+        `earlier` are the ingests that this may be a correction of.
+        """
         if self.repeat:
             for part in self.repeat.parts:  # "already read" must not be said of records that were lost since
                 parquet.read(self._transaction, part)
@@ -108,23 +114,77 @@ class Ingest:
                 batch.refuse(bad_cells.reasons(self._transaction, batch.frame))
             committer.commit(batch, self._reading.is_run_table)
             memory_cap.give_back()
-            self._rejected.add(batch.refusals)
-            self._warnings += batch.warnings
-            self._filled.update({str(name): int(count) for name, count in batch.frame.count().items()})
+            self._note(batch)
             progress.advance(f"Reading {self._source.name}", self._source.position, self._source.size)
         self._judge()
+        self._entry.set_aside = self._rejected.count
+        withdrawn = committer.withdraw_corrected([one for one in earlier if one.format in RUN_TABLES])
+        if withdrawn:
+            self._reading.notes.append(
+                f"it corrects a table that was read before, and replaces {counted(withdrawn, 'run')} of it. "
+                f"To undo that: haps-kg forget --ingest {self._entry.number}"
+            )
         committer.finish()
-        self._tally, self._entry.set_aside, manifest.last_ingest = (
-            committer.tally,
-            self._rejected.count,
-            self._entry.number,
-        )
+        self._tally = committer.tally
+        manifest.last_ingest = self._entry.number
         if committer.invalid and not self._rejected.private:
             self._rejected.report = _standard_report(committer)
         described = self._reading.sites
         for site in adopt(self._transaction, described, self._source.name) if self._options.may_describe_sites else ():
             self._reading.notes.append(f"its description of {site} now stands in this store")
             bring_up_to_date(self._transaction, progress)
+
+    @classmethod
+    def together(cls, transaction: Transaction, sources: Sequence[Source], options: Options) -> "list[Ingest] | None":
+        """Run small files in one commit. None, with nothing changed, if they must go in one after another."""
+        try:
+            ingests = [cls(transaction, source, options) for source in sources]
+            new = [ingest for ingest in ingests if not ingest.repeat]
+            batches = cls._read_together(new) if len(new) > 1 else None
+        except HapsError:  # it is raised again in its file's turn
+            return None
+        if batches is None:
+            return None
+        entries = [ingest._entry for ingest in new]
+        for number, entry in enumerate(entries, transaction.manifest.last_ingest + 1):
+            entry.number = number
+        committer = Committer(transaction, entries[0], sources[0].name, entries[0].number)
+        tallies = committer.commit_together(entries, batches)
+        if tallies is None:
+            return None
+        committer.finish()
+        transaction.manifest.last_ingest = entries[-1].number
+        for ingest, batch, tally in zip(new, batches, tallies, strict=True):
+            ingest._note(batch)
+            ingest._judge()
+            ingest._tally = tally
+            ingest._entry.set_aside = ingest._rejected.count
+        for ingest in (ingest for ingest in ingests if ingest.repeat):
+            ingest.run(Progress())
+        return ingests
+
+    @staticmethod
+    def _read_together(ingests: "Sequence[Ingest]") -> list[Batch] | None:
+        """A batch for each, if each is one batch, and they have the same columns."""
+        small_dumps.convert_together([ingest._reading for ingest in ingests])
+        batches: list[Batch] = []
+        for ingest in ingests:
+            own = list(ingest._reading.batches())
+            if len(own) != 1 or own[0].frame.empty or ingest._reading.sites:
+                return None
+            ingest._prepare(own[0])
+            batches += own
+        if len({frozenset(batch.frame.columns) for batch in batches}) > 1:
+            return None
+        if not any(ingest._reading.is_run_table for ingest in ingests):
+            return batches
+        rows = pd.concat([batch.frame for batch in batches], ignore_index=True)
+        return None if bad_cells.reasons(ingests[0]._transaction, rows).notna().any() else batches
+
+    def _note(self, batch: Batch) -> None:
+        self._rejected.add(batch.refusals)
+        self._warnings += batch.warnings
+        self._filled.update({str(name): int(count) for name, count in batch.frame.count().items()})
 
     def _prepare(self, batch: Batch) -> None:
         if self._options.join:
@@ -234,21 +294,43 @@ class Ingest:
         ]
 
 
+def _is_small(sources: Sequence[Source]) -> bool:
+    """Not a folder, nor an archive of several files, whose rows are held against one another."""
+    return len(sources) == 1 and type(sources[0]) is Source and sources[0].is_within(_SMALL_BYTES)
+
+
+def _groups(files: Sequence[Sequence[Source]]) -> Iterator[Sequence[Sequence[Source]]]:
+    """Small files that follow one another, and each other file alone."""
+    for are_small, following in groupby(files, _is_small):
+        alike = list(following)
+        size = _MOST_TOGETHER if are_small else 1
+        for first in range(0, len(alike), size):
+            yield alike[first : first + size]
+
+
 def ingest_all(store: Store, files: Sequence[Sequence[Source]], options: Options) -> Table:
     """All the files go in, or none. Each may hold several sources."""
-    ingests, passed = [], []
+    ingests: list[Ingest] = []
+    passed: list[tuple[str, UnknownFormat]] = []
     with transaction_on(store) as transaction:
-        for sources in files:
-            first = transaction.manifest.last_ingest + 1
-            for source in sources:
-                try:
-                    ingests.append(Ingest(transaction, source, options))
-                except UnknownFormat as error:
-                    if not source.is_sheet:
-                        raise
-                    passed.append((source.name, error))
-                else:
-                    ingests[-1].run(store.progress, first)
+        earlier = list(transaction.manifest.ingests)  # the files of one call do not correct one another
+        for group in _groups(files):
+            small = [sources[0] for sources in group]
+            together = Ingest.together(transaction, small, options) if len(group) > 1 else None
+            if together:
+                ingests += together
+                continue
+            for sources in group:
+                first = transaction.manifest.last_ingest + 1
+                for source in sources:
+                    try:
+                        ingests.append(Ingest(transaction, source, options))
+                    except UnknownFormat as error:
+                        if not source.is_sheet:
+                            raise
+                        passed.append((source.name, error))
+                    else:
+                        ingests[-1].run(store.progress, first, earlier)
         if not ingests:
             raise passed[0][1]
         parameter_roles.tunable(transaction, options.tunable)

@@ -33,7 +33,7 @@ _FROM_ACCOUNTING = (
 )  # fmt: skip
 _SUBMITTED_WITHIN_S, _MONITORS_DOUBT = 2.0, 1.0
 
-_RUN_TABLES = ("run-table", "run-table-json", "parquet")
+RUN_TABLES = ("run-table", "run-table-json", "parquet")
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Reading:
     is_exacb: bool = False
     notes: list[str] = field(default_factory=list)
     sites: dict[str, str] = field(default_factory=dict)  # descriptions, which Turtle may carry
+    converted: Batch | None = None  # a small dump's only batch, if it was converted along with others
 
     def __post_init__(self) -> None:
         if self.dialect.decimal not in (None, "point", "comma"):
@@ -85,7 +86,7 @@ class Reading:
         )
         if is_table and run_table.find_header(self.source, self.table.headings.is_column):
             self.format = "run-table"
-        if self.is_table and self.format not in _RUN_TABLES:
+        if self.is_table and self.format not in RUN_TABLES:
             raise HapsError(f"{self.source.name} is {self.format}, and a run table is needed: CSV, TSV or Parquet.")
 
     def _find_tasks(self) -> bool:
@@ -110,7 +111,7 @@ class Reading:
 
     @property
     def is_run_table(self) -> bool:
-        return self.format in _RUN_TABLES and not (self.is_telemetry or self.is_exacb)
+        return self.format in RUN_TABLES and not (self.is_telemetry or self.is_exacb)
 
     def batches(self) -> Iterator[Batch]:
         if self.format == SNAKEMAKE:
@@ -126,15 +127,23 @@ class Reading:
         if self.clock.dateless:
             self.notes.append("times without a date (SLURM_TIME_FORMAT=relative) were left out")
 
-    def _sacct_batches(self) -> Iterator[Batch]:
+    def _sacct_rows(self) -> Iterator[Rows]:
         if self.format == "sacct-json":
-            batches = sacct_json.read(self.source, mapping.load("sacct-json", self.definitions.extensions))
-        else:
-            batches = sacct_text.read(self.source, self.sacct.catalogue, self.dialect.fields, self.dialect.delimiter)
+            return sacct_json.read(self.source, mapping.load("sacct-json", self.definitions.extensions))
+        return sacct_text.read(self.source, self.sacct.catalogue, self.dialect.fields, self.dialect.delimiter)
+
+    def only_rows(self) -> Rows | None:
+        """Of a dump that is one batch."""
+        batches = [rows for rows in self._sacct_rows() if rows.cells]
+        return batches[0] if len(batches) == 1 else None
+
+    def _sacct_batches(self) -> Iterator[Batch]:
         unread = dict[str, None]()
-        for rows in batches:
+        for rows in self._sacct_rows():
             unread |= dict.fromkeys(rows.unknown)
-            if rows.cells:
+            if rows.cells and self.converted:
+                yield self.converted
+            elif rows.cells:
                 batch = sacct.normalise(rows, self.sacct, self.clock)
                 if self.source.ends_mid_line and any(refusal.line == rows.lines[-1] for refusal in batch.refusals):
                     raise sacct_text.cut_off(self.source, rows.lines[-1])

@@ -16,8 +16,10 @@ from haps_kg.rdf.vocabulary import Indicator, Parameter
 DOUBT = "doubt."
 # The doubt of a value that the source did not give, which loses to any that was given.
 ASSUMED = 1e9
+# Marks a record that takes back the earlier records of its execution, as when a table is corrected.
+WITHDRAWN = "withdrawn"
 # The columns of a record that say where it came from and belongs, and nothing of its run.
-_NOT_CONTENT = ("execution", "family", "ingest", "changed", "line", "text")
+_NOT_CONTENT = ("execution", "family", "ingest", "changed", "line", "text", WITHDRAWN)
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,19 @@ def completed(frame: pd.DataFrame, indicators: Mapping[str, Indicator]) -> pd.Da
 def given(frame: pd.DataFrame, columns: list[str], below: float = ASSUMED) -> pd.DataFrame:
     """Only the values whose doubt is below that."""
     return frame[columns].mask(frame.reindex(columns=[DOUBT + name for name in columns]).to_numpy(float) >= below)
+
+
+def is_withdrawal(records: pd.DataFrame) -> "pd.Series[bool]":
+    return records[WITHDRAWN].notna() if WITHDRAWN in records else pd.Series(False, records.index)
+
+
+def standing(records: pd.DataFrame) -> pd.DataFrame:
+    """Of records that are oldest first, those that no later one has taken back."""
+    withdrawals = is_withdrawal(records).to_numpy()
+    if not withdrawals.any():
+        return records
+    is_void = pd.Series(withdrawals[::-1]).groupby(records.execution.to_numpy()[::-1]).cummax()
+    return records.loc[~is_void.to_numpy(bool)[::-1]]
 
 
 def content_of(frame: pd.DataFrame) -> list[str]:

@@ -1,8 +1,11 @@
 """Putting one batch of records into a transaction of the store."""
 
+import uuid
 from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pandas as pd
 
 from haps_kg.rdf.triples import targets
@@ -10,7 +13,7 @@ from haps_kg.rdf.vocabulary import Parameter, declaration
 from haps_kg.records import parquet
 from haps_kg.records.batch import Batch, is_among
 from haps_kg.records.executions import Executions, differs, parameters_in
-from haps_kg.records.identity import naming, origins, renaming, unnumbered, zones
+from haps_kg.records.identity import corrections, independence, naming, origins, renaming, unnumbered, zones
 from haps_kg.records.summaries.upkeep import Summaries
 from haps_kg.store.manifest import IngestEntry
 from haps_kg.store.transaction import Transaction
@@ -54,7 +57,48 @@ class Committer:
         if len(broken := self.executions.violations(touched, whole=True)):
             self._refuse(batch, touched, broken)
             after = self._merged(kept, batch)
-        self._write(batch, before, after)
+        self.tally.update(self._write(batch, before, after).value_counts().to_dict())
+        parquet.keep(self.transaction, [self.entry], batch.frame)
+
+    def commit_together(self, entries: Sequence[IngestEntry], batches: Sequence[Batch]) -> list[Counter[str]] | None:
+        """The only batches of several files, as one. Returns each file's tally.
+
+        If a record would be refused, doubted or renamed, or the files bear on one another, it changes nothing and
+        returns None.
+        """
+        frame = pd.concat([batch.frame for batch in batches], ignore_index=True)
+        naming.array_columns(frame)
+        naming.name_families(frame, Counter())
+        frame = frame.assign(ingest=np.repeat([float(one.number) for one in entries], [len(b.frame) for b in batches]))
+        if len(self.executions.violations(frame, whole=False)) or self.executions.drop_doubtful(frame):
+            return None
+        renaming.follow_renamed(self.transaction, frame)
+        kept = parquet.having(self.transaction, "family", frame.family, set(frame.site))
+        if not independence.are_independent(self.transaction, frame, kept):
+            return None
+        if len(renaming.better_names(self.transaction, frame)) or len(naming.assign(frame, kept, self._indicators)):
+            return None
+        whole = Batch(frame.assign(changed=True), parameters=[one for batch in batches for one in batch.parameters])
+        after = self._merged(kept, whole)
+        if frame.execution.duplicated().any() or len(self.executions.violations(after, whole=True)):
+            return None
+        self.transaction.manifest.ingests.extend(entries)
+        outcomes = frame.execution.map(self._write(whole, self.executions.of(kept), after))
+        parquet.keep(self.transaction, entries, whole.frame)
+        return [Counter(outcomes[frame.ingest == entry.number].dropna()) for entry in entries]
+
+    def withdraw_corrected(self, tables: Collection[IngestEntry]) -> int:
+        """Once a run table is in: take back what it corrects of those earlier ones. Returns how many runs went."""
+        if not self._recognised:
+            return 0
+        withdrawals = corrections.withdrawals(self.transaction, self.entry, tables)
+        kept = parquet.having(self.transaction, "execution", withdrawals.execution, set(withdrawals.site))
+        stale = self.executions.of(kept)
+        parquet.keep(self.transaction, [self.entry], withdrawals)
+        if len(stale):
+            self._replace(stale, stale.iloc[:0], stale.iloc[:0])
+            self.transaction.manifest.epoch = uuid.uuid4().hex[:12]  # the cache learns only of what is added or changed
+        return len(stale)
 
     def _recognised_in(self, frame: pd.DataFrame, is_run_table: bool) -> pd.DataFrame:
         """The stored executions that the batch has under a better name, with that name."""
@@ -90,16 +134,21 @@ class Committer:
             batch.frame.execution.map(reasons.set_axis(jobs.execution[reasons.index])) if by_execution else reasons
         )
 
-    def _write(self, batch: Batch, before: pd.DataFrame, after: pd.DataFrame) -> None:
+    def _write(self, batch: Batch, before: pd.DataFrame, after: pd.DataFrame) -> "pd.Series[str]":
+        """To the graph. Returns new, updated or unchanged for each execution that this ingest had not yet touched."""
         earlier = after.execution.map(before.set_index("execution").ingest.astype(float))
         is_new, changed = earlier.isna(), differs(before, after)
         touched = is_among(after.execution, batch.frame.execution)
         first_sight = touched & earlier.ne(self.entry.number)
-        for name, chosen in (("new", is_new), ("updated", changed & ~is_new), ("unchanged", ~changed)):
-            self.tally[name] += int((chosen & first_sight).sum())
+        outcomes = pd.Series(np.select([is_new, changed], ["new", "updated"], "unchanged"), after.execution, "str")
         stale = before[~is_among(before.execution, after.execution[~changed])]
+        self._replace(stale, after if changed.all() else after[changed], after)
+        batch.frame["changed"] = is_among(batch.frame.execution, after.execution[changed])
+        self._declare(parameters_in(after if touched.all() else after[touched]), batch.parameters)
+        return outcomes[first_sight.to_numpy()]
+
+    def _replace(self, stale: pd.DataFrame, fresh: pd.DataFrame, after: pd.DataFrame) -> None:
         self.transaction.remove(stale.execution)
-        fresh = after if changed.all() else after[changed]
         if len(fresh):
             self.transaction.add(self.executions.ntriples(fresh))
         self._summaries.note(fresh, stale)
@@ -107,9 +156,6 @@ class Committer:
             self.transaction.remove_unused(
                 set(targets(stale, self._indicators[link]).dropna()) - set(targets(after, self._indicators[link]))
             )
-        batch.frame["changed"] = is_among(batch.frame.execution, after.execution[changed])
-        parquet.keep(self.transaction, self.entry, batch.frame)
-        self._declare(parameters_in(after if touched.all() else after[touched]), batch.parameters)
 
     def _declare(self, used: set[Parameter], described: list[Parameter]) -> None:
         known = {parameter.iri: parameter for parameter in self.transaction.manifest.parameters}

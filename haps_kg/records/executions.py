@@ -14,7 +14,7 @@ from haps_kg.rdf.shapes import Check, compile_shapes
 from haps_kg.rdf.triples import to_ntriples
 from haps_kg.rdf.vocabulary import OPEN_PREFIXES, Parameter
 from haps_kg.records import parquet
-from haps_kg.records.batch import fault, is_among, nothing
+from haps_kg.records.batch import fault, is_among, nothing, standing
 from haps_kg.records.derived.derive import SiteFacts, derive
 from haps_kg.records.merge import merge
 from haps_kg.store.snapshot import Snapshot
@@ -28,6 +28,7 @@ class Executions:
         self._shapes, self._facts = shapes, SiteFacts(former or self.definitions)
 
     def of(self, kept: pd.DataFrame) -> pd.DataFrame:
+        kept = standing(kept)
         jobs = kept if kept.empty else merge(kept, self.definitions.indicators)
         if jobs.empty:
             return jobs

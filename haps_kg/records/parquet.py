@@ -6,7 +6,7 @@ A part is a file of records, oldest first. Small parts are packed together, so s
 import uuid
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 
@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from haps_kg import memory_cap
 from haps_kg.errors import REPAIR, RESTORE, HapsError
-from haps_kg.records.batch import DOUBT, completed
+from haps_kg.records.batch import DOUBT, WITHDRAWN, completed, is_withdrawal
 from haps_kg.store import disk
 from haps_kg.store.manifest import IngestEntry
 from haps_kg.store.snapshot import Snapshot
@@ -81,12 +81,17 @@ def _table(records: pd.DataFrame) -> pa.Table:
     return pa.Table.from_pandas(records[filled], preserve_index=False, nthreads=1)
 
 
-def keep(snapshot: Snapshot, entry: IngestEntry, records: pd.DataFrame) -> None:
+def keep(snapshot: Snapshot, entries: Sequence[IngestEntry], records: pd.DataFrame) -> None:
+    """In one part. Each record is of the entry that its `ingest` names."""
     if records.empty:
         return
-    entry.parts.append(written(snapshot, f"{entry.number:06}", _table(records)))
-    entry.kept += len(records)
-    entry.sites = sorted({*entry.sites, *records.site.unique()})
+    part = written(snapshot, f"{entries[0].number:06}", _table(records))
+    sites, were_read = records.site, ~is_withdrawal(records)
+    for entry in entries:
+        is_own = records.ingest == entry.number
+        entry.parts.append(part)
+        entry.kept += int((is_own & were_read).sum())
+        entry.sites = sorted({*entry.sites, *sites[is_own].unique()})
 
 
 def _parts(snapshot: Snapshot, sites: set[str] | None = None) -> list[str]:
@@ -119,6 +124,8 @@ def drop(snapshot: Snapshot, column: str, values: set[str] | set[float]) -> tupl
         table = read(snapshot, part)
         chosen = pc.is_in(table[column], pa.array(list(values), table[column].type))
         if len(gone := table.filter(chosen)):
+            if WITHDRAWN in gone.column_names:
+                gone = gone.filter(pc.is_null(gone[WITHDRAWN]))
             count, sites = count + len(gone), sites | set(pc.unique(gone["site"]).to_pylist())
             for number, records in gone["ingest"].to_pandas().value_counts().items():
                 entries[number].kept, entries[number].fingerprint = entries[number].kept - records, ""

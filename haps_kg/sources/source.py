@@ -89,6 +89,13 @@ class Source:
                 raise
             raise HapsError(f"{self.name} is cut off or damaged ({error}). Copy it again.") from None
 
+    def is_within(self, most_bytes: int) -> bool:
+        """Whether it is that small, unpacked."""
+        if self.size > most_bytes:
+            return False
+        with self.binary() as stream:
+            return len(stream.read(most_bytes + 1)) <= most_bytes
+
     @cached_property
     def magic(self) -> bytes:
         with self.binary() as stream:

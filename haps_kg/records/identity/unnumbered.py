@@ -3,7 +3,7 @@
 import pandas as pd
 
 from haps_kg.records import parquet
-from haps_kg.records.batch import content_of, given
+from haps_kg.records.batch import content_of, given, standing
 from haps_kg.records.identity import naming, zones
 from haps_kg.records.identity.renaming import DEFAULT_SITE, NAMES, may_take_unsited
 from haps_kg.store.manifest import IngestEntry
@@ -47,7 +47,7 @@ def _pairs(new: pd.DataFrame, old: pd.DataFrame, ingests: tuple[IngestEntry, Ing
 def _stored_runs(transaction: Transaction, entry: IngestEntry, frame: pd.DataFrame, taken: set[str]) -> pd.DataFrame:
     """The `execution` and `site` of the stored run that each row is, for the rows that are one."""
     sites = {*frame.site, *[DEFAULT_SITE] * bool(may_take_unsited(transaction, frame).any())}
-    stored = parquet.without_job_id(transaction, sites, entry.number)
+    stored = standing(parquet.without_job_id(transaction, sites, entry.number))
     found = [pd.DataFrame(columns=["execution", "site"], index=frame.index[:0], dtype="str")]
     if stored.empty:
         return found[0]
