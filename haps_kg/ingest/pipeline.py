@@ -207,6 +207,8 @@ class Ingest:
         if not self._reading.is_sacct or frame[DOUBT + "job_id"].any():
             renaming.name_tasks(self._transaction, frame)
         spellings.unify(manifest, batch)
+        if self._reading.is_run_table:
+            bad_cells.restore_numbers(frame)
         if options.simulated:
             frame["simulated"] = 1.0
         matched, faults = rules.apply(self._rules, frame)

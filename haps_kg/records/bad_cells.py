@@ -16,6 +16,7 @@ from haps_kg.store.snapshot import Snapshot
 _ERROR = re.compile(r"#[^\W\d_][\w/ ]*[!?]|#ERROR|Err:\d+|#{3,}")
 _NOT_FINITE = re.compile(r"[+-]?(inf|infinity|nan|∞)", re.IGNORECASE)
 _NUMERAL = re.compile(r"\d+(\.\d+)?")  # kept as text on purpose, as the code 007 is
+_QUOTED_NUMBER = r'"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?"'
 _FEWEST_RUNS_OF_A_CHOICE = 3  # with the same word, such as "auto"
 _FEWEST_NUMBERS_OF_A_SCALE = 3  # distinct ones; 16 and 32 are as likely to be choices as "mixed" is
 _EXPECTED = (
@@ -55,6 +56,18 @@ def bad_texts(values: list[object], earlier: list[object]) -> set[str]:
 def _values(cells: "pd.Series[str]") -> list[object]:
     """A record holds a parameter as JSON."""
     return list(json.loads(f"[{','.join(cells.dropna().tolist())}]"))
+
+
+def restore_numbers(frame: pd.DataFrame) -> None:
+    """One bad cell makes pandas save its whole column as text, in Parquet or JSON. The others are numbers still."""
+    for name in (name for name in frame.columns if name.startswith("param.")):
+        is_quoted = frame[name].str.fullmatch(_QUOTED_NUMBER)
+        if not is_quoted.any():
+            continue
+        unquoted = frame[name].str.strip('"').str.replace(r"\.0+$", "", regex=True)
+        cells = frame[name].mask(is_quoted, unquoted)
+        if bad_texts(_values(cells), earlier=[]):
+            frame[name] = cells
 
 
 def _stored(snapshot: Snapshot, columns: list[str]) -> pd.DataFrame:

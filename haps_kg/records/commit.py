@@ -57,7 +57,7 @@ class Committer:
         if len(broken := self.executions.violations(touched, whole=True)):
             self._refuse(batch, touched, broken)
             after = self._merged(kept, batch)
-        self.tally.update(self._write(batch, before, after).value_counts().to_dict())
+        self.tally.update(self._write(batch, before, after).tolist())
         parquet.keep(self.transaction, [self.entry], batch.frame)
 
     def commit_together(self, entries: Sequence[IngestEntry], batches: Sequence[Batch]) -> list[Counter[str]] | None:
@@ -108,7 +108,8 @@ class Committer:
             sites = self.transaction.manifest.sites_with_jobs
             stored = parquet.having(self.transaction, "execution", names.index.to_series(), sites)
             renamed = stored.assign(**{name: stored.execution.map(names[name]) for name in renaming.NAMES})
-            names = names.drop(index=stored.execution[origins.are_apart(renamed, frame, self._indicators)])
+            apart = origins.are_apart(renamed, frame, self._indicators)
+            names = names[~names.index.isin(stored.execution[apart])]
         if not is_run_table:
             return names
         return pd.concat([names, unnumbered.recognise(self.transaction, self.entry, frame, self._recognised)])

@@ -27,6 +27,11 @@ def test_text_among_numbers_is_set_aside(ingest, cell):
     assert f'line 26: size is "{cell}"; expected a number' in result.notes[0]
 
 
+def test_a_typed_column_that_one_cell_made_text_keeps_its_numbers(kg, ingest):
+    ingest(json.dumps([run_with(size) for size in ("100", "2.5", "300.0", "#DIV/0!")]))
+    assert {job["param.size"] for job in kg.jobs()} == {100, 2.5, 300}
+
+
 def test_a_later_file_is_held_to_its_applications_stored_numbers(ingest):
     ingest(run_table(SWEEP))
     later = [run_with("about 900"), run_with("big") | {"application": "other"}]
