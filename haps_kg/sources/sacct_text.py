@@ -55,6 +55,16 @@ class _Batch:
             return len(self.rows.cells) >= _MOST_ROWS or self.characters >= _MOST_CHARACTERS
         return len(self.rows.cells) >= BATCH_ROWS or self.characters >= BATCH_CHARACTERS
 
+    def ends_short(self) -> bool:
+        """Whether the last record has a fault, or ends in a bare number where all the others end in a size's unit."""
+        if len(self.rows.cells) - 1 in self.rows.faults:
+            return True
+        if not self.layout.delimiter or self.layout.looks[-1].free:
+            return False
+        *others, last = (text.rpartition(self.layout.delimiter)[2] for text in self.rows.texts)
+        units = {cell[-1] for cell in others if cell.strip("0")}
+        return bool(units and units <= set("KMGT") and re.fullmatch(r"[1-9][\d.]*", last))
+
     def settle(self, before_header: bool = False) -> None:
         """Make what can be made of the odd lines: records, the rest of the last one, faults, or nothing."""
         odd, self.odd, index = self.odd, [], 0
@@ -146,7 +156,7 @@ def read(
             batch.odd.append((number, line))
     if batch:
         batch.settle()
-        if source.ends_mid_line and len(batch.rows.cells) - 1 in batch.rows.faults and batch.rows.lines[-1] == number:
+        if source.ends_mid_line and batch.rows.lines[-1:] == [number] and batch.ends_short():
             raise cut_off(source, number)
         yield batch.rows
 

@@ -104,12 +104,17 @@ def test_a_line_with_a_stray_byte_is_set_aside(kg, ingest, text):
     assert [job["name"] for job in kg.jobs()] == ["Müller"]
 
 
+def test_a_dump_that_ends_inside_a_size_is_refused(ingest):
+    with pytest.raises(HapsError, match="ends in the middle of line 5"):
+        ingest("JobID|MaxRSS\n1|\n1.batch|2097152K\n2|\n2.batch|2097")
+
+
 def test_json_with_a_stray_byte_is_refused_by_its_line(ingest):
     text = json.dumps([{"job_id": 1, "user": "Müller"}, {"job_id": 2, "user": "ren@"}], indent=1, ensure_ascii=False)
     with pytest.raises(HapsError, match="line 8: the byte 0xE9"):
         ingest(text.encode().replace(b"@", b"\xe9"))
 
 
-@pytest.mark.parametrize("state", ["CANCELLED by 500", "CANCELLED by ann", "cancelled by j.doe-2"])
+@pytest.mark.parametrize("state", ["CANCELLED by 500", "CANCELLED by ann", "cancelled by j.doe-2", "CANCELLED+"])
 def test_a_run_that_someone_cancelled(read, state):
     assert read(f"job_id,state,runtime_s\n1,{state},5\n")["1"]["state"] == "CANCELLED"

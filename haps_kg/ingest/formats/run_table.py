@@ -83,7 +83,7 @@ class TableMapping:
         return convert(cells, read, indicator is None or indicator.is_text, heading)
 
     def _state(self, text: str) -> str:
-        word = re.sub(r"[ -]", "_", re.sub(r"\s+BY\s.*", "", text.upper()))
+        word = re.sub(r"[ -]", "_", re.sub(r"\s+BY\s.*|\+$", "", text.upper()))
         return self._states.get(word, word)
 
     def normalise(self, rows: Rows, clock: Clock, numbers: Numbers, assume: bool) -> Batch:
