@@ -138,7 +138,8 @@ class Tightener:
         """A job with no sibling tasks is judged as `predict` would, with whatever was tracked of it."""
         tracked = {column: value for record in records for column, value in record.values.items()}
         try:
-            need = Need(time=job.limit_s, nodes=job.nodes, cpus=job.cpus)
+            gpus, gpu_type = job.gpus
+            need = Need(time=job.limit_s, nodes=job.nodes, cpus=job.cpus, gpus=gpus, gpu_type=gpu_type)
             question = Question(queue.request(job).changed(need), False, need)
             request = Request(
                 question, self.site, client.own_name(), job.name, tracked.get("application"),

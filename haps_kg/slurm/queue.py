@@ -13,7 +13,13 @@ from haps_kg.slurm.script import Script
 
 MOST_IDS = 200  # in one call
 _FIELD, _END = "\x1f", "\x1e"
-_QUEUED = "iFTVSMlaPDCxkjqb"  # squeue's letters for the fields of Queued
+# squeue's names for the fields of Queued, and then for those that tell its GPUs.
+_QUEUED = (
+    "JobArrayID", "ArrayJobID", "State", "SubmitTime", "StartTime", "TimeUsed", "TimeLimit", "Account", "Partition",
+    "NumNodes", "NumCPUs", "ExcNodes", "Comment", "Name", "QOS", "NumTasks", "Sockets", "tres-per-job", "tres-per-node",
+    "tres-per-task", "tres-per-socket", "tres-alloc",
+)  # fmt: skip
+_GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=]+))??(?:[:=](\d+))?(?=,|$)")
 
 
 @dataclass(frozen=True)
@@ -33,13 +39,7 @@ class Queued:
     comment: str
     name: str
     qos: str = ""
-    gres: str = ""  # on each node
-
-    @property
-    def gpus(self) -> tuple[int | None, str | None]:
-        """Their count and type, if they were asked for by the node."""
-        found = re.search(r"\bgpu(?::([^:,=]+))??(?:[:=](\d+))?(?:,|$)", self.gres)
-        return (int(found[2] or 1) * self.nodes, found[1] and found[1].lower()) if found else (None, None)
+    gpus: tuple[int | None, str | None] = (None, None)  # their count in all, and their type
 
     @property
     def task(self) -> int | None:
@@ -80,22 +80,41 @@ def cluster_name() -> str:
 
 def own_jobs(cluster: str | None = None) -> list[Queued]:
     """A row for each task, and for jobs that ended in the last few minutes too."""
-    layout = _FIELD.join(f"%{letter}" for letter in _QUEUED) + _END
+    # A width of 0 cuts nothing, and what follows it is printed after the field.
+    layout = f":0{_FIELD},".join(_QUEUED) + f":0{_END}"
     text = client.run(
-        ["squeue", *client.on(cluster), "-h", "-r", "-a", "-t", "all", "-u", client.own_uid(), "-o", layout]
+        ["squeue", *client.on(cluster), "-h", "-r", "-a", "-t", "all", "-u", client.own_uid(), "-O", layout]
     )
     rows = (record.split(_FIELD) for record in text.split(_END + "\n"))
     return [_queued(row) for row in rows if len(row) == len(_QUEUED)]
 
 
+def _count(text: str) -> int:
+    """The fewest, of a range."""
+    found = re.match(r"\d+", text)
+    return int(found[0]) if found else 1
+
+
+def _gpus(cells: list[str], nodes: int) -> tuple[int | None, str | None]:
+    """Each way of asking for GPUs has its own field. The allocation has them only where accounting counts GPUs."""
+    tasks, sockets, per_job, per_node, per_task, per_socket, allocation = cells
+    requests = [(per_job, 1), (per_node, nodes), (per_task, _count(tasks)), (per_socket, _count(sockets) * nodes)]
+    for text, times in [*requests, (allocation, 1)]:
+        counts = {model.lower(): int(count or 1) for model, count in _GPUS.findall(text)}
+        if counts:
+            models = [model for model in counts if model]
+            total = counts.get("") or sum(counts.values())
+            return total * times, models[0] if len(models) == 1 else None
+    return None, None
+
+
 def _queued(row: list[str]) -> Queued:
     job_id, array_id, state, submitted, started, used, limit, *rest = ("" if c == "(null)" else c for c in row)
-    account, partition, nodes, cpus, excluded, comment, name, qos, gres = rest
-    counts = (int(found[0]) if (found := re.match(r"\d+", count)) else 1 for count in (nodes, cpus))
+    account, partition, nodes, cpus, excluded, comment, name, qos, *of_gpus = rest
     instants = _instant(submitted) or 0, None if state == "PENDING" else _instant(started)
     return Queued(
         job_id.split()[-1], array_id, state, *instants, _seconds(used) or 0, _seconds(limit), account, partition,
-        next(counts), next(counts), excluded, comment, name, qos, gres,
+        _count(nodes), _count(cpus), excluded, comment, name, qos, _gpus(of_gpus, _count(nodes)),
     )  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from haps_kg.slurm import hosts
 
 UNLIMITED = 2**40  # as a time limit, in seconds
 ALL = 0  # as memory: all that a node has
+_ONE_THREAD_HINTS = ("nomultithread", "compute_bound", "memory_bound")
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ class Resources:
     @property
     def used_threads(self) -> int | None:
         """Of each core."""
-        return self.threads_per_core or (1 if self.hint == "nomultithread" else None)
+        last_hint = (self.hint or "").lower().rpartition(",")[2]
+        return self.threads_per_core or (1 if last_hint in _ONE_THREAD_HINTS else None)
 
     @property
     def array_tasks(self) -> int | None:

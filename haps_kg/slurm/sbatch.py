@@ -36,7 +36,19 @@ _VALUED = {
     "wckey", "wrap",
 } - _FLAGS  # fmt: skip
 OPTIONS = _FLAGS | _VALUED
+_MAY_HAVE_VALUE = {
+    "exclusive",
+    "get-user-env",
+    "nice",
+    "no-kill",
+    "oom-kill-step",
+    "propagate",
+    "requeue",
+    "resv-ports",
+}
+PLAIN_FLAGS = _FLAGS - _MAY_HAVE_VALUE
 _SYNONYMS = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "ntasks-per-tres": "ntasks-per-gpu"}
+_OF_LIMITS = ("time", "time-min", "signal", "mem", "mem-per-cpu", "mem-per-gpu")
 _IN_TRANSIT = re.compile(r"(?i)timed out|zero bytes|socket error|send/recv|message|connection reset|broken pipe")
 _SUBMITTED = re.compile(rb"(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*")
 
@@ -101,12 +113,15 @@ def parse(words: Sequence[str], place: str = "", extra: Mapping[str, bool] | Non
 
 
 def recorded(submit_line: str) -> Call:
-    """Accounting drops a command's quotes, so a word that is no option may be part of a value, and is passed over."""
+    """Its options that bear on limits. The others may be the script's arguments, or need the script to make sense.
+
+    Accounting drops a command's quotes, so a word that is no option may be part of a value, and is passed over.
+    """
     options, left = list[Option](), submit_line.split()[1:]
     while left:
         call = parse(left, "the submit line: ")
         options, left = [*options, *call.options], list(call.rest[1:])
-    return Call(tuple(options), ())
+    return Call(tuple(option for option in options if option.name in _OF_LIMITS), ())
 
 
 def meanings(name: str) -> list[str]:

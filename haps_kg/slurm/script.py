@@ -21,6 +21,8 @@ _VARIABLES = {f"SBATCH_{name.upper().replace('-', '_')}": name for name in _SAME
     "SBATCH_ARRAY_INX": "array", "SBATCH_BURST_BUFFER": "bb", "SBATCH_MEM_PER_NODE": "mem", "SBATCH_TIMELIMIT": "time",
     "SLURM_CLUSTERS": "clusters", "SLURM_HINT": "hint",
 }  # fmt: skip
+_OWN_MARKS = ("#SBATCH", "#SLURM")  # sbatch complains of the second, and reads it
+_AGAINST_HINT = ("ntasks-per-core", "threads-per-core", "extra-node-info")
 _STEP_MEMORY = re.compile(r"\s--(mem(?:-per-[cg]pu)?)[= ]+['\"]?([^\s'\"]+)")
 _SIDE_BY_SIDE = re.compile(r"(?<![&>])&(?![&>])|\b(?:parallel|xargs)\b")
 _FOR_LATER_STEPS = re.compile(r"\bSLURM_MEM_PER_\w+=|^\s*(?:export |local |readonly |declare \S+ )?\w+\+?=.*--mem\b")
@@ -58,14 +60,15 @@ def _words(line: str, place: str) -> list[str]:
         raise HapsError(f"{place}{error}. Correct the line.") from None
 
 
-def _marked(lines: Sequence[str], mark: str, name: str) -> Iterator[tuple[list[str], str]]:
+def _marked(lines: Sequence[str], name: str, *marks: str) -> Iterator[tuple[list[str], str]]:
     for number, line in enumerate(lines, 1):
-        if line.startswith(mark):
-            yield _words(line.removeprefix(mark), place := f"{name}, line {number}: "), place
+        place = f"{name}, line {number}: "
+        for mark in filter(line.startswith, marks):
+            yield _words(line.removeprefix(mark), place), place
 
 
 def _directives(head: Sequence[str], name: str) -> Iterator[Option]:
-    for words, place in _marked(head, "#SBATCH", name):
+    for words, place in _marked(head, name, *_OWN_MARKS):
         call = sbatch.parse(words, place)
         if call.rest and call.rest[0].lower() in ("hetjob", "packjob"):
             raise HapsError(f"{place}this is a heterogeneous job. Ask about each component, with options.")
@@ -74,7 +77,7 @@ def _directives(head: Sequence[str], name: str) -> Iterator[Option]:
                 f'{place}"{call.rest[0]}" is no option, so sbatch would refuse the script. Write --NAME=VALUE.'
             )
         yield from call.options
-    for words, place in () if any(line.startswith("#SBATCH") for line in head) else _marked(head, "#MSUB", name):
+    for words, place in () if any(line.startswith(_OWN_MARKS) for line in head) else _marked(head, name, "#MSUB"):
         yield from other_schedulers.msub(words, place)
 
 
@@ -83,7 +86,7 @@ def _foreign(lines: Sequence[str], name: str) -> list[Option]:
     commands = (at for at, line in enumerate(lines) if not line.startswith("#"))
     lines = lines[: next((at for count, at in enumerate(commands) if count == 100), len(lines))]
     for mark, translate in (("#BSUB", other_schedulers.bsub), ("#PBS", other_schedulers.pbs)):
-        if found := list(_marked(lines, mark, name)):
+        if found := list(_marked(lines, name, mark)):
             return [option for words, place in found for option in translate(words, place)]
     return []
 
@@ -108,6 +111,16 @@ def _remarks(lines: Sequence[str], head: Sequence[str], name: str) -> Iterator[s
         yield f"{name} does not begin with a line such as #!/bin/bash, so sbatch would refuse it"
 
 
+def _settle_hint(options: dict[str, Option]) -> dict[str, Option]:
+    """sbatch ignores a hint beside an option about threads, unless that came from a variable and the hint did not."""
+    rivals = [options[name] for name in _AGAINST_HINT if name in options]
+    if "hint" not in options or not rivals:
+        return options
+    hint_wins = options["hint"].words and not any(rival.words for rival in rivals)
+    ignored = _AGAINST_HINT if hint_wins else ("hint",)
+    return {name: option for name, option in options.items() if name not in ignored}
+
+
 def read(text: str, name: str, environment: Mapping[str, str], call: Call | None = None) -> Script:
     """The command line beats the environment, which beats the script."""
     lines, typed = text.split("\n"), call.options if call else ()
@@ -119,6 +132,6 @@ def read(text: str, name: str, environment: Mapping[str, str], call: Call | None
     # A variable gives way to a memory option of another form.
     if forms := {option.name for option in (*written, *typed)} & set(MEMORY_OPTIONS.values()):
         exported = [one for one in exported if one.name in forms or one.name not in MEMORY_OPTIONS.values()]
-    options = {option.name: option for option in (*written, *exported, *typed)}
+    options = _settle_hint({option.name: option for option in (*written, *exported, *typed)})
     commands = options["wrap"].value if "wrap" in options else text
     return Script(name, options, tuple(_steps(commands)), tuple(_remarks(lines, head, name)))

@@ -40,7 +40,14 @@ def read(lines, commands="srun x", **variables):
         ("#SBATCH --sig=B:USR1@900", {"signal_lead_s": 960}),
         ("#SBATCH --signal TERM --exclusive=user", {"signal_lead_s": 120, "exclusive": False}),
         ("#SBATCH -t 60\n#MSUB -T 600", {"time_s": 3600}),
-        ("#SBATCH -N1 --gpus=8 --gpus-per-node=4", {"unchecked": ("the mix of its GPU options",)}),
+        ("#SBATCH -n3 --gpus-per-task=1 --gpus-per-node=4", {"unchecked": ("the mix of its GPU options",)}),
+        ("#SBATCH -t 9 -c2\n#SLURM -t 7\n#MSUB -n 4", {"time_s": 420, "cpu_count": 2}),
+        ("#SBATCH -N3 --gpus-per-socket=a100:2 --sockets-per-node=2", {"gpu_count": 12, "gpu_type": "a100", "cpu_count": 6}),
+        ("#SBATCH -B 2:4 --gpus-per-socket=1", {"gpu_count": 2, "cpu_count": 8}),
+        ("#SBATCH -N2 --threads-per-core=2 -c4", {"cpu_count": 16}),
+        ("#SBATCH -N1-4 --gpus=8 --gpus-per-node=4", {"nodes": 2, "most_nodes": None}),
+        ("#SBATCH --hint=Compute_Bound --exclusive=USER", {"used_threads": 1, "exclusive": False}),
+        ("#SBATCH --hint=nomultithread --ntasks-per-core=2", {"used_threads": None}),
         ("#SBATCH -w n1 --gres=nvme:1", {"unchecked": ("--nodelist", "--gres=nvme")}),
     ],
 )  # fmt: skip
@@ -72,6 +79,16 @@ def test_variables_beat_the_script_but_not_its_form_of_memory():
         ("#SBATCH -c0", "a number above 0"),
         ("#SBATCH -N2 --gpus=1", "one for each of its 2 nodes"),
         ("#SBATCH -c2 --gpus=1 --cpus-per-gpu=2", "cannot go with"),
+        (
+            "#SBATCH --ntasks-per-core=2 --threads-per-core=1",
+            "line 3: --ntasks-per-core is .* no more than --threads-per-core",
+        ),
+        ("#SBATCH --hint=nomultithreads", "expected compute_bound, memory_bound"),
+        ("#SBATCH --exclusive -s", "--oversubscribe cannot go with --exclusive"),
+        ("#SBATCH --gpus-per-socket=1", "needs --sockets-per-node"),
+        ("#SBATCH --gpus-per-task=1", "Add --ntasks"),
+        ("#SBATCH -N1 --gpus=8 --gpus-per-node=4", "4 for each node"),
+        ("#SLURM settings follow", '"settings" is no option'),
         ("#SBATCH -J 'open", "No closing quotation"),
         ("#BSUB -R span", "add --ignore-pbs"),
         ("#SBATCH -n1\n#SBATCH HetJob\n#SBATCH -n2", "heterogeneous"),
@@ -98,11 +115,16 @@ def test_the_memory_of_steps(commands, steps):
 
 
 def test_a_recorded_submit_line_has_lost_its_quotes():
-    call = sbatch.recorded("/usr/bin/sbatch -J my job --si USR1@300 job.sh")
-    assert script.read("", "", {}, call).signal_lead_s == 360
+    call = sbatch.recorded("/usr/bin/sbatch -J my job --si USR1@300 --gpus-per-task=1 job.sh -m model.pt")
+    assert reading.resources(script.read("", "", {}, call)).signal_lead_s == 360
 
 
-WORDS = "-N2 -N1-3 -n4 -c2 --mem=1G --mem-per-gpu=2G --gpus=a100:2 --gres=gpu --ntasks-per-gpu=2 --gpus-per-task=1 -t5 -t --signal=10@5 --exclusive -C 'a&(b|c)' --odd=secret -o secret = : -- --tres-per-task=cpu= --nodes=, --gres=:"
+def test_a_hint_gives_way_to_threads_unless_they_come_from_a_variable():
+    assert read("#SBATCH --hint=nomultithread", SBATCH_THREADS_PER_CORE="2").used_threads == 1
+    assert read("#SBATCH --threads-per-core=2", SLURM_HINT="nonsense").used_threads == 2
+
+
+WORDS = "-N2 -N1-3 -n4 -c2 --mem=1G --mem-per-gpu=2G --gpus=a100:2 --gres=gpu --ntasks-per-gpu=2 --gpus-per-task=1 -t5 -t --signal=10@5 --exclusive -C 'a&(b|c)' --odd=secret -o secret = : -- --tres-per-task=cpu= --nodes=, --gres=: --hint=x --hint=nomultithread --threads-per-core=2 --gpus-per-socket=1 -B2 -s --mail-type=END"
 
 
 @settings(max_examples=300)
