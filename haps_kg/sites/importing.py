@@ -21,6 +21,8 @@ _READ_LIMITS = (
     "MaxMemPerNode MaxNodes MaxTime MinNodes ReqResv"
 )
 _OUT_OF_USE = re.compile(r"(?<!_)DOWN|DRAIN|FAIL|FUTURE|INVAL")
+# Such as gpu:4, gpu:a100:2(S:0-1) or gpu:t4:no_consume:1. The last kind can be held by many jobs at once.
+_GPUS = re.compile(r"(?i)(?:^|,)gpu:(?:(?!no_consume:)([^:,(]+):)?(?:no_consume:)?([0-9]{1,6})(?=$|[,(])")
 _METERS = {"rapl": "cpu", "ipmi": "node", "pm_counters": "node", "xcc": "node"}
 
 
@@ -53,7 +55,7 @@ def _node_types(cluster: Cluster) -> dict[_NodeType, list[str]]:
             raise HapsError(f"The node {name} lacks a name, CPUTot or RealMemory. Was the file cut off? Make it again.")
         threads = max(cpus // (sockets * (count(node, "CoresPerSocket") or 0) or cpus), 1)
         cores, gpus = max((count(node, "CPUEfctv") or cpus) // threads, 1), Counter[str]()
-        for model, some in re.findall(r"(?i)(?:^|,)gpu:(?:([^:,(]+):)?([0-9]{1,6})(?=$|[,(])", node.get("Gres", "")):
+        for model, some in _GPUS.findall(node.get("Gres", "")):
             gpus[model] += int(some)
         kind = _NodeType(
             cores=cores,
@@ -183,6 +185,7 @@ class _Writer:
 
     def _sharing(self, entry: Entry) -> Facts:
         whole = entry.get("OverSubscribe") == "EXCLUSIVE" or entry.get("Exclusive") in ("NODE", "TOPO")
+        whole = whole or entry.get("ExclusiveTopo") == "YES"
         selection = entry.get("SelectTypeParameters") or self.config.get("SelectTypeParameters", "")
         return {
             "wholeNodes": whole or self.config.get("SelectType") == "select/linear" or None,

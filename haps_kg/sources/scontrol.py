@@ -33,8 +33,9 @@ _JSON_PARTITION = {
     "MaxCPUsPerSocket": "maximums.cpus_per_socket", "DefMemPerNode": "defaults.partition_memory_per_node",
     "AllowAccounts": "accounts.allowed", "DenyAccounts": "accounts.deny", "AllowGroups": "groups.allowed",
     "AllocNodes": "nodes.allowed_allocation", "Shares": "maximums.shares", "Flags": "flags",
+    "Exclusive": "partition.exclusive", "SelectType": "select_type",
 }  # fmt: skip
-_JSON_FLAGS = {"DEFAULT": ("Default", "YES"), "ROOT_ONLY": ("RootOnly", "YES"), "REQ_RESV": ("ReqResv", "YES")}
+_JSON_FLAGS = {"DEFAULT": "Default", "ROOT_ONLY": "RootOnly", "REQ_RESV": "ReqResv", "EXCLUSIVE_TOPO": "ExclusiveTopo"}
 # sacctmgr's headings vary with its version, and with the words given to format=.
 _COLUMNS = {
     "MaxTRESPerJob": "MaxTRES", "MaxTRESPerUser": "MaxTRESPU", "MaxTRESPerAccount": "MaxTRESPA",
@@ -110,10 +111,21 @@ class Cluster:
                 kind[_spelt(at(item, "name"))] = _kept({name: _spelt(at(item, path)) for name, path in paths.items()})
                 count += 1
         for entry in self.partitions.values():
-            flags = entry.pop("Flags", "").split(",")
-            entry |= {key: value for flag, (key, value) in _JSON_FLAGS.items() if flag in flags}
-            entry |= {"OverSubscribe": "EXCLUSIVE"} if entry.pop("Shares", None) == "0" else {}
+            _respell(entry)
         return count
+
+
+def _respell(partition: Entry) -> None:
+    """Gives the keys that scontrol prints in place of those that only its JSON has."""
+    flags = partition.pop("Flags", "").split(",")
+    partition |= {key: "YES" for flag, key in _JSON_FLAGS.items() if flag in flags}
+    # From 26.05 the shares are always 0, and Exclusive says whether a job takes whole nodes.
+    has_no_shares = partition.pop("Shares", None) == "0"
+    if has_no_shares and "Exclusive" not in partition:
+        partition["OverSubscribe"] = "EXCLUSIVE"
+    units = partition.pop("SelectType", None)
+    if units:
+        partition["SelectTypeParameters"] = ",".join("CR_" + unit.removeprefix("CR_") for unit in units.split(","))
 
 
 def _is_header(cells: set[str]) -> bool:

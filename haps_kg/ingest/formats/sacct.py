@@ -14,7 +14,7 @@ from haps_kg.ingest.formats.step_use import fold_cpu_time, fold_gpu_use
 from haps_kg.ingest.instants import Clock, settle_repeated_hour
 from haps_kg.ingest.mapping import SacctMapping
 from haps_kg.records.batch import DOUBT, Batch, Refusal
-from haps_kg.records.derived.hidden_kills import NEAR_LIMIT
+from haps_kg.records.derived.hidden_kills import NEAR_LIMIT, SHELL_KILL, is_at_time_limit, may_have_filled_memory
 from haps_kg.slurm.states import KILLED, UNFINISHED
 from haps_kg.sources.sacct_looks import CUT
 from haps_kg.sources.source import Rows, encodable
@@ -171,6 +171,9 @@ def _cut_short(jobs: pd.DataFrame, steps: pd.DataFrame, never_ran: "pd.Series[bo
     by_root = in_a_step(steps._state_detail.eq("CANCELLED BY 0")) & jobs.memory_bytes.isna()
     full = jobs.memory_bytes >= NEAR_LIMIT * jobs.memory_limit_bytes
     memory = in_a_step(steps.state == "OUT_OF_MEMORY") | signalled(125) | (signalled(9) & (by_root | full))
+    # A step that wraps its program in a shell passes the kill on as an exit code, and the script may carry on.
+    wrapped_kill = in_a_step(steps.is_srun & steps.exit_status.isin(SHELL_KILL)) | jobs._derived_exit.isin(SHELL_KILL)
+    memory |= wrapped_kill & may_have_filled_memory(jobs) & (full | ~is_at_time_limit(jobs))
     other = in_a_step(steps.state.isin(list(KILLED))) | signalled(9, 15)
     hidden = pd.Series(np.nan, jobs.index, dtype="str").mask(other, "other")
     hidden = hidden.mask(in_a_step(steps.state == "TIMEOUT"), "time").mask(memory, "memory")

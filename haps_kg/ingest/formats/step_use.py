@@ -24,7 +24,8 @@ def fold_cpu_time(jobs: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:
     summed = own.groupby(steps.owner).sum(min_count=1).round(6).reindex(jobs.index)
     # The job's TotalCPU is the sum of its steps', so it shares their faults, unless theirs were left out.
     corrected = jobs.index.isin(steps.owner[wrong]) & (_exceeds(summed, jobs.cpu_time_s) | _too_much(jobs))
-    time = jobs.cpu_time_s.mask(corrected).fillna(summed)
+    only_steps_possible = _too_much(jobs) & summed.notna() & ~_exceeds(summed, jobs.cpus * jobs.runtime_s)
+    time = jobs.cpu_time_s.mask(corrected | only_steps_possible).fillna(summed)
     sampled = jobs.index.isin(steps.owner[total.isna() & own.notna()])
     doubt = np.where(jobs.cpu_time_s.isna(), 0.5 + 0.5 * sampled, ~jobs.index.isin(steps.owner[counted.notna()]) * 1e-6)
     return pd.DataFrame({"cpu_time_s": time, DOUBT + "cpu_time_s": doubt})

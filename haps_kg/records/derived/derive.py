@@ -22,6 +22,8 @@ _FACTS: dict[str, Any] = {
     "gpu_type": "str",
     "has_gpus": float,
 }
+# The type of a MIG slice holds its profile, as in 3g.40gb or a100_1g.5gb, unless the site just calls it "mig".
+_MIG_SLICE = r"(?i)\dg[._-]?\d+gb|mig"
 
 
 def _distinct(keys: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
@@ -99,6 +101,13 @@ class SiteFacts:
         return found.astype(float).take(codes).set_axis(described.index).reindex(held.index)
 
 
+def _gpu_utilisation(jobs: pd.DataFrame, facts: pd.DataFrame) -> "pd.Series[float]":
+    """NVIDIA's library cannot measure a MIG slice, so SLURM records 0 for it, and too little for a mix."""
+    types = jobs.gpu_type.fillna(facts.gpu_type)
+    is_unmeasured = jobs.gpu_utilisation.eq(0) | types.str.contains("+", regex=False)
+    return jobs.gpu_utilisation.mask(types.str.contains(_MIG_SLICE) & is_unmeasured)
+
+
 def derive(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
     jobs, facts = hidden_kills.marked(jobs), site_facts.of(jobs)
     runtime = jobs.runtime_s.where(jobs.runtime_s > 0)
@@ -126,5 +135,6 @@ def derive(jobs: pd.DataFrame, site_facts: SiteFacts) -> pd.DataFrame:
         **finite,
         **{str(name): values for name, values in roofline.placed(jobs, site_facts.roofs).items()},
         **{PROCESS: jobs.application.where(jobs[PIPELINE].notna())},
+        gpu_utilisation=_gpu_utilisation(jobs, facts),
         energy_scope=scope.where(jobs.energy_j.notna()),
     )

@@ -9,6 +9,8 @@ from haps_kg.rdf.vocabulary import PIPELINE_RUN
 NEAR_LIMIT = 0.98
 _KILL, _WARNINGS = 9, (10, 12, 24)  # USR1, USR2 and XCPU, which --signal sends ahead of the limit
 _LAST_SECONDS = 120
+# A shell's exit code when its command got signal 9. Before 25.11, sacct takes 128 off it.
+SHELL_KILL = ("137:0", "9:0")
 
 
 def _by_signal(jobs: pd.DataFrame, *signals: int) -> "pd.Series[bool]":
@@ -16,18 +18,29 @@ def _by_signal(jobs: pd.DataFrame, *signals: int) -> "pd.Series[bool]":
     return jobs.exit_status.isin([code for one in signals for code in (f"0:{one}", f"{128 + one}:0", str(128 + one))])
 
 
+def is_at_time_limit(jobs: pd.DataFrame) -> "pd.Series[bool]":
+    limit = jobs.time_limit_s
+    margin = np.maximum((1 - NEAR_LIMIT) * limit, np.minimum(_LAST_SECONDS, limit / 10))
+    return limit - jobs.runtime_s <= margin
+
+
+def may_have_filled_memory(jobs: pd.DataFrame) -> "pd.Series[bool]":
+    """Memory is sampled, so the last peak before a kill can be well short of the limit."""
+    held = np.fmax(jobs.memory_limit_bytes, jobs.allocated_memory_bytes)
+    return jobs.memory_bytes / held >= 0.5
+
+
 def marked(jobs: pd.DataFrame) -> pd.DataFrame:
     failed = jobs.state.eq("FAILED") & ~jobs.cut_cause.isin(["time", "memory"])
     if not failed.any():
         return jobs
     limit, left = jobs.time_limit_s, jobs.time_limit_s - jobs.runtime_s
-    at_the_end = left <= np.maximum((1 - NEAR_LIMIT) * limit, np.minimum(_LAST_SECONDS, limit / 10))
     # An engine says itself when it stops a task, so there the signal is enough.
     is_task = jobs[PIPELINE_RUN].notna()
-    time = failed & (at_the_end | (_by_signal(jobs, *_WARNINGS) & (is_task | (left <= limit / 2))))
-    # Memory is sampled, so the last peak before a kill can be well short of the limit.
-    used = jobs.memory_bytes / np.fmax(jobs.memory_limit_bytes, jobs.allocated_memory_bytes)
-    memory = failed & ~time & _by_signal(jobs, _KILL) & (is_task | (used >= 0.5))
+    time = failed & (is_at_time_limit(jobs) | (_by_signal(jobs, *_WARNINGS) & (is_task | (left <= limit / 2))))
+    killed = _by_signal(jobs, _KILL)
+    out_of_memory = (killed | jobs.exit_status.isin(SHELL_KILL)) & may_have_filled_memory(jobs)
+    memory = failed & ~time & (out_of_memory | (killed & is_task))
     return jobs.assign(
         cut_cause=jobs.cut_cause.mask(time, "time").mask(memory, "memory"),
         cut_short=jobs.cut_short.mask(time | memory, 1),
