@@ -21,7 +21,7 @@ def _context(graph: Graph) -> list[ox.Quad]:
     others = graph.run(
         "SELECT DISTINCT ?s { { SELECT DISTINCT ?class { { ?class a owl:Class } UNION { VALUES ?class { owl:Class"
         " owl:DatatypeProperty owl:ObjectProperty owl:AnnotationProperty } } FILTER (?class NOT IN (haps:Execution,"
-        " haps:JobArray, haps:RollUp)) FILTER NOT EXISTS { ?class owl:equivalentClass [] } } } ?s a ?class }"
+        " haps:JobArray, haps:RollUp)) FILTER NOT EXISTS { ?class rdfs:subClassOf haps:Execution } } } ?s a ?class }"
     )
     assert isinstance(others, ox.QuerySolutions)
     return [quad for (subject,) in others for quad in _with_blank_nodes(graph, subject)]
@@ -54,9 +54,17 @@ def audit(graph: Graph, definitions: Definitions, sample: int | None, progress: 
     return report, len(jobs)
 
 
+def without_jobs(definitions: Definitions) -> list[str]:
+    """The classes that an expression defines, and that no job can be typed with."""
+    graph, equivalent = definitions.graph, OWL + "equivalentClass"
+    named = {node for node in graph.subjects(equivalent) if isinstance(node, ox.NamedNode)}
+    defined = [node for node in named if any(isinstance(one, ox.BlankNode) for one in graph.objects(node, equivalent))]
+    return sorted(short(node.value) for node in defined if node.value not in definitions.job_classes)
+
+
 def disagreements(graph: Graph, definitions: Definitions) -> list[Finding]:
     """Where HermiT finds the graph inconsistent, or classes a sample of jobs otherwise than the store does."""
-    defined = {node.value for node in definitions.graph.subjects(OWL + "equivalentClass")}
+    defined = set(definitions.job_classes)
     quads = [quad for job in _spread(graph, MOST_REASONED_JOBS) for quad in graph.about(job)]
     stored = {(q.subject, q.object) for q in quads if q.predicate.value == TYPE and str(q.object)[1:-1] in defined}
     facts = [quad for quad in quads if (quad.subject, quad.object) not in stored]

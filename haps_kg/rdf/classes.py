@@ -2,58 +2,39 @@
 
 import operator
 from functools import reduce
-from typing import Any
 
 import pandas as pd
 
-from haps_kg.errors import HapsError
 from haps_kg.rdf.definitions import Definitions
+from haps_kg.rdf.job_classes import AllOf, Condition, Has
 from haps_kg.rdf.shapes import BOUNDS
-from haps_kg.rdf.terms import HAPS, OWL, TYPE, XSD, plain, short
+from haps_kg.rdf.terms import TYPE
 from haps_kg.rdf.triples import targets
-from haps_kg.rdf.vocabulary import Indicator
 
 
 def classify(frame: pd.DataFrame, definitions: Definitions) -> dict[str, "pd.Series[bool]"]:
     """For each defined class, which rows are its members."""
-    graph, members = definitions.graph, {}
-    for node in graph.subjects(OWL + "equivalentClass"):
-        try:
-            members[node.value] = _members(frame, definitions, node)
-        except (KeyError, ValueError, TypeError, AttributeError, RecursionError):
-            raise HapsError(
-                f"The definition of {short(node.value)} cannot be evaluated. Build it from owl:intersectionOf, "
-                "owl:unionOf, owl:hasValue and owl:someValuesFrom over indicators, as in ontology/job-classes.ttl."
-            ) from None
+    return {name: _meeting(condition, frame, definitions) for name, condition in definitions.job_classes.items()}
+
+
+def _meeting(condition: Condition, frame: pd.DataFrame, definitions: Definitions) -> "pd.Series[bool]":
+    if isinstance(condition, Has):
+        return _having(condition, frame, definitions)
+    if not condition.parts:
+        return pd.Series(True, frame.index)
+    combine = operator.and_ if isinstance(condition, AllOf) else operator.or_
+    members: pd.Series[bool] = reduce(combine, (_meeting(part, frame, definitions) for part in condition.parts))
     return members
 
 
-def _members(frame: pd.DataFrame, definitions: Definitions, node: Any) -> "pd.Series[bool]":
-    graph = definitions.graph
-    if node.value == HAPS + "Execution":
-        return pd.Series(True, frame.index)
-    if (meaning := graph.one(node, OWL + "equivalentClass")) is not None:
-        return _members(frame, definitions, meaning)
-    for name, combine in (("intersectionOf", operator.and_), ("unionOf", operator.or_)):
-        if parts := graph.members(graph.one(node, OWL + name)):
-            return reduce(combine, (_members(frame, definitions, part) for part in parts))
-    by_iri = {indicator.iri: indicator for indicator in definitions.indicators.values()}
-    return _restricted(frame, definitions, by_iri[graph.one(node, OWL + "onProperty").value], node)
-
-
-def _restricted(frame: pd.DataFrame, definitions: Definitions, indicator: Indicator, node: Any) -> "pd.Series[bool]":
-    graph = definitions.graph
+def _having(condition: Has, frame: pd.DataFrame, definitions: Definitions) -> "pd.Series[bool]":
+    indicator = condition.indicator
     cells = targets(frame, indicator) if indicator.template else frame[indicator.column]
-    if (value := graph.one(node, OWL + "hasValue")) is not None:
-        return cells.isin([plain(value)] if indicator.is_text else [float(plain(value) or 0)])
-    allowed = graph.one(node, OWL + "someValuesFrom")
-    if allowed.value in (indicator.target_class, XSD + indicator.datatype):
-        return cells.notna()
-    if indicator.template:
-        return cells.isin([member.value for member in graph.subjects(TYPE, allowed.value)])
-    facets = [
-        quad for facet in graph.members(graph.one(allowed, OWL + "withRestrictions")) for quad in graph.about(facet)
-    ]
-    tests = (BOUNDS[quad.predicate.value.removeprefix(XSD)](cells, float(plain(quad.object) or 0)) for quad in facets)
-    passed: pd.Series[bool] = reduce(operator.and_, tests)
+    if condition.value is not None:
+        return cells.isin([condition.value])
+    if condition.of_class:
+        return cells.isin([member.value for member in definitions.graph.subjects(TYPE, condition.of_class)])
+    passed = cells.notna()
+    for facet, bound in condition.bounds:
+        passed &= BOUNDS[facet](cells, bound)
     return passed

@@ -1,7 +1,7 @@
 """Everything in the graph that is written rather than measured: the ontology, the shapes and the sites."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -11,12 +11,12 @@ import pyoxigraph as ox
 
 from haps_kg import resources
 from haps_kg.errors import HapsError
-from haps_kg.rdf import description, turtle
+from haps_kg.rdf import description, job_classes, turtle
 from haps_kg.rdf.sparql import Graph
 from haps_kg.rdf.summaries import declaration
 from haps_kg.rdf.summaries.declaration import Question, Summary
 from haps_kg.rdf.summaries.tokens import MARK
-from haps_kg.rdf.terms import HAPS, OWL, SH, TYPE, Iri, describe, mint, short
+from haps_kg.rdf.terms import BASE, HAPS, OWL, RDFS, SH, SKOS, TYPE, Iri, describe, mint, short
 from haps_kg.rdf.vocabulary import Indicator, read_indicator
 
 T = TypeVar("T")
@@ -24,10 +24,26 @@ SUMMARIES, _QUESTIONS = " summaries", " questions"  # among the digests; no site
 _WITH_SEVERAL_VALUES = (
     "note", "changedWith", "nodeFeature", "uncheckedLimit", "allowsAccount", "deniesAccount", "parentAccount",
 )  # fmt: skip
+# A term has one of each. A second, from an extension, would be taken for the term's own.
+_SAID_ONCE = (RDFS + "label", RDFS + "range", SKOS + "definition")
 
 
 def digest(parts: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]
+
+
+def _without_rivals(added: list[ox.Quad], bundled: list[ox.Quad]) -> Iterator[ox.Quad]:
+    """An extension adds to a bundled term, but does not rename it or change its type.
+
+    Nor does another name for a thing, given by owl:sameAs, make a second site or partition of it.
+    """
+    settled = {(quad.subject, quad.predicate) for quad in bundled if quad.predicate.value in _SAID_ONCE}
+    same = {node for quad in added if quad.predicate.value == OWL + "sameAs" for node in (quad.subject, quad.object)}
+    aliases = {node for node in same if not str(node).startswith(f"<{BASE}")}
+    for quad in added:
+        is_typed_as_ours = quad.predicate.value == TYPE and str(quad.object).startswith(f"<{HAPS}")
+        if (quad.subject, quad.predicate) not in settled and not (is_typed_as_ours and quad.subject in aliases):
+            yield quad
 
 
 @lru_cache(8)
@@ -79,9 +95,27 @@ class Definitions:
             name: digest([text]) for name, text in self.sites.items()
         }
 
+    def _parsed(self, of_extensions: bool) -> list[ox.Quad]:
+        paths = [path for path in self._ontology if (self.extensions in path.parents) == of_extensions]
+        return [quad for path in paths for quad in turtle.parse(self._ontology[path], str(path))]
+
+    @cached_property
+    def _bundled(self) -> list[ox.Quad]:
+        return self._parsed(of_extensions=False)
+
+    @cached_property
+    def bundled_terms(self) -> set[str]:
+        return {quad.subject.value for quad in self._bundled if isinstance(quad.subject, ox.NamedNode)}
+
     @cached_property
     def ontology(self) -> list[ox.Quad]:
-        return [quad for path, text in self._ontology.items() for quad in turtle.parse(text, str(path))]
+        added = self._parsed(of_extensions=True)
+        return [*self._bundled, *_without_rivals(added, self._bundled)] if added else self._bundled
+
+    @cached_property
+    def job_classes(self) -> dict[str, job_classes.Condition]:
+        """The classes that jobs are typed with, by IRI."""
+        return job_classes.read(self.ontology_graph, self._bundled, self.indicators)
 
     @cached_property
     def graph(self) -> Graph:
@@ -130,13 +164,16 @@ class Definitions:
         declared = (quad for key in keys for quad in key.declaration())
         classes = (node.value for node in self.graph.subjects(TYPE, OWL + "Class") if isinstance(node, ox.NamedNode))
         listed = (quad for kind in classes for quad in description.of_class(kind))
-        return Graph.of([*self.graph.store, *declared, *listed, *description.of_questions(self.questions)])
+        of_jobs = {RDFS + "subClassOf": Iri(HAPS + "Execution")}
+        kinds = (quad for kind in self.job_classes for quad in describe(Iri(kind), dict(of_jobs)))
+        return Graph.of([*self.graph.store, *declared, *listed, *kinds, *description.of_questions(self.questions)])
 
     @cached_property
     def datatypes(self) -> dict[str, str]:
-        """For each property that has literals."""
+        """For each bundled property and indicator that has literals. Any other is its author's to constrain."""
+        known = self.bundled_terms | {one.iri for one in self.indicators.values()}
         rows = self.graph.select("SELECT * { ?property a owl:DatatypeProperty ; rdfs:range ?datatype }")
-        return {row["property"]: row["datatype"] for row in rows}
+        return {row["property"]: row["datatype"] for row in rows if row["property"] in known}
 
     @cached_property
     def shapes(self) -> Graph:

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyoxigraph as ox
 import pyshacl
 import rdflib
 from pyshacl.errors import ReportableRuntimeError
-from rdflib.namespace import RDF, SH
+from rdflib.namespace import RDF, RDFS, SH
 
 from haps_kg.errors import HapsError
 from haps_kg.rdf.definitions import Definitions
@@ -85,6 +85,15 @@ def _as_rdflib(quads: Iterable[ox.Quad]) -> rdflib.Graph:
     return graph
 
 
+def _as_the_store_sees(quads: Iterable[ox.Quad], definitions: Definitions) -> Iterator[ox.Quad]:
+    """The store infers nothing, so a member of an extension's subclass of haps:Site is no site, and needs no name."""
+    bundled = definitions.bundled_terms
+    for quad in quads:
+        is_subclass = quad.predicate.value == str(RDFS.subClassOf)
+        if not (is_subclass and str(quad.object)[1:-1] in bundled and str(quad.subject)[1:-1] not in bundled):
+            yield quad
+
+
 def check(
     quads: Iterable[ox.Quad],
     definitions: Definitions,
@@ -103,8 +112,9 @@ def check(
         for target in _TARGETS:
             for shape in set(shapes.subjects(target)) - wanted:
                 shapes.remove((shape, target, None))
+    data = _as_rdflib(_as_the_store_sees(quads, definitions))
     try:
-        _, results, text = pyshacl.validate(_as_rdflib(quads), shacl_graph=shapes, focus_nodes=focus)
+        _, results, text = pyshacl.validate(data, shacl_graph=shapes, focus_nodes=focus)
         if isinstance(results, ReportableRuntimeError):
             raise results
     except ReportableRuntimeError as error:

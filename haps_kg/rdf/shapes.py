@@ -25,11 +25,7 @@ BOUNDS = {
     "maxExclusive": operator.lt,
 }
 TARGETS = [SH + name for name in ("targetClass", "targetSubjectsOf", "targetObjectsOf", "targetNode", "target")]
-_CLASSES_OF_EXECUTIONS = """SELECT ?class {
-  { VALUES ?own { haps:Execution } } UNION { ?own rdfs:subClassOf+ haps:Execution }
-  UNION { ?own owl:equivalentClass [] }
-  ?own rdfs:subClassOf* ?class
-}"""
+_CLASSES_OF_EXECUTIONS = "SELECT ?class { ?own rdfs:subClassOf* haps:Execution ; rdfs:subClassOf* ?class }"
 _NO_CONSTRAINT = {TYPE, HAPS + "drops", RDFS + "label", RDFS + "comment", *TARGETS} | {
     SH + name for name in ("path", "message", "severity", "name", "description")
 }
@@ -88,7 +84,7 @@ def implicit_targets(shapes: Graph) -> set[Any]:
 
 def _may_be_execution(definitions: Definitions, by_iri: dict[str, Indicator], target: str, value: str) -> bool:
     if target == SH + "targetClass":
-        return value in {row["class"] for row in definitions.graph.select(_CLASSES_OF_EXECUTIONS)}
+        return value in {row["class"] for row in definitions.stored.select(_CLASSES_OF_EXECUTIONS)}
     if target == SH + "targetSubjectsOf":
         return value in by_iri or not value.startswith(HAPS)
     return target != SH + "targetObjectsOf"

@@ -32,6 +32,8 @@ def validate(
         graph = snapshot.graph
         report, count = audit.audit(graph, definitions, sample, progress)
         others, notes = [], [f"Checked {counted(count, 'execution')}, the sites and the indicators."]
+        for name in audit.without_jobs(definitions):
+            notes.append(f"No job is typed as {name}, since its definition does not follow from a job's indicators.")
     else:
         with open_source(file) as source:
             quads = turtle.parse(source.whole(MOST_FILE_CHARACTERS), source.name)
