@@ -25,6 +25,8 @@ class Table:
     columns: list[str]
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
+    # Columns that have several values among all that the rows were chosen from, so that a table must show them.
+    varied: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)

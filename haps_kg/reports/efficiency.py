@@ -37,13 +37,25 @@ def _chosen(
     return jobs[keep & (since is None or when >= since) & (until is None or when < until)]
 
 
+def _varied(snapshot: Snapshot, filters: Filters, users: set[str]) -> tuple[str, ...]:
+    """Which of site and user a reader cannot take for granted."""
+    sites = {site for ingest in snapshot.manifest.ingests for site in ingest.sites}
+    is_open = {"site": len(sites) > 1 and not filters.site, "user": len(users) > 1 and not filters.user}
+    return tuple(column for column in is_open if is_open[column])
+
+
 def jobs_table(
     snapshot: Snapshot, filters: Filters, window: tuple[float | None, float | None], arrays: bool, last: int | None
 ) -> Table:
     """The window is of submission."""
     filters.check(snapshot)
     indicators, groups = snapshot.definitions.indicators, Executions(snapshot).all(filters.site)
-    jobs = pd.concat([_chosen(group, snapshot, filters, *window) for group in groups], ignore_index=True)
+    chosen = []
+    users: set[str] = set()
+    for group in groups:
+        chosen.append(_chosen(group, snapshot, filters, *window))
+        users.update(group.user.dropna().unique())
+    jobs = pd.concat(chosen, ignore_index=True)
     if jobs.empty:
         why = (
             "No job matches."
@@ -66,4 +78,5 @@ def jobs_table(
     said = job_advice.of(snapshot, rows, notes)
     for row, words, tasks in zip(rows, said, jobs.get("array_tasks", [math.nan] * len(rows)), strict=True):
         row |= {"advice": words, **({"array_tasks": None if math.isnan(tasks) else int(tasks)} if arrays else {})}
-    return Table([*export.columns_of(jobs, indicators), "advice", *(["array_tasks"] if arrays else [])], rows, notes)
+    columns = [*export.columns_of(jobs, indicators), "advice", *(["array_tasks"] if arrays else [])]
+    return Table(columns, rows, notes, varied=_varied(snapshot, filters, users))

@@ -16,7 +16,7 @@ def _used_of(show: Callable[[Any], str], used: float | None, asked: float | None
 
 
 def jobs(table: Table) -> None:
-    several = {column: len({row[column] for row in table}) > 1 for column in ("site", "user")}
+    several = {column: column in table.varied or len({row[column] for row in table}) > 1 for column in ("site", "user")}
 
     def line(job: Row) -> Row:
         marks = {"estimated": "~", "partial": ">"}
