@@ -20,6 +20,18 @@ class Unreachable(HapsError):
     """SLURM, a server or an outside command did not answer. Trying again later may work."""
 
 
+class StoreFault(HapsError):
+    """The call was right, and the store cannot answer it until its owner mends something."""
+
+
+class BrokenExtension(StoreFault):
+    """The ontology, shapes and sites cannot be taken up as they are now."""
+
+
+def is_store_fault(error: BaseException) -> bool:
+    return isinstance(error, StoreFault) or str(error).endswith((REPAIR, RESTORE))
+
+
 def unknown(kind: str, given: str, known: Iterable[str]) -> HapsError:
     """The error for a name that is not among the known ones, with the likeliest meant."""
     names = sorted(known)

@@ -59,7 +59,15 @@ def enter(manifest: Manifest, entry: ModelEntry) -> None:
 
 
 def folder_of(snapshot: Snapshot, entry: ModelEntry) -> Path:
-    return snapshot.model_folder(entry.folder) if entry.folder else snapshot.root / "models"
+    """Raises ValueError if it is not as it was written. That names no path, since an answer's warning may quote it."""
+    if not entry.folder:
+        return snapshot.root / "models"
+    try:
+        return snapshot.model_folder(entry.folder)
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    except ValueError:
+        raise ValueError("its folder is damaged") from None
 
 
 def record(store: Store, snapshot: Snapshot, made: list[Made]) -> None:

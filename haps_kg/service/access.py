@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from fastapi import HTTPException, Request
 
 from haps_kg import login
+from haps_kg.errors import HapsError, StoreFault
 from haps_kg.service import tokens
 from haps_kg.store import token_file
 from haps_kg.store.token_file import Token
@@ -41,7 +42,11 @@ class Access:
 
     def _valid(self, digest: str) -> Token | None:
         """The file is read each time, so that revoking takes effect at once."""
-        found = (token for token in token_file.read(self._root) if secrets.compare_digest(token.digest, digest))
+        try:
+            every = token_file.read(self._root)
+        except HapsError as error:
+            raise StoreFault(str(error)) from None
+        found = (token for token in every if secrets.compare_digest(token.digest, digest))
         return next((token for token in found if not token.revoked), None)
 
     def sign_in(self, secret: str) -> str | None:

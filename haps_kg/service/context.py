@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from fastapi import HTTPException
 from haps_kg import login
 from haps_kg.api import KnowledgeGraph
 from haps_kg.benchmarking.regressions import Survey
+from haps_kg.errors import BrokenExtension, HapsError, Unreachable, is_store_fault
 from haps_kg.results import Table
 from haps_kg.service.access import Access, Caller
 from haps_kg.service.settings import MOST_PREDICTIONS, MOST_SEARCHES, Settings
@@ -35,13 +37,35 @@ class Service:
     def graph(self, caller: Caller) -> KnowledgeGraph:
         return KnowledgeGraph(_store=self.store, _only_user=caller.only_user, _for_caller=True)
 
+    @contextmanager
+    def _read(self) -> Iterator[Snapshot]:
+        """As a command reads it: once the graph has caught up with any edit in `extensions`."""
+        with ExitStack() as stack:
+            try:
+                snapshot = stack.enter_context(KnowledgeGraph(_store=self.store)._read())
+                _ = snapshot.definitions.graph  # a store that is new or read-only has not parsed them yet
+            except HapsError as error:
+                if is_store_fault(error) or isinstance(error, Unreachable):
+                    raise
+                raise BrokenExtension(str(error)) from None
+            yield snapshot
+
+    async def catch_up(self) -> None:
+        """Before another process reads or writes for a caller."""
+
+        def read() -> None:
+            with self._read():
+                pass
+
+        await to_thread.run_sync(read)
+
     async def compute(self, work: Callable[[], T], quick: bool = False) -> T:
         """Long work has a queue of its own, so that no prediction waits behind it."""
         return await to_thread.run_sync(work, limiter=self._turns[quick])
 
     async def look(self, work: Callable[[Snapshot], T], quick: bool = False) -> T:
         def looked() -> T:
-            with self.store.read() as snapshot:
+            with self._read() as snapshot:
                 return work(snapshot)
 
         return await self.compute(looked, quick)
@@ -58,7 +82,7 @@ class Service:
         if caller.token and "user" in options and method not in ("jobs", "report"):
             options["user"] = options["user"] or caller.token.user
         work: Callable[[], Table] = partial(getattr(self.graph(caller), method), *words, **options)
-        return await self.compute(work, method in _QUICK)
+        return await self.look(lambda _: work(), method in _QUICK)
 
     async def remembered(self, caller: Caller, method: str, **options: Any) -> Table:
         """The tasks of a workflow ask the same thing many times. An answer stands as long as its snapshot."""

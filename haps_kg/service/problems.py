@@ -1,7 +1,9 @@
 """Errors as RFC 9457 problems, or for a browser, as pages."""
 
+import logging
 from functools import partial
 from http import HTTPStatus
+from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -9,10 +11,11 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from haps_kg.errors import HapsError, NoAnswer
+from haps_kg.errors import BrokenExtension, HapsError, NoAnswer, Unreachable, is_store_fault
 from haps_kg.rdf.terms import BASE
 from haps_kg.service.negotiation import wants_page
 from haps_kg.service.pages.rendering import here, render
+from haps_kg.service.redaction import without_path
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -47,12 +50,16 @@ def for_caller(
     )
 
 
-def install(app: FastAPI, root: str) -> None:
+def is_callers_fault(error: Exception) -> bool:
+    return isinstance(error, HapsError) and not (is_store_fault(error) or isinstance(error, Unreachable))
+
+
+def install(app: FastAPI, root: Path) -> None:
     """A message never shows where the store lies."""
 
     def of(request: Request, error: Exception) -> Response:
         problem = partial(for_caller, request)
-        text = str(error).replace(root, "The store")
+        text = without_path(str(error), root)
         if isinstance(error, HTTPException):
             return problem(error.status_code, error.detail, headers=dict(error.headers or {}))
         if isinstance(error, RequestValidationError):
@@ -60,10 +67,13 @@ def install(app: FastAPI, root: str) -> None:
                 f"{'.'.join(map(str, one['loc'][1:] or one['loc']))}: {one['msg']}" for one in error.errors()[:10]
             )
             return problem(422, "; ".join(faults) + ". /openapi.json describes the call.")
-        if isinstance(error, HapsError):
+        if is_callers_fault(error):
             return problem(422, text, "no-answer") if isinstance(error, NoAnswer) else problem(400, text)
-        if isinstance(error, OSError):
-            return problem(503, f"The store cannot be used now ({error.strerror}). Tell whoever runs this service.")
+        if isinstance(error, HapsError | OSError):
+            logging.getLogger(__name__).error("%s", error)
+            if isinstance(error, BrokenExtension):
+                return problem(503, f"Whoever runs this service must mend the store's extensions. {text}")
+            return problem(503, "The store cannot be used now, and the service has logged why. Tell whoever runs it.")
         return problem(500, "The service failed, and has logged why. Tell whoever runs it.")
 
     for kind in (HTTPException, RequestValidationError, HapsError, OSError, Exception):

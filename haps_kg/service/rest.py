@@ -19,6 +19,7 @@ from haps_kg.results import Table
 from haps_kg.service import problems, schemas
 from haps_kg.service.access import Caller
 from haps_kg.service.context import Service
+from haps_kg.service.redaction import without_path
 from haps_kg.sites import dialects
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.slurm import script
@@ -39,7 +40,7 @@ _A_FILE = {
 
 def _reply(table: Table, root: Path) -> Response:
     rows = [{column: row.get(column) for column in table.columns} for row in table]
-    notes = [note.replace(str(root), "The store") for note in table.notes]
+    notes = [without_path(note, root) for note in table.notes]
     return Response(json.dumps({"columns": table.columns, "rows": rows, "notes": notes}), media_type="application/json")
 
 
@@ -172,6 +173,7 @@ def routes(service: Service) -> APIRouter:
     ) -> Response:
         """Read a file of jobs in any supported format. The reply comes once they are safely stored."""
         options = dump.model_dump(exclude={"name", "train"}, exclude_none=True)
+        await service.catch_up()
         async with _received(request, dump.name) as path:
             who: dict[str, object] = {
                 "token": caller.token and caller.token.id,

@@ -33,13 +33,14 @@ def create_app(root: Path, settings: Settings) -> FastAPI:
         Service(root, settings),
     )
     app.state.service = service
-    problems.install(app, str(root))
+    problems.install(app, root)
 
     @app.get("/health")
-    async def health() -> Response:
+    def health() -> Response:
         """Whether the store can be read. It takes no token."""
         try:
-            with service.store.read():
+            with service.store.read() as snapshot:
+                _ = snapshot.graph, snapshot.manifest.ingests  # each is opened only when it is needed
                 return JSONResponse({"status": "ok"})
         except (HapsError, OSError):
             return problems.problem(503, "The store cannot be read.")

@@ -74,6 +74,7 @@ def routes(service: Service) -> APIRouter:
             return await described(request)
         if len(queries := fields.get("query", [])) != 1:
             raise HTTPException(400, "Give one query: curl URL --data-urlencode 'query=SELECT ...'")
+        await service.catch_up()
         if questions.is_about_changes(queries[0]):
             await service.find_changes()
         # The store has only its default graph, so a dataset of named graphs is an empty one.

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from fastapi import Request
 
+from haps_kg.errors import StoreFault
 from haps_kg.quantities import show_size
 from haps_kg.service import query_process
 from haps_kg.service.settings import MOST_QUERIES, Settings
@@ -62,6 +63,8 @@ class Workers:
                     return _stopped(f"for needing over {show_size(self._settings.query_memory_bytes)} of memory")
                 raise
             self._idle.append(process)
+            if reply.status == query_process.STORE_FAULT:
+                raise StoreFault(reply.body.decode())
             return reply
 
     async def _started(self) -> Process:

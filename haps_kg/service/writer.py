@@ -13,13 +13,13 @@ from typing import Any
 from fastapi import HTTPException
 
 from haps_kg.api import KnowledgeGraph
-from haps_kg.errors import HapsError, NoAnswer
+from haps_kg.errors import HapsError, NoAnswer, StoreFault, Unreachable, is_store_fault
 from haps_kg.quantities import show_instant
 from haps_kg.results import Table
 from haps_kg.service.settings import MOST_WAITING_WRITES
 from haps_kg.store import disk
 
-_FAULTS = {"NoAnswer": NoAnswer, "HapsError": HapsError}
+_FAULTS = {kind.__name__: kind for kind in (NoAnswer, StoreFault, HapsError)}
 
 
 class Writer:
@@ -82,11 +82,18 @@ class Writer:
                 self.log(action="train", refused=str(error)[:500])
 
 
+def _kind_of(error: HapsError, root: str) -> type[HapsError]:
+    """A message begins with the place of its fault, such as a full disk or a file that may not be written."""
+    if is_store_fault(error) or isinstance(error, Unreachable) or str(error).startswith(root):
+        return StoreFault
+    return NoAnswer if isinstance(error, NoAnswer) else HapsError
+
+
 def _write(root: str, method: str, files: list[str], options: dict[str, Any]) -> dict[str, Any]:
     try:
         return asdict(getattr(KnowledgeGraph(root, _for_caller=True), method)(*files, **options))
     except HapsError as error:
-        return {"fault": "NoAnswer" if isinstance(error, NoAnswer) else "HapsError", "message": str(error)}
+        return {"fault": _kind_of(error, root).__name__, "message": str(error)}
 
 
 if __name__ == "__main__":

@@ -4,22 +4,34 @@ import gc
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from haps_kg import memory_cap
-from haps_kg.errors import HapsError
+from haps_kg.errors import HapsError, StoreFault
 from haps_kg.store.snapshot import Snapshot
-from haps_kg.store.store import Store
+from haps_kg.store.store import Store, _soundness
 
 # What a model takes for "now" must not grow old.
 _LIFETIME_S = 900
+_EXTENSIONS = ("*/*.ttl", "*/*/*.ttl", "*/*/*.rq", "*/*.toml")
+
+
+def _extensions(root: Path) -> dict[Path, bytes]:
+    """Their contents, since a file's time may be kept by a copy, or be too coarse to show an edit."""
+    contents = {}
+    for pattern in _EXTENSIONS:
+        for path in (root / "extensions").glob(pattern):
+            with suppress(OSError):  # whatever needs the file says that it cannot be read
+                contents[path] = path.read_bytes()
+    return contents
 
 
 @dataclass
 class _Hold:
     snapshot: Snapshot
+    extensions: dict[Path, bytes]
     release: ExitStack
     since: float = field(default_factory=time.monotonic)
     users: int = 1  # the store itself is one, while the snapshot is current
@@ -45,7 +57,9 @@ class KeptOpenStore(Store):
     def _drop_if_stale(self) -> None:
         for hold in self._hold:
             try:
-                stale = hold.snapshot.folder != self._current() or time.monotonic() - hold.since > _LIFETIME_S
+                is_old = time.monotonic() - hold.since > _LIFETIME_S
+                is_edited = hold.extensions != _extensions(self.root)
+                stale = is_old or is_edited or hold.snapshot.folder != self._current()
             except (OSError, HapsError):
                 stale = True
             if stale:
@@ -57,17 +71,27 @@ class KeptOpenStore(Store):
             hold.release.close()
             self._closed = True
 
+    def _opened(self) -> _Hold:
+        extensions = _extensions(self.root)
+        try:
+            with ExitStack() as release:
+                snapshot = release.enter_context(super().read())
+                _ = snapshot.definitions  # read now, so that they are those of `extensions`
+                return _Hold(snapshot, extensions, release.pop_all())
+        except HapsError as error:
+            raise StoreFault(str(error)) from None
+
     @contextmanager
     def read(self) -> Iterator[Snapshot]:
         with self._lock:
             self._drop_if_stale()
             if not self._hold:
-                release = ExitStack()
-                self._hold.append(_Hold(release.enter_context(super().read()), release))
+                self._hold.append(self._opened())
             hold = self._hold[0]
             hold.users += 1
         try:
-            yield hold.snapshot
+            with _soundness(self.root):
+                yield hold.snapshot
         finally:
             with self._lock:
                 self._leave(hold)

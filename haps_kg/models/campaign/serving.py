@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from haps_kg.errors import HapsError
+from haps_kg.errors import StoreFault
 from haps_kg.models import registry
 from haps_kg.models.campaign import quantities
 from haps_kg.models.campaign.model import CampaignModel
@@ -40,7 +40,7 @@ def load(snapshot: Snapshot, chosen: dict[str, ModelEntry]) -> dict[str, Publish
         try:
             model = CampaignModel.load(registry.folder_of(snapshot, entry), quantities.named(target))
         except (OSError, ValueError) as error:
-            raise HapsError(
+            raise StoreFault(
                 f"Model {entry.number} cannot be read ({error}). Replace it with `haps-kg train`."
             ) from None
         found[target] = Published(entry, model)

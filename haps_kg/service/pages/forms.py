@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from fastapi import Request
 
-from haps_kg.errors import HapsError, unknown
+from haps_kg.errors import HapsError, is_store_fault, unknown
 
 T = TypeVar("T")
 # A message's quotations of what was typed stay as they are.
@@ -27,12 +27,15 @@ class FieldError(HapsError):
 class Form:
     labels: Mapping[str, str]  # of the page's fields, by name
     typed: Mapping[str, str]  # only those that are not empty
+    posted_by: str | None = None  # the id of the token that was signed in when it was typed
 
     @classmethod
     async def of(cls, request: Request, labels: Mapping[str, str]) -> Self:
         text = (await request.body()).decode(errors="replace") if request.method == "POST" else request.url.query
         pairs = ((name, value.replace("\r\n", "\n")) for name, value in parse_qsl(text))
-        return cls(labels, {name: value if "\n" in value else value.strip() for name, value in pairs if value.strip()})
+        typed = {name: value if "\n" in value else value.strip() for name, value in pairs if value.strip()}
+        posted_by = typed.pop("posted_by", None)
+        return cls(labels, typed, posted_by)
 
     def get(self, name: str) -> str | None:
         return self.typed.get(name)
@@ -78,6 +81,8 @@ class Form:
         try:
             yield
         except HapsError as error:
+            if is_store_fault(error):
+                raise
             raise FieldError(name, f"“{self.labels[name]}”: {error}") from None
 
     def number(self, name: str, kind: Callable[[str], T], least: float, most: float) -> T | None:

@@ -6,6 +6,7 @@ import jinja2
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
+from haps_kg.errors import StoreFault
 from haps_kg.rdf.terms import HAPS, short
 from haps_kg.reports import html
 from haps_kg.service.access import Caller
@@ -21,7 +22,7 @@ _TEMPLATES.filters["short"], _TEMPLATES.globals["HAPS"] = short, HAPS
 def _viewer(request: Request) -> Caller | None:
     try:
         return request.app.state.service.access.caller(request)  # type: ignore[no-any-return]
-    except (HTTPException, OSError):
+    except (HTTPException, OSError, StoreFault):
         return None
 
 

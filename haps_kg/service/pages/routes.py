@@ -15,6 +15,8 @@ from haps_kg.service.negotiation import wants_page
 from haps_kg.service.pages import editor, job_form, jobs, models, ontology, performance, sizing
 from haps_kg.service.pages.forms import FieldError, Form
 from haps_kg.service.pages.rendering import render
+from haps_kg.service.problems import is_callers_fault
+from haps_kg.service.redaction import without_path
 from haps_kg.store.snapshot import Snapshot
 
 Fill = Callable[[Caller, Form, Row], Awaitable[Response | None]]
@@ -35,14 +37,19 @@ def routes(service: Service) -> APIRouter:
             caller = service.access.require(request, scope)
         except HTTPException as refusal:
             # A script may hold secrets, so it is kept out of the link; the browser remembers it.
-            kept = urlencode({name: text for name, text in form.typed.items() if name not in ("script", "download")})
+            sent = {**form.typed, "posted_by": form.posted_by}
+            kept = urlencode({name: text for name, text in sent.items() if text and name not in ("script", "download")})
             link = request.url.path.lstrip("/") + f"?{kept}" * bool(kept)
             return render(request, "sign-in", refusal.status_code, scope=scope, next=link)
+        if form.posted_by and form.posted_by != (caller.token and caller.token.id):
+            return RedirectResponse(f".{request.url.path}", 303)
         try:
             if download := await fill(caller, form, shown):
                 return download
         except HapsError as error:
-            shown["error"], shown["faulty"] = form.blamed(error, str(error).replace(str(service.root), "The store"))
+            if not is_callers_fault(error):
+                raise
+            shown["error"], shown["faulty"] = form.blamed(error, without_path(str(error), service.root))
         reply = render(request, name, 400 if "error" in shown else 200, form=form, **shown)
         if request.method == "POST":  # so that Back shows it again
             reply.headers["Cache-Control"] = "private, no-cache"

@@ -31,10 +31,12 @@
 
   const asked = () => JSON.stringify([...new URLSearchParams(location.search)].filter(([, value]) => value.trim()).map(([, value]) => value.trim().replaceAll("\r", "")));
 
+  const keptText = () => (history.state?.viewer === viewer ? history.state.text : undefined);
+
   // The text is kept with this step of the history, for Back and reloads; and for the tab, for coming back by a link.
   function keep() {
     // Only when it must: a step that is replaced forgets that it was posted, and Back would show no result.
-    if (area.value !== (history.state?.text ?? area.defaultValue)) history.replaceState({ text: area.value }, "");
+    if (area.value !== (keptText() ?? area.defaultValue)) history.replaceState({ text: area.value, viewer }, "");
     Object.assign(sessionStorage, { query: area.value, queryAt: asked() });
   }
 
@@ -119,7 +121,7 @@
 
   const isReturn = "untouched" in form.dataset || (sessionStorage.signedIn && sessionStorage.queryAt === asked());
   sessionStorage.signedIn = "";
-  area.value = history.state?.text ?? (isReturn ? sessionStorage.query : null) ?? area.value;
+  area.value = keptText() ?? (isReturn ? sessionStorage.query : null) ?? area.value;
   form.classList.add("coloured");
   paint();
   keep();

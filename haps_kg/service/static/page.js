@@ -1,3 +1,25 @@
+// What a tab remembers belongs to the token that was signed in. The sign-in page and errors have no viewer.
+const viewer = document.body.dataset.viewer;
+
+function leaveIfAnothers() {
+  if (!viewer || viewer === sessionStorage.viewer) return false;
+  document.body.replaceChildren();
+  location.replace(location.pathname);
+  return true;
+}
+
+const wentBack = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+if (viewer !== undefined && !(wentBack && leaveIfAnothers())) {
+  if (sessionStorage.viewer && sessionStorage.viewer !== viewer) sessionStorage.clear();
+  sessionStorage.viewer = viewer;
+}
+addEventListener("pageshow", (event) => event.persisted && leaveIfAnothers());
+
+// A browser offers to post a form again, to whoever is signed in by then. The service refuses it to another.
+for (const form of viewer ? document.forms : []) {
+  form.addEventListener("formdata", ({ formData }) => form.method === "post" && formData.set("posted_by", viewer));
+}
+
 const colours = getComputedStyle(document.documentElement);
 
 function draw(plot, data, layout) {
@@ -43,7 +65,7 @@ for (const form of document.querySelectorAll("[data-posts]")) {
   });
 }
 
-// Where a sign-in comes between, what was posted is sent again after it.
+// Where a sign-in comes between, what was posted is sent again after it, if the token is the same.
 const signIn = document.querySelector("[data-with-fragment]");
 if (signIn) {
   if (!signIn.value.includes("#")) signIn.value += location.hash;
