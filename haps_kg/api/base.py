@@ -10,7 +10,7 @@ from haps_kg import memory_cap
 from haps_kg.api import parsing
 from haps_kg.api.arguments import File
 from haps_kg.client import Client
-from haps_kg.models import readiness
+from haps_kg.models import readiness, sharing
 from haps_kg.progress import Progress
 from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Table
@@ -69,9 +69,9 @@ class Base:
             if self._named and not self.path.exists():
                 self._store.progress.note(f"There is no store at {self.path} yet.")
             if current or not os.access(self.path, os.W_OK):
-                yield snapshot
+                yield sharing.view(snapshot, self._only_user)
                 return
         with readiness.kept_up(self._store), transaction_on(self._store):
             pass
         with self._store.read() as snapshot:
-            yield snapshot
+            yield sharing.view(snapshot, self._only_user)

@@ -13,7 +13,7 @@ MOST_PAIRS = 600
 
 def measured_and_predicted(snapshot: Snapshot, entry: ModelEntry) -> tuple[list[float], list[float]]:
     if entry.application:
-        model = serving.load(snapshot, {entry.target: entry})[entry.target].model
+        model = serving.model_of(snapshot, entry)
         ran = model.table[model.table.settled > 0]
         return model.scale.back(ran.level.to_numpy()).tolist(), model.scale.back(ran.held_out.to_numpy()).tolist()
     published = SiteModels.of(snapshot, entry.site or "").everyone.published(TARGETS[entry.target])

@@ -11,9 +11,10 @@ from pathlib import Path
 from shutil import copytree
 from typing import BinaryIO
 
+from haps_kg import login
 from haps_kg.errors import HapsError
-from haps_kg.models import registry
-from haps_kg.models.campaign import quantities
+from haps_kg.models import registry, sharing
+from haps_kg.models.campaign import quantities, serving
 from haps_kg.models.campaign.model import CampaignModel
 from haps_kg.models.history.estimator import Estimator, OtherVersion
 from haps_kg.models.registry import Made
@@ -30,20 +31,27 @@ _FILES = ("model.json", "exceedance.cbm", "residuals.cbm")
 
 
 def export(snapshot: Snapshot, out: BinaryIO, site: str | None) -> Table:
-    """With a site: its history models, and every campaign model, since those can answer anywhere."""
+    """With a site: its history models, and every campaign model, since those can answer anywhere.
+
+    The file leaves the store, so it holds no text of another user's runs.
+    """
+    snapshot = sharing.UserView(snapshot, login.name(), owns_store=True)
     site = site and registry.choose_site(snapshot, site)
     published = snapshot.manifest.published
     entries = [model for model in published if model.application or (model.site and site in (None, model.site))]
     if not entries:
         raise HapsError("There is no model to export. Make some with `haps-kg train`.")
-    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive, tempfile.TemporaryDirectory() as scratch:
         archive.writestr("models.json", json.dumps({"format": FORMAT, "models": list(map(asdict, entries))}))
         for index, entry in enumerate(entries):
             try:
-                paths = list(registry.folder_of(snapshot, entry).iterdir())
+                folder = registry.folder_of(snapshot, entry)
             except (OSError, ValueError) as error:
                 raise HapsError(f"Model {entry.number} cannot be read ({error}). Run `haps-kg train`.") from None
-            for path in paths:
+            if entry.application:
+                folder = Path(scratch, str(index))
+                serving.model_of(snapshot, entry).save(folder)
+            for path in folder.iterdir():
                 archive.write(path, f"{index}/{path.name}")
     return registry.table(entries, [])
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.models import sharing
 from haps_kg.models.campaign import quantities, runs, serving
 from haps_kg.planning import description, design, policy, shell, space, tasks, undecided
 from haps_kg.planning.building import Builder, Goal
@@ -72,9 +73,14 @@ def _submit_command(run: Answer, script: str) -> str:
     return " ".join([*words, "haps-kg submit", shell.labels(run), options, script])
 
 
-def _known_to(sizer: CampaignSizer, ran: pd.DataFrame) -> pd.DataFrame:
+def _known_to(sizer: CampaignSizer, view: sharing.UserView, ran: pd.DataFrame) -> pd.DataFrame:
     """Without the right to see others' jobs, only the settings and places behind the published model are open."""
-    table = sizer.main.model.table
+    table, application = sizer.main.model.table, sizer.main.entry.application or ""
+
+    def shown(cell: object) -> object:
+        return view.shown(cell, application) if isinstance(cell, str) else cell
+
+    ran = ran.assign(**{name: ran[name].map(shown) for name in sizer.main.model.inputs.choices if name in ran})
     ran = ran.drop(columns=[name for name in ran.columns if name.startswith("param.") and name not in table])
     for name in (name for name in table.columns if name.startswith("param.") or name in ("site", "partition")):
         ran = ran[ran[name].isna() | ran[name].isin(table[name])] if name in ran else ran
@@ -94,8 +100,8 @@ class Explorer:
         self.sizer = CampaignSizer.of(snapshot, chosen) if "time" in chosen else None
         every = {} if request.goal.private and not self.sizer else runs.load(snapshot)
         own = every.get(scope.application)
-        if own is not None and self.sizer and request.goal.private:
-            own = _known_to(self.sizer, own)
+        if own is not None and self.sizer and isinstance(snapshot, sharing.UserView):
+            own = _known_to(self.sizer, snapshot, own)
         self.runs = pd.DataFrame() if own is None else quantities.observed(own, quantities.named("time"))
         if own is None and every and not self.sizer:
             self.notes.append(f"{unknown('run of', scope.application, every)} It is taken to be new.")

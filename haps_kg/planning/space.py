@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.models import sharing
 from haps_kg.planning.options import Placer
 from haps_kg.quantities import evenly_spaced
 from haps_kg.results import Row
@@ -37,17 +38,20 @@ class Scope:
 
 
 def _spread(values: "pd.Series[Any]") -> list[object]:
-    distinct = sorted(values.dropna().unique().tolist(), key=lambda value: (isinstance(value, str), value))
+    distinct = sorted(
+        sharing.usable(values.dropna().unique().tolist()), key=lambda value: (isinstance(value, str), value)
+    )
     return [distinct[at] for at in sorted(evenly_spaced(len(distinct), _MOST_VALUES))]
 
 
 def _settings(snapshot: Snapshot, scope: Scope, runs: pd.DataFrame, ignored: Sequence[str]) -> dict[str, list[object]]:
     """For each parameter, the values given, or else those that ran."""
     found = {name: _spread(runs[name]) for name in runs.columns if name.startswith("param.") and name not in ignored}
+    may_list = len(runs) or not isinstance(snapshot, sharing.UserView)  # names are shared only through a model
     if both := scope.params.keys() & scope.vary.keys():
         raise HapsError(f"{min(both)} is given with both --param and --vary. Drop one.")
     for name, values in ({name: [value] for name, value in scope.params.items()} | dict(scope.vary)).items():
-        if parameters.known(snapshot.manifest, scope.application):
+        if may_list and parameters.known(snapshot.manifest, scope.application):
             name = parameters.checked_name(snapshot.manifest, scope.application, name)
         usable = all(f"{name}{one}".isprintable() and (isinstance(one, str) or math.isfinite(one)) for one in values)
         if not (name and values and usable):
@@ -60,11 +64,14 @@ def _shapes(placer: Placer, scope: Scope, site: str, runs: pd.DataFrame) -> list
     """One node of each kind that ran there; or else a whole node of the plainest partition."""
     ran = runs.reindex(columns=["site", "partition", "nodes", "cores", "gpus"])
     here = ran[(ran.site == site) & ran.cores.notna()]
-    here = here[here.partition.astype("str").str.lower() == scope.partition.lower()] if scope.partition else here
+    if scope.partition:
+        spellings = [scope.partition.lower(), sharing.stand_in(scope.partition)]
+        here = here[here.partition.astype("str").str.lower().isin(spellings)]
     each = here[["cores", "gpus"]].div(here.nodes.fillna(1), axis=0).fillna(0)
+    names = [scope.partition if sharing.is_hidden(name) else name for name in here.partition]
     kinds: dict[tuple[str | None, int, int], None] = dict.fromkeys(
         (name if isinstance(name, str) else None, math.ceil(cores), math.ceil(count))
-        for name, cores, count in zip(here.partition, each.cores, each.gpus, strict=True)
+        for name, cores, count in zip(names, each.cores, each.gpus, strict=True)
     )
     if new := not kinds:
         count = int((ran.gpus / ran.nodes).max()) if len(ran) and (ran.gpus / ran.nodes > 0).all() else 0

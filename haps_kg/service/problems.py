@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from haps_kg.errors import BrokenExtension, HapsError, NoAnswer, Unreachable, is_store_fault
+from haps_kg.models import sharing
 from haps_kg.rdf.terms import BASE
 from haps_kg.service.negotiation import wants_page
 from haps_kg.service.pages.rendering import here, render
@@ -29,7 +30,7 @@ class Problem(BaseModel):
 
 def problem(status: int, detail: str, kind: str | None = None, headers: dict[str, str] | None = None) -> JSONResponse:
     title = "No answer" if kind else HTTPStatus(status).phrase
-    detail = detail.encode(errors="replace").decode()
+    detail = sharing.unmarked(detail).encode(errors="replace").decode()
     content = Problem(
         type=f"{BASE}problem/{kind}" if kind else "about:blank", title=title, status=status, detail=detail
     )

@@ -15,6 +15,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
+from haps_kg.models import sharing
 from haps_kg.results import Table
 from haps_kg.service import problems, schemas
 from haps_kg.service.access import Caller
@@ -41,7 +42,8 @@ _A_FILE = {
 def _reply(table: Table, root: Path) -> Response:
     rows = [{column: row.get(column) for column in table.columns} for row in table]
     notes = [without_path(note, root) for note in table.notes]
-    return Response(json.dumps({"columns": table.columns, "rows": rows, "notes": notes}), media_type="application/json")
+    text = json.dumps({"columns": table.columns, "rows": rows, "notes": notes})
+    return Response(sharing.unmarked(text), media_type="application/json")
 
 
 def _file_name(name: str | None) -> str:

@@ -101,7 +101,8 @@ class CampaignSizer:
 
     @classmethod
     def of(cls, snapshot: Snapshot, chosen: dict[str, ModelEntry]) -> "CampaignSizer":
-        return snapshot.remembered((cls, *(entry.number for entry in chosen.values())), lambda: cls(snapshot, chosen))
+        key = (cls, snapshot, *(entry.number for entry in chosen.values()))  # each user's view has its own
+        return snapshot.remembered(key, lambda: cls(snapshot, chosen))
 
     @property
     def names(self) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, unknown
+from haps_kg.models import sharing
 from haps_kg.sites.rulebook import Partition, Rulebook, Site
 from haps_kg.store.snapshot import Snapshot
 
@@ -50,18 +51,23 @@ def types_at(site: Site) -> set[str]:
     return set[str]().union(*map(types_in, site.partitions))
 
 
+def _described_types(snapshot: Snapshot) -> set[str]:
+    sites = map(Rulebook.of(snapshot.definitions).site, snapshot.definitions.sites)
+    models = {row["name"] for row in snapshot.definitions.graph.select(resources.query_text("features/gpus"))}
+    return models.union(*map(types_at, sites))
+
+
 def known_types(snapshot: Snapshot) -> set[str]:
     def found() -> set[str]:
-        sites = map(Rulebook.of(snapshot.definitions).site, snapshot.definitions.sites)
-        models = {row["name"] for row in snapshot.definitions.graph.select(resources.query_text("features/gpus"))}
-        return models.union(*map(types_at, sites), (row["type"].lower() for row in snapshot.graph.select(_OF_JOBS)))
+        return _described_types(snapshot) | {row["type"].lower() for row in snapshot.graph.select(_OF_JOBS)}
 
     return snapshot.remembered("types of GPU", found)
 
 
 def check(snapshot: Snapshot, wanted: Sequence[Gpus]) -> None:
     for name in (one.type for one in wanted if one.type and one.type not in known_types(snapshot)):
-        raise HapsError(f"--gpus: {unknown('type of GPU', name, known_types(snapshot))}")
+        suggested = _described_types(snapshot) if isinstance(snapshot, sharing.UserView) else known_types(snapshot)
+        raise HapsError(f"--gpus: {unknown('type of GPU', name, suggested)}")
 
 
 def layouts(partition: Partition, gpu_type: str | None, count: int, nodes: Collection[int], usual: int) -> list[int]:

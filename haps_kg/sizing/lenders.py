@@ -8,6 +8,7 @@ import pandas as pd
 
 from haps_kg import resources
 from haps_kg.errors import NoAnswer
+from haps_kg.models import sharing
 from haps_kg.models.campaign.inputs import LENDER, PLACE, UNLIKENESS
 from haps_kg.models.targets import Flags
 from haps_kg.rdf.definitions import Definitions
@@ -29,7 +30,9 @@ class Hardware(NamedTuple):
 
     def covers(self, other: "Hardware") -> bool:
         pairs = ((self.partition, other.partition), (self.gpu_type, other.gpu_type))
-        alike = all(not (ours and theirs) or ours.lower() == theirs.lower() for ours, theirs in pairs)
+        alike = all(
+            ours.lower() in (theirs.lower(), sharing.stand_in(theirs)) for ours, theirs in pairs if ours and theirs
+        )
         return alike and (self.site, self.uses_gpus) == (other.site, other.uses_gpus)
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.models import importance, registry
+from haps_kg.models import importance, registry, sharing
 from haps_kg.models.features import Features
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites import places
@@ -114,9 +114,10 @@ def _of_campaign(
     forecasts = sizer.forecast(sizer.framed([row]), risk)
     question = forecasts.questions.to_dict("records")[0]
     row |= {name: int(question[name]) if question[name] > 0 else None for name in ("nodes", "cpus", "gpus")}
-    row |= {name: row[name] or getattr(sizer.main.entry, name) for name in ("version", "runtime_environment")}
+    for name in ("version", "runtime_environment"):
+        row[name] = row[name] or sharing.unless_hidden(getattr(sizer.main.entry, name))
     row["memory_limit_bytes"] = round(asked) if (asked := question["memory_limit_bytes"]) > 0 else None
-    row["partition"] = question["partition"] if isinstance(question["partition"], str) else None
+    row["partition"] = sharing.unless_hidden(question["partition"]) if isinstance(question["partition"], str) else None
     answer = sizer.answer(forecasts, 0, question, risk).about(row).warning(taken)
     reasons = (
         "\n".join([*one.model.explain(forecasts.questions, risk, request.private), *importance.lines(one.entry)])
@@ -129,6 +130,6 @@ def _of_campaign(
     )
     table = sizer.main.model.table
     ran = table[table.site == row["site"]].reindex(columns=["partition", "qos"])
-    return ModelAnswer(
-        answer, answer.nodes, answer.partition, ran.partition.dropna().tolist(), ran.qos.dropna().tolist()
-    )
+    partitions = sharing.usable(ran.partition.dropna(), (request.job.partition or "").split(","))
+    qos = sharing.usable(ran.qos.dropna(), [request.job.qos])
+    return ModelAnswer(answer, answer.nodes, answer.partition, partitions, qos, request.private)

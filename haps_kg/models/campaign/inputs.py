@@ -1,7 +1,7 @@
 """Turning parameters and allocations into coordinates, and saying how a question differs from every run."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from haps_kg.models import sharing
 from haps_kg.models.targets import Flags, Floats
 from haps_kg.records.bad_cells import are_mostly_numbers
 
@@ -45,17 +46,26 @@ def _texts(cells: "pd.Series[Any]") -> NDArray[Any]:
     return _each(cells, str)
 
 
+def _as_kept(text: str, levels: Collection[str]) -> str:
+    """Its stand-in, where the model has only that."""
+    return sharing.stand_in(text) if text not in levels and sharing.stand_in(text) in levels else text
+
+
 def _positions(cells: "pd.Series[Any]", levels: list[str]) -> NDArray[np.int64]:
     """-1 for a level that no run had."""
     position = {level: at for at, level in enumerate(levels)}
-    return _each(cells, lambda text: position.get(text, -1), np.int64)
+    return _each(cells, lambda text: position.get(_as_kept(text, position), -1), np.int64)
 
 
 def _respelt(cells: "pd.Series[Any]", levels: list[str]) -> "pd.Series[Any]":
-    """As the runs spell it, where only the case differs."""
+    """As the runs spell it, where only the case differs, or they have its stand-in."""
     spellings = {level.lower(): level for level in levels}
-    texts = _each(cells, lambda text: (text if text in levels else spellings.get(text.lower(), text)) or None)
-    return pd.Series(texts, cells.index, object)
+
+    def respelt(text: str) -> str | None:
+        kept = _as_kept(text, levels)
+        return (kept if kept in levels else spellings.get(text.lower(), text)) or None
+
+    return pd.Series(_each(cells, respelt), cells.index, object)
 
 
 def _numbers(cells: "pd.Series[Any]") -> Floats:

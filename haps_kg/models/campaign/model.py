@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -191,6 +192,14 @@ class CampaignModel:
         mean = np.fmax(mean, np.where(closest.settled == 0, bound, np.nan))
         limit = np.fmax(np.maximum(limit, mean + _LEAST_MARGIN), bound + np.log(_ABOVE_A_KILL))
         return Forecast(self.scale.back(mean), self.scale.back(limit), placed)
+
+    def with_texts(self, shown: Callable[[str], str]) -> Self:
+        """The same model, with each text that came from its runs put through `shown`."""
+        choices = {column: [shown(level) for level in levels] for column, levels in self.inputs.choices.items()}
+        table = self.table.copy()
+        for column in (*choices, "qos"):
+            table[column] = table[column].map(lambda cell: shown(cell) if isinstance(cell, str) else cell)
+        return replace(self, inputs=replace(self.inputs, choices=choices), table=table)
 
     def save(self, folder: Path) -> None:
         disk.make_folder(folder)

@@ -1,9 +1,10 @@
 """Which published campaign models answer for an application."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from haps_kg.errors import StoreFault
-from haps_kg.models import registry
+from haps_kg.models import registry, sharing
 from haps_kg.models.campaign import quantities
 from haps_kg.models.campaign.model import CampaignModel
 from haps_kg.rdf.terms import mint
@@ -20,6 +21,10 @@ class Published:
     model: CampaignModel
 
 
+def _is(kept: str | None, asked: str | None) -> bool:
+    return kept in (asked, sharing.stand_in(asked)) if asked else False
+
+
 def entries(
     snapshot: Snapshot, application: str, version: str | None, environment: str | None
 ) -> dict[str, ModelEntry]:
@@ -27,24 +32,29 @@ def entries(
     standing = [m for m in snapshot.manifest.models if (m.application, m.status) == (application, "published")]
 
     def match(entry: ModelEntry) -> tuple[bool, bool, int]:
-        same_environment = bool(environment) and entry.runtime_environment == environment
-        return bool(version) and entry.version == version, same_environment, entry.number
+        return _is(entry.version, version), _is(entry.runtime_environment, environment), entry.number
 
     return {entry.target: entry for entry in sorted(standing, key=match)}
 
 
+def _read(snapshot: Snapshot, entry: ModelEntry) -> CampaignModel:
+    try:
+        return CampaignModel.load(registry.folder_of(snapshot, entry), quantities.named(entry.target))
+    except (OSError, ValueError) as error:
+        raise StoreFault(f"Model {entry.number} cannot be read ({error}). Replace it with `haps-kg train`.") from None
+
+
+def model_of(snapshot: Snapshot, entry: ModelEntry) -> CampaignModel:
+    """In one user's view, it holds no text of another's."""
+    model = snapshot.remembered((CampaignModel, entry.number), lambda: _read(snapshot, entry))
+    if isinstance(snapshot, sharing.UserView):
+        return model.with_texts(partial(snapshot.shown, application=entry.application or ""))
+    return model
+
+
 def load(snapshot: Snapshot, chosen: dict[str, ModelEntry]) -> dict[str, Published]:
-    found = {}
-    for target in sorted(chosen, key=lambda name: (name != "time", name != "memory", name)):
-        entry = chosen[target]
-        try:
-            model = CampaignModel.load(registry.folder_of(snapshot, entry), quantities.named(target))
-        except (OSError, ValueError) as error:
-            raise StoreFault(
-                f"Model {entry.number} cannot be read ({error}). Replace it with `haps-kg train`."
-            ) from None
-        found[target] = Published(entry, model)
-    return found
+    targets = sorted(chosen, key=lambda name: (name != "time", name != "memory", name))
+    return {target: Published(chosen[target], model_of(snapshot, chosen[target])) for target in targets}
 
 
 def newer_runs(snapshot: Snapshot, entry: ModelEntry) -> int:

@@ -1,7 +1,7 @@
 """/jobs: the report of a period, and its jobs or families in order of their waste."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from haps_kg.reports.filters import Filters
 from haps_kg.reports.period import Period
@@ -40,8 +40,8 @@ def _narrowed(form: Form, by: str, **more: str | None) -> Callable[[Row], str]:
 
 def _remembered(snapshot: Snapshot, period: Period, filters: Filters) -> Waste:
     """The last one, for whoever turns its pages."""
-    last = snapshot.remembered("the last report", lambda: lru_cache(1)(partial(Waste, snapshot)))
-    return last(period, filters)
+    last = snapshot.remembered("the last report", lambda: lru_cache(1)(Waste))
+    return last(snapshot, period, filters)
 
 
 def fill(snapshot: Snapshot, caller: Caller, form: Form, shown: Row) -> None:

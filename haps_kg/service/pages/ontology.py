@@ -1,6 +1,7 @@
 """The ontology's browser: its terms, how they hang together, and the store's own parameters and metrics."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from haps_kg import resources
 from haps_kg.rdf.sparql import Graph
@@ -45,7 +46,9 @@ def _own(one: Parameter) -> Row:
 def terms(snapshot: Snapshot, only_user: str | None) -> list[Row]:
     """An application's name may come from a job's, so whoever may not see others' jobs sees only those with models."""
     definitions, modelled = snapshot.definitions, {one.application for one in snapshot.manifest.models} - {None}
-    own = (one for one in snapshot.manifest.parameters if not only_user or one.application in modelled)
+    own = snapshot.manifest.parameters
+    if only_user:  # a description is the text of whoever ingested it
+        own = [replace(one, description=None) for one in own if one.application in modelled]
     return [*definitions.remembered("browser", lambda: _declared(definitions.stored)), *map(_own, own)]
 
 

@@ -7,6 +7,7 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
 from haps_kg.errors import StoreFault
+from haps_kg.models import sharing
 from haps_kg.rdf.terms import HAPS, short
 from haps_kg.reports import html
 from haps_kg.service.access import Caller
@@ -35,4 +36,5 @@ def here(request: Request) -> str:
 def render(request: Request, name: str, status: int = 200, /, **shown: object) -> Response:
     root = "../" * (request.scope["raw_path"].count(b"/") - 1) or "./"
     common = {"page": name, "root": root, "here": here(request), "viewer": _viewer(request)}
-    return HTMLResponse(_TEMPLATES.get_template(f"{name}.html").render(common | shown), status)
+    text = _TEMPLATES.get_template(f"{name}.html").render(common | shown)
+    return HTMLResponse(sharing.unmarked(text), status)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 
 from haps_kg.errors import HapsError
+from haps_kg.models import sharing
 from haps_kg.results import Row
 from haps_kg.service.access import COOKIE, SESSION_S, Caller
 from haps_kg.service.context import Service
@@ -56,7 +57,10 @@ def routes(service: Service) -> APIRouter:
         return reply
 
     def looking(fill: Callable[[Snapshot, Caller, Form, Row], None]) -> Fill:
-        return lambda *given: service.look(lambda snapshot: fill(snapshot, *given))
+        def looked(caller: Caller, form: Form, shown: Row) -> Awaitable[None]:
+            return service.look(lambda snapshot: fill(sharing.view(snapshot, caller.only_user), caller, form, shown))
+
+        return looked
 
     @router.api_route("/", methods=["GET", "POST"])
     async def size(request: Request) -> Response:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from haps_kg import resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.models import sharing
 from haps_kg.models.campaign import serving
 from haps_kg.models.campaign.inputs import label
 from haps_kg.quantities import counted
@@ -65,17 +66,23 @@ class Recommender:
         request, manifest, table = self.request, self.snapshot.manifest, self.sizer.main.model.table
         fixed = self.sizer.parameters(request.params, None)[0]
         marked = (one.column for one in manifest.parameters if one.tunable and one.application == request.application)
-        tuned: dict[str, list[object]] = {name: [] for name in marked if name in table and name not in fixed}
+
+        def past_values(column: str) -> list[object]:
+            return sharing.usable(table[column].dropna().unique().tolist())
+
+        tuned = {name: past_values(name) for name in marked if name in table and name not in fixed}
         for name, values in request.tune.items():
             column = f"param.{parameters.checked_name(manifest, request.application, name)}"
             if column in fixed:
                 raise HapsError(f"{name} is given with both --param and --tune. Drop one.")
             if column not in table:
                 raise HapsError(f"The model of {request.application} does not use {name}, so it cannot be tuned.")
-            tuned[column] = [*values]
+            tuned[column] = [*values] or past_values(column)
+            if not tuned[column]:
+                raise HapsError(f"The past values of {name} are other users'. Give some, as in --tune {name}=A,B.")
             for value in values:
                 self.sizer.require_answerable({column: value})
-        return {column: values or table[column].dropna().unique().tolist() for column, values in tuned.items()}
+        return {column: values for column, values in tuned.items() if values}
 
     def _search(self, sites: list[str]) -> tuple[Search, list[Row]]:
         request, sizer = self.request, self.sizer
@@ -227,7 +234,7 @@ class Recommender:
         return replace(
             answer,
             application=request.application,
-            version=request.version or self.sizer.main.entry.version,
+            version=request.version or sharing.unless_hidden(self.sizer.main.entry.version),
             params=settings,
             predicted_runtime_s=modelled.predicted_runtime_s,
             advised_time_limit_s=modelled.advised_time_limit_s,

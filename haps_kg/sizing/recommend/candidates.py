@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError
+from haps_kg.models import sharing
 from haps_kg.models.campaign.inputs import ALLOCATION, PLACE
 from haps_kg.models.campaign.quantities import OUTPUT
 from haps_kg.results import Row
@@ -36,7 +37,8 @@ def partitions(sizer: CampaignSizer, sites: list[str], only: str | None) -> list
     kinds = {kind for count in ran.gpus.unique() for kind in (("gpu",) if count > 0 else ("cpu", "large-memory"))}
     found = []
     for site in map(Rulebook.of(sizer.snapshot.definitions).site, sites):
-        used = {name.lower(): site.partition(name) for name in ran.partition[ran.site == site.name].dropna()}
+        names = sharing.usable(ran.partition[ran.site == site.name].dropna(), [only])
+        used = {name.lower(): site.partition(name) for name in names}
         wanted = (*used, (only or "").lower())
         own = [one for one in site.partitions if one.kind in kinds or (one.name or "").lower() in wanted]
         own += [one for one in used.values() if not one.iri]
@@ -53,7 +55,9 @@ def _spread(seen: "pd.Series[float]", highest: float) -> list[float]:
 
 def _runs_in(ran: pd.DataFrame, partition: Partition) -> pd.DataFrame:
     here = ran[ran.site == partition.site.name]
-    return here[here.partition.str.lower() == (partition.name or "").lower()] if here.partition.notna().any() else here
+    name = partition.name or ""
+    is_same = here.partition.str.lower().isin([name.lower(), sharing.stand_in(name)])
+    return here[is_same] if here.partition.notna().any() else here
 
 
 def _node_counts(ran: pd.DataFrame, request: RecommendRequest) -> list[float]:
@@ -78,7 +82,8 @@ def _without_gpus(ran: pd.DataFrame, partition: Partition, request: RecommendReq
 def _with_gpus(lenders: Lenders, ran: pd.DataFrame, partition: Partition, request: RecommendRequest) -> list[Row]:
     """Cores go with GPUs, so each GPU gets as many as it had in the runs."""
     here, shapes, given = _runs_in(ran, partition), [], set(request.nodes)
-    like, types = here if len(here) else ran, gpus.types_in(partition) or set(here.gpu_type.dropna())
+    like = here if len(here) else ran
+    types = gpus.types_in(partition) or set(sharing.usable(here.gpu_type.dropna(), (one.type for one in request.gpus)))
     usual = int(np.ceil(ran.gpus / ran.nodes.fillna(1)).max())
     seen = [int(count) for count in _spread(ran.gpus, 2 * ran.gpus.max())]
     # A node count that is given may call for more GPUs than any run had.
