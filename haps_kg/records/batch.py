@@ -27,6 +27,7 @@ class Refusal:
     line: int
     reason: str
     text: str
+    user: object = None  # a name, if the record could be read that far
 
 
 @dataclass
@@ -45,7 +46,8 @@ class Batch:
             return
         reasons = reasons[~reasons.index.duplicated()]
         refused = self.frame.loc[reasons.index]
-        self.refusals += map(Refusal, refused.line.astype(int), reasons, refused.text)
+        users = refused.get("user", nothing(refused.index, True))
+        self.refusals += map(Refusal, refused.line.astype(int), reasons, refused.text, users)
         self.frame = self.frame.drop(index=reasons.index)
 
 

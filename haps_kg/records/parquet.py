@@ -28,6 +28,8 @@ _SMALL_BYTES, _MOST_SMALL = 500_000, 8
 # Beside the indicators: the execution's IRI; the site and the id's leading number, by which records are looked up;
 # the ingest's number; and whether the record changed its execution when it came.
 _KEYS = pa.schema({"execution": pa.string(), "family": pa.string(), "ingest": pa.float64(), "changed": pa.bool_()})
+# What tells which models and findings a record can have gone into.
+ORIGIN = ["execution", "ingest", "site", "application"]
 
 
 def written(snapshot: Snapshot, stem: str, table: pa.Table) -> str:
@@ -117,20 +119,21 @@ def pack(snapshot: Snapshot) -> None:
         _replace(snapshot, set(small), joined([read(snapshot, part) for part in reversed(small)]))
 
 
-def drop(snapshot: Snapshot, column: str, values: set[str] | set[float]) -> tuple[int, set[str]]:
-    """Take out the records with these values. Returns how many there were, and their sites."""
-    entries, count, sites = {entry.number: entry for entry in snapshot.manifest.ingests}, 0, set[str]()
-    for part in _parts(snapshot):
+def drop(snapshot: Snapshot, column: str, values: set[str] | set[float]) -> pd.DataFrame:
+    """Take out the records with these values. Returns the `ORIGIN` of each."""
+    entries, dropped = {entry.number: entry for entry in snapshot.manifest.ingests}, []
+    for part in _parts(snapshot) if values else ():
         table = read(snapshot, part)
         chosen = pc.is_in(table[column], pa.array(list(values), table[column].type))
         if len(gone := table.filter(chosen)):
             if WITHDRAWN in gone.column_names:
                 gone = gone.filter(pc.is_null(gone[WITHDRAWN]))
-            count, sites = count + len(gone), sites | set(pc.unique(gone["site"]).to_pylist())
+            dropped.append(gone.select([name for name in ORIGIN if name in gone.column_names]))
             for number, records in gone["ingest"].to_pandas().value_counts().items():
                 entries[number].kept, entries[number].fingerprint = entries[number].kept - records, ""
             _replace(snapshot, {part}, table.filter(pc.invert(chosen)))
-    return count, sites
+    origins: pd.DataFrame = joined(dropped).to_pandas()
+    return origins.reindex(columns=ORIGIN)
 
 
 def rewrite(

@@ -1,17 +1,17 @@
-"""The file of records that an ingest set aside: each as it was, under a comment with its line and reason."""
+"""The file of records that an ingest set aside: each as it was, under a comment with its line, reason and user."""
 
+import json
 import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection
+from dataclasses import dataclass
 from pathlib import Path
 
 from haps_kg.records.batch import Refusal
 from haps_kg.store import disk
 from haps_kg.store.manifest import IngestEntry
 
-FORGOTTEN = "forgotten"  # stands where a name was
 _SHOWN = 3
 
 
@@ -29,7 +29,9 @@ class Rejected:
             if len(self.first) < _SHOWN:
                 self.first.append(f"{self._place}, {where}: {refusal.reason}")
             hidden = re.sub(r'".*"', "withheld", refusal.reason, flags=re.DOTALL)
-            entry = f"# {where}: {hidden}\n" if self.private else f"# {where}: {refusal.reason}\n{refusal.text}\n"
+            user = f"# user: {json.dumps(refusal.user)}\n" if isinstance(refusal.user, str) and refusal.user else ""
+            whole = f"# {where}: {refusal.reason}\n{user}{refusal.text}\n"
+            entry = f"# {where}: {hidden}\n" if self.private else whole
             self._file.write(entry.encode(errors="replace"))
         self.count += len(refusals)
 
@@ -40,33 +42,35 @@ class Rejected:
         with disk.replacing(path) as scratch, scratch.open("wb") as out:
             shutil.copyfileobj(self._file, out)
         if self.report:
-            with disk.replacing(path.with_suffix(".report.ttl")) as scratch:
+            with disk.replacing(report_of(path)) as scratch:
                 scratch.write_text(self.report, encoding="utf-8")
         return path
 
 
-def forget_ingest(root: Path, ingest: int) -> None:
-    for path in root.glob(f"rejected/{ingest}-*"):
-        path.unlink()
+def report_of(path: Path) -> Path:
+    return path.with_suffix(".report.ttl")
 
 
-def forget_user(path: Path, mention: re.Pattern[str], job_ids: Collection[str]) -> int:
-    """Remove from one file the records that mention the user or begin with one of their jobs. Returns how many."""
-    text = path.read_text("utf-8", "replace")
-    entries = [text] if path.suffix == ".ttl" else re.split(r"(?m)^(?=# \w+ \d+: )", text)
+@dataclass(frozen=True)
+class Entry:
+    """One record of such a file."""
 
-    def is_theirs(entry: str) -> bool:
-        ids = re.findall(r'(?m)^"?(\d+(?:[_+]\d+)?)|/execution/[^/]+/([^/>]+)', entry)
-        return bool(mention.search(entry)) or any("".join(found) in job_ids for found in ids)
+    text: str  # with its comments
+    user: str | None
+    job_id: str  # the number that it begins with, if any
+    cells: set[str]
 
-    left, target = (
-        [entry for entry in entries if not is_theirs(entry)],
-        path.with_name(mention.sub(FORGOTTEN, path.name)),
+
+def _entry(text: str) -> Entry:
+    user = re.search(r'(?m)^# user: ("(?:[^"\\]|\\["\\]|\\u[0-9a-f]{4})*")$', text)
+    record = text.partition("\n")[2]
+    job_id = re.match(r'\s*"?(\d*)', record)
+    cells = set(re.split(r'[|,;\t\x1f\n]|\s{2,}|": ?|[{}]', record))
+    return Entry(
+        text, user and json.loads(user[1]), job_id[1] if job_id else "", {cell.strip(' "\r') for cell in cells}
     )
-    if len(left) < len(entries) or target != path:
-        if any(left):
-            with disk.replacing(target) as scratch:
-                scratch.write_text("".join(left), encoding="utf-8")
-        if not any(left) or target != path:
-            path.unlink()
-    return len(entries) - len(left)
+
+
+def entries(path: Path) -> list[Entry]:
+    texts = re.split(r"(?m)^(?=# \w+ \d+: )", path.read_bytes().decode(errors="replace"))
+    return [_entry(text) for text in texts if text]

@@ -5,6 +5,7 @@ import os
 import re
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
@@ -76,6 +77,9 @@ def load(file: str) -> Resubmission:
     raise HapsError(f"{file} is missing, damaged or another user's.")
 
 
-def discard(file: str) -> None:
-    if _is_own(Path(file)):
-        Path(file).unlink()
+def discard_for(record: Path) -> None:
+    """That of a spooled record, if it has one."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        file = Path(json.loads(record.read_text())["retry"])
+        if _is_own(file):
+            file.unlink()

@@ -3,13 +3,12 @@
 import json
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from haps_kg.store import disk, locks, resubmission
+from haps_kg.store import disk, locks, pending, resubmission
 
 FORMAT = 2
 
@@ -61,6 +60,7 @@ class Spool:
 
     def records(self, notes: list[str] | None = None) -> dict[str, Record]:
         """By name, oldest first. With `notes`, those that cannot be read are set aside."""
+        pending.finish_if_able(self.folder.parent)
         found = {}
         for path in self.folder.glob("[!.]*.json"):
             try:
@@ -105,32 +105,20 @@ class Spool:
         return str(named or names.get(cluster) or cluster)
 
     def remove(self, name: str) -> None:
-        self._discard_retry(self.folder / f"{name}.json")
+        resubmission.discard_for(self.folder / f"{name}.json")
         for suffix in ("json", "progress"):
             (self.folder / f"{name}.{suffix}").unlink(missing_ok=True)
 
     def set_aside(self, name: str) -> Path:
         disk.make_folder(self.folder / "set-aside")
-        self._discard_retry(self.folder / f"{name}.json")
+        resubmission.discard_for(self.folder / f"{name}.json")
         path = (self.folder / f"{name}.json").replace(self.folder / "set-aside" / f"{name}.json")
         self.remove(name)
         return path
 
-    def _discard_retry(self, path: Path) -> None:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            resubmission.discard(json.loads(path.read_text())["retry"])
-
     def files(self) -> list[Path]:
         """With those that were set aside, and without the lock's."""
         return sorted(path for path in self.folder.rglob("*") if path.is_file() and path.parent.suffix != locks.SUFFIX)
-
-    def forget(self, is_theirs: Callable[[Path], bool]) -> int:
-        gone = [path for path in self.files() if (path.suffix == ".json" or path.name[0] == ".") and is_theirs(path)]
-        for path in gone:
-            self._discard_retry(path)
-            for file in (path, path.with_suffix(".progress")):
-                file.unlink(missing_ok=True)
-        return len(gone)
 
     def sweep(self) -> None:
         """Delete what writers that were killed left half written."""

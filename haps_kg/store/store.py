@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from haps_kg.errors import REPAIR, HapsError
 from haps_kg.progress import Progress
-from haps_kg.store import disk, locks, published
+from haps_kg.store import disk, locks, pending, published
 from haps_kg.store.location import FORMAT, Location
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.transaction import Transaction
@@ -82,6 +82,7 @@ class Store:
     def read(self) -> Iterator[Snapshot]:
         with _rights(self.root), _soundness(self.root), ExitStack() as held:
             mirror = self._mirror()
+            pending.finish_if_able(self.root)
             while folder := self._current():
                 with suppress(FileNotFoundError):  # swept away just now
                     held.enter_context(locks.locked(folder / "lock", shared=True))
@@ -115,6 +116,7 @@ class Store:
         with _rights(self.root), _room(self.root), _soundness(self.root), self._writer() as still_held:
             for name in ("snapshots", "records", "models"):
                 disk.make_folder(self.root / name)
+            pending.finish(self.root)
             self._sweep(still_held)
             current, mirror, transaction = self._current(), self._mirror(), None
             if current is None:
@@ -144,7 +146,9 @@ class Store:
             finally:
                 if transaction:
                     transaction.close()
-                self._sweep(still_held)
+                pending.finish_if_able(self.root)
+                with suppress(OSError):  # the outcome stands, and the next writer clears up
+                    self._sweep(still_held)
 
     def _publish(self, folder: Path | None) -> None:
         # Format 1 lacks only the monthly summaries, which its older ontology has had rebuilt. The writers of format 2
@@ -175,6 +179,7 @@ class Store:
         current, said = self._current(), False
         while True:
             with self._writer() as still_held:
+                pending.finish(self.root)
                 self._sweep(still_held)
                 in_use = [lock for lock in self.root.glob("snapshots/*/lock") if current and lock.parent < current]
                 if not in_use:

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from haps_kg.errors import HapsError
-from haps_kg.store import disk, locks
+from haps_kg.store import disk, locks, pending
+
+NAME = "tokens.json"
 
 
 @dataclass(frozen=True)
@@ -21,24 +24,26 @@ class Token:
 
 
 def read(root: Path) -> list[Token]:
+    pending.finish_if_able(root)
     try:
-        return [Token(**saved) for saved in json.loads((root / "tokens.json").read_text())]
+        return [Token(**saved) for saved in json.loads((root / NAME).read_text())]
     except FileNotFoundError:
         return []
     except (ValueError, TypeError):
         raise HapsError(f"{root}/tokens.json is damaged. Restore it, or delete it and create new tokens.") from None
 
 
+def dumps(tokens: list[Token]) -> str:
+    return json.dumps([asdict(token) for token in tokens], indent=1)
+
+
+def locked(root: Path) -> AbstractContextManager[locks.StillHeld]:
+    return locks.locked(root / "tokens.lock")
+
+
 def change(root: Path, changed: Callable[[list[Token]], list[Token]]) -> list[Token]:
-    with locks.locked(root / "tokens.lock"), disk.replacing(root / "tokens.json") as scratch:
+    with locked(root), disk.replacing(root / NAME) as scratch:
         tokens = changed(read(root))
         scratch.touch(0o600)
-        scratch.write_text(json.dumps([asdict(token) for token in tokens], indent=1))
+        scratch.write_text(dumps(tokens))
     return tokens
-
-
-def forget(root: Path, user: str, scrubbed: Callable[[str], str]) -> int:
-    """Delete a user's tokens, and their name from the others' labels. Returns how many were theirs."""
-    if before := read(root):
-        change(root, lambda every: [replace(t, label=t.label and scrubbed(t.label)) for t in every if t.user != user])
-    return sum(token.user == user for token in before)

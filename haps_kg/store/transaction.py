@@ -12,6 +12,7 @@ from haps_kg.rdf.definitions import Definitions
 from haps_kg.store import disk, locks
 from haps_kg.store.embedded import Database
 from haps_kg.store.manifest import Manifest
+from haps_kg.store.pending import Pending
 from haps_kg.store.snapshot import Snapshot
 
 # Their files are so many that the database would hold up the next commit, however small, until it had merged them.
@@ -27,6 +28,7 @@ class Transaction(Snapshot):
         """`afresh` promises a `clear`, so nothing but the manifest is needed of the last snapshot."""
         super().__init__(base.root, base.folder)
         self.folder, self.abandoned, self._mirrored = folder, False, base.manifest
+        self.pending = Pending(base.root, folder)
         self.settle = False  # whether to wait, at the end, until the database has merged its files
         self.manifest.identity = self.manifest.identity or uuid.uuid4().hex
         disk.make_folder(folder)
@@ -91,6 +93,7 @@ class Transaction(Snapshot):
         if settle := self.settle or self.manifest.records(after=self._mirrored.last_ingest) >= _MANY_RECORDS:
             self.manifest.last_merged = self.manifest.last_ingest
         self._changes.finish(settle)
+        self.pending.save()
         (self.folder / "manifest.json").write_text(self.manifest.dumps())
         (self.folder / "lock").touch()
         locks.open_to_readers(self.folder / "lock", self.root)

@@ -15,16 +15,22 @@ JOBS = "JobID|User|WorkDir|Comment\n1|zebedee|/home/zebedee|\n2|ann|/home/zebede
 
 
 def test_forget_leaves_no_trace_in_any_file(kg, ingest, file):
-    kg.ingest(file(JOBS + "x|zebedee||\n", "zebedee_jobs.txt"), site="lab")
+    ingest("JobID|User|WorkDir\n2|ann|/home/zebedee/shared\n")
+    kg.ingest(file("JobID|User\n1|zebedee\nx|zebedee\n", "zebedee_jobs.txt"), site="lab")
     ingest("job_id,runtime_s,data\n1,soon,hush\n2,5,/scratch/zebedee/in\n")
-    for job, value in (("1", "hush"), ("8", "/home/zebedee/x"), ("9", "kept")):
+    for job, value in (("1", "hush"), ("8", "/home/zebedee/x")):
         kg.track(job, params={"data": value})
-    kg.create_token("predict", user="zebedee"), kg.create_token("query", label="lent to zebedee")
-    (kg.path / "writes.log").write_text(json.dumps({"source": "zebedee.txt"}) + "\n")
-    kg.forget(user="zebedee")
+    kg.create_token("predict", user="zebedee")
+    logged = {"source": "zebedee.txt", "token": kg.tokens()[0]["id"]}
+    kg.create_token("query")
+    (kg.path / "writes.log").write_text(json.dumps(logged) + "\n")
+    assert not kg.forget(user="zebedee").notes
     assert holding(kg, "ebedee") == holding(kg, "hush") == [] == list(kg.path.rglob("*zebedee*"))
-    assert by_id(kg.jobs())["2"]["work_dir"] == "/home/forgotten/shared" and len(kg.tokens()) == 1
-    assert [record.job for record in Spool(kg.path).records().values()] == ["9"]
+    assert by_id(kg.jobs())["2"]["work_dir"] == "/home/forgotten/shared"
+    assert len(kg.tokens()) == 1
+    assert json.loads((kg.path / "writes.log").read_text()) == {"token": logged["token"]}
+    [record] = Spool(kg.path).records().values()
+    assert "/home/forgotten/x" in record.values.values()
 
 
 def test_forget_finds_a_user_who_is_only_in_lines_that_were_set_aside(kg, ingest):

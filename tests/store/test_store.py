@@ -90,6 +90,7 @@ def test_forgetting_a_user_reaches_every_file(trained_copy, ingest):
         + "2|x|zebedee|broken\n3|x|ann|broken\n"
     )
     ingest("job_id,application\n1,covert\n")
+    kg.train()
     kg.predict(user="zebedee")
     assert {path.parts[len(kg.path.parts)] for path in holding(kg, "zebedee")} >= {"records", "cache", "rejected"}
     assert pick(kg.forget(user="zebedee")[0], "records", "models")[0] == 2

@@ -1,13 +1,18 @@
 """Removing a user or an ingest so that no file of the store still holds it."""
 
-import shutil
+from contextlib import ExitStack
+
+import pandas as pd
+import pyarrow as pa
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.quantities import counted
-from haps_kg.records import parquet, rejected
+from haps_kg.records import parquet
 from haps_kg.records.privacy.user_traces import UserTraces
 from haps_kg.records.rebuild import rebuild, transaction_on
 from haps_kg.results import Table
+from haps_kg.store import disk, token_file
+from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.store import Store
 from haps_kg.store.transaction import Transaction
 
@@ -18,53 +23,82 @@ def forget(store: Store, user: str | None, ingest: int | None, site: str | None)
     with store.read() as snapshot:
         if not snapshot.manifest.ingests:
             raise HapsError(f"{store.root} holds no jobs. Is it the right --store?")
-    with transaction_on(store) as transaction:
-        manifest, traces = transaction.manifest, UserTraces(transaction, user, site) if user else None
-        # Loose files go before publishing: a command that was killed after it could not be repeated.
-        count, sites = traces.remove() if traces else _ingest(transaction, ingest or 0)
-        # A model holds no names, but it is made of the jobs that it saw.
-        models = [
-            model
-            for model in manifest.models
-            if sites & {model.site, *model.run_sites} and model.ingest >= (ingest or 0)
-        ]
-        manifest.models = [model for model in manifest.models if model not in models]
-        if traces:  # the log has job ids, and does not say whose
-            manifest.changes = [change for change in manifest.changes if change.site not in sites]
-        else:
-            manifest.cursors = {}
-        manifest.findings = [finding for finding in manifest.findings if finding.site not in sites]
-        manifest.keys = {name: key for name, key in manifest.keys.items() if name in manifest.sites_with_jobs}
+    with ExitStack() as until_published, transaction_on(store) as transaction:
+        traces = UserTraces(transaction, user, site) if user else None
+        count, origins = traces.remove() if traces else _ingest(transaction, ingest or 0)
+        models = _drop_what_followed(transaction, _with_applications(transaction, origins))
         rebuild(transaction, store.progress)
+        transaction.pending.delete(store.root / "cache")
+        if traces:
+            until_published.enter_context(token_file.locked(store.root))
+            traces.remove_tokens()
         left = traces.left() if traces else []
-        shutil.rmtree(store.root / "cache", ignore_errors=True)
-    store.drop_old_snapshots()
-    shutil.rmtree(store.root / "cache", ignore_errors=True)  # what their readers wrote meanwhile
-    left += _undeleted(store, transaction)
-    notes = [f"{counted(len(models), 'model')} had learnt from them and went too. Run `haps-kg train`."] * bool(models)
+    left += _clear_old_files(store, transaction)
+    notes = []
+    if models:
+        notes.append(f"{counted(models, 'model')} had learnt from them and went too. Run `haps-kg train`.")
+    if traces and (places := traces.mentions()):
+        notes.append(f'"{user}" is still a word in what is not theirs: {"; ".join(places)}.')
     if left:
-        raise NoAnswer("\n".join([f"{counted(count, 'record')} went, but these remain:", *left, *notes]))
-    row = {"forgotten": f"ingest {ingest}" if user is None else f"user {user}", "records": count, "models": len(models)}
+        listed = [f"  {one}" for one in left]
+        raise NoAnswer("\n".join([f"{counted(count, 'record')} went, but these remain:", *listed, *notes]))
+    row = {"forgotten": f"ingest {ingest}" if user is None else f"user {user}", "records": count, "models": models}
     return Table(list(row), [row], notes)
 
 
-def _undeleted(store: Store, transaction: Transaction) -> list[str]:
+def _with_applications(transaction: Transaction, origins: pd.DataFrame) -> pd.DataFrame:
+    """Accounting does not name a job's application, but another record of the job may."""
+    schema = pa.schema({"execution": pa.large_string(), "application": pa.large_string()})
+    named = [table.drop_null().to_pandas() for _, table in parquet.columns(transaction, schema)]
+    applications = pd.concat([origins[schema.names].dropna(), *named]).drop_duplicates()
+    return origins.drop(columns="application").merge(applications, how="left", on="execution")
+
+
+def _has_seen(model: ModelEntry, origins: pd.DataFrame) -> bool:
+    seen = origins[origins.site.isin([model.site, *model.run_sites]) & (origins.ingest <= model.ingest)]
+    if model.application:
+        seen = seen[seen.application == model.application]
+    return not (model.imported or seen.empty)
+
+
+def _drop_what_followed(transaction: Transaction, origins: pd.DataFrame) -> int:
+    """What was worked out from the records that went or changed. Returns how many models that was."""
+    manifest = transaction.manifest
+    models = [model for model in manifest.models if _has_seen(model, origins)]
+    manifest.models = [model for model in manifest.models if model not in models]
+    series = set(zip(origins.site, origins.application, strict=True))
+    manifest.findings = [one for one in manifest.findings if (one.site, one.application) not in series]
+    manifest.keys = {name: key for name, key in manifest.keys.items() if name in manifest.sites_with_jobs}
+    return len(models)
+
+
+def _clear_old_files(store: Store, transaction: Transaction) -> list[str]:
+    """Returns those that stay."""
+    try:
+        store.drop_old_snapshots()
+    except OSError as error:
+        if not disk.is_full(error):
+            raise
+        return ["old snapshots, since the disk is full. Free some space, and the next write deletes them."]
+    disk.remove(store.root / "cache")  # what their readers wrote meanwhile
     old = [path for path in store.root.glob("snapshots/*") if path < transaction.folder]
     old += [path for path in store.root.glob("cache/*") if path.name != transaction.manifest.epoch]
     return [
-        f"  {path}, which could not be deleted. Its owner can."
+        f"{path}, which could not be deleted. Its owner can."
         for path in old
         if any(file.is_file() and file.stat().st_size for file in path.rglob("*"))
     ]
 
 
-def _ingest(transaction: Transaction, number: int) -> tuple[int, set[str]]:
+def _ingest(transaction: Transaction, number: int) -> tuple[int, pd.DataFrame]:
     entries = {entry.number: entry for entry in transaction.manifest.ingests}
     if number not in entries:
         raise HapsError(
             f"{unknown('ingest', str(number), map(str, entries))} List them: haps-kg query what-was-ingested"
         )
-    count, _ = parquet.drop(transaction, "ingest", {float(number)})
+    gone = parquet.drop(transaction, "ingest", {float(number)})
     transaction.manifest.ingests.remove(entries[number])
-    rejected.forget_ingest(transaction.root, number)
-    return count, set(entries[number].sites)
+    transaction.manifest.cursors = {}
+    for path in transaction.root.glob(f"rejected/{number}-*"):
+        transaction.pending.delete(path)
+    return len(gone), gone
