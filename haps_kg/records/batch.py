@@ -18,6 +18,8 @@ DOUBT = "doubt."
 ASSUMED = 1e9
 # Marks a record that takes back the earlier records of its execution, as when a table is corrected.
 WITHDRAWN = "withdrawn"
+# Beside a column, `as_read.X` has what a record said before other records changed it.
+AS_READ = "as_read."
 # The columns of a record that say where it came from and belongs, and nothing of its run.
 _NOT_CONTENT = ("execution", "family", "ingest", "changed", "line", "text", WITHDRAWN)
 
@@ -92,4 +94,4 @@ def standing(records: pd.DataFrame) -> pd.DataFrame:
 
 
 def content_of(frame: pd.DataFrame) -> list[str]:
-    return [name for name in frame.columns if not name.startswith(DOUBT) and name not in _NOT_CONTENT]
+    return [name for name in frame.columns if not name.startswith((DOUBT, AS_READ)) and name not in _NOT_CONTENT]

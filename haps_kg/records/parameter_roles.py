@@ -1,10 +1,10 @@
 """What the user says of parameters and metrics: which may be tuned, and which way is better."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any
 
 from haps_kg.errors import unknown
+from haps_kg.records.declarations import about_parameter
 from haps_kg.store.transaction import Transaction
 
 
@@ -20,14 +20,19 @@ def _columns(transaction: Transaction, prefix: str, kind: str, names: Collection
 
 def tunable(transaction: Transaction, names: Collection[str]) -> None:
     marked, known = _columns(transaction, "param.", "parameter", names), transaction.manifest.parameters
-    transaction.manifest.parameters = [replace(one, tunable=True) if one.column in marked else one for one in known]
+    transaction.manifest.parameters = [
+        about_parameter(transaction.own_ingests, one, tunable=True) if one.column in marked else one for one in known
+    ]
 
 
 def directions(transaction: Transaction, ways: Mapping[tuple[Any, str], str]) -> bool:
     """By application and column. Returns whether any was news."""
     known = transaction.manifest.parameters
     transaction.manifest.parameters = [
-        replace(one, better=ways.get((one.application, one.column), one.better)) for one in known
+        about_parameter(transaction.own_ingests, one, better=ways[one.application, one.column])
+        if (one.application, one.column) in ways
+        else one
+        for one in known
     ]
     return transaction.manifest.parameters != known
 

@@ -29,6 +29,10 @@ class IngestEntry:
     # Of the zone that its times were read in: in January and in July. Empty if they needed none; None if not known.
     zone_offsets: list[int] | None = None
     zone_assumed: bool = True
+    # What it takes to undo this ingest, or an earlier one.
+    zone_as_read: list[Any] | None = None  # the two fields above, if an earlier ingest's zone took their place
+    declared: dict[str, list[Any]] | None = None  # each fact that it declared, with the value before and its own
+    spellings: dict[str, str] | None = None  # by stored column, how it spelt those that it spelt otherwise
 
     @property
     def iri(self) -> Iri:
@@ -47,6 +51,7 @@ class IngestEntry:
 
 
 _INGEST_FIELDS = tuple(IngestEntry.__annotations__)
+_LATER_FIELDS = _INGEST_FIELDS[_INGEST_FIELDS.index("zone_offsets") :]  # earlier versions wrote none, or the first
 
 
 def _log(ingests: list[IngestEntry]) -> str:
@@ -171,7 +176,7 @@ class Manifest:
         """Read only when needed, so that a query does not slow down as commits add up."""
         try:
             columns = json.loads(self.ingest_log)
-            names = _INGEST_FIELDS if "zone_offsets" in columns else _INGEST_FIELDS[:-2]  # format 2 had no zones
+            names = [name for name in _INGEST_FIELDS if name in columns or name not in _LATER_FIELDS]
             return list(starmap(IngestEntry, zip(*(columns[name] for name in names), strict=True)))
         except (ValueError, KeyError, TypeError):
             raise HapsError(f"The list of ingests in the store's manifest.json is damaged. {RESTORE}") from None

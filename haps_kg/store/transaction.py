@@ -11,7 +11,7 @@ from haps_kg.errors import REPAIR, HapsError
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.store import disk, locks
 from haps_kg.store.embedded import Database
-from haps_kg.store.manifest import Manifest
+from haps_kg.store.manifest import IngestEntry, Manifest
 from haps_kg.store.pending import Pending
 from haps_kg.store.snapshot import Snapshot
 
@@ -28,6 +28,7 @@ class Transaction(Snapshot):
         """`afresh` promises a `clear`, so nothing but the manifest is needed of the last snapshot."""
         super().__init__(base.root, base.folder)
         self.folder, self.abandoned, self._mirrored = folder, False, base.manifest
+        self._last_before = self.manifest.last_ingest
         self.pending = Pending(base.root, folder)
         self.settle = False  # whether to wait, at the end, until the database has merged its files
         self.manifest.identity = self.manifest.identity or uuid.uuid4().hex
@@ -44,6 +45,10 @@ class Transaction(Snapshot):
         else:
             self.manifest.epoch = uuid.uuid4().hex[:12]
             (folder / "definitions.nt").touch()
+
+    @property
+    def own_ingests(self) -> list[IngestEntry]:
+        return [entry for entry in self.manifest.ingests if entry.number > self._last_before]
 
     def close(self) -> None:
         self._changes.close()

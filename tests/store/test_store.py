@@ -90,13 +90,16 @@ def test_forgetting_a_user_reaches_every_file(trained_copy, ingest):
         + "2|x|zebedee|broken\n3|x|ann|broken\n"
     )
     ingest("job_id,application\n1,covert\n")
+    untouched = set(kg.path.glob("models/*"))
     kg.train()
+    assert set(kg.path.glob("models/*")) > untouched
     kg.predict(user="zebedee")
     assert {path.parts[len(kg.path.parts)] for path in holding(kg, "zebedee")} >= {"records", "cache", "rejected"}
     assert pick(kg.forget(user="zebedee")[0], "records", "models")[0] == 2
     assert holding(kg, "zebedee") == holding(kg, "hush") == holding(kg, "covert") == []
     assert not kg.query('ASK { ?s ?p "zebedee" }')[0]["answer"] and len(kg.jobs()) == 900
-    assert holding(kg, "ann|broken") and not list(kg.path.glob("models/*"))
+    assert holding(kg, "ann|broken")
+    assert set(kg.path.glob("models/*")) == untouched
 
 
 def test_forgetting_nothing_is_an_error(kg, ingest):

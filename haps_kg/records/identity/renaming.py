@@ -4,19 +4,28 @@ import uuid
 
 import pandas as pd
 
-from haps_kg.records import parquet
-from haps_kg.records.batch import is_among
+from haps_kg.records import as_read, parquet
+from haps_kg.records.batch import AS_READ, is_among
 from haps_kg.records.identity import naming
+from haps_kg.store.manifest import Manifest
 from haps_kg.store.transaction import Transaction
 
 DEFAULT_SITE = "local"
 NAMES = ["site", "job_id"]
+ARRAY_COLUMNS = ["array_job_id", "array_task_id"]  # which follow from a task's id
 _REUSED_AFTER_S = 86400
 _STAMPED_APART_S = 60  # by SLURM and by a monitor
 
 
+def usual_site(manifest: Manifest, frame: pd.DataFrame) -> str:
+    """For records that name no site: the store's only one, if they can join its jobs by their ids."""
+    known = manifest.sites_with_jobs
+    return next(iter(known)) if len(known) == 1 and frame.job_id.notna().all() else DEFAULT_SITE
+
+
 def name_tasks(transaction: Transaction, frame: pd.DataFrame) -> None:
     """Monitoring and $SLURM_JOB_ID know an array's task by its own number, and accounting as 17_3."""
+    given = frame[["job_id", *ARRAY_COLUMNS]]
     tasks = parquet.having(transaction, "raw_job_id", frame.job_id, set(frame.site))
     tasks = tasks[["site", "raw_job_id", "job_id", "array_task_id", "submitted"]]
     found = frame[NAMES].merge(
@@ -30,6 +39,10 @@ def name_tasks(transaction: Transaction, frame: pd.DataFrame) -> None:
     frame["job_id"] = found.job_id_of_task.mask(other).fillna(frame.job_id)
     if len(bare := frame[frame.array_task_id.notna() & frame.job_id.str.fullmatch(r"\d+")]):
         _index_tasks(transaction, frame, bare)
+    if (is_renamed := frame.job_id.notna() & frame.job_id.ne(given.job_id)).any():
+        naming.array_columns(frame)
+        for column in given.columns:
+            as_read.note(frame, column, given[column].where(is_renamed, frame[column]))
 
 
 def _index_tasks(transaction: Transaction, frame: pd.DataFrame, bare: pd.DataFrame) -> None:
@@ -98,7 +111,9 @@ def rename(transaction: Transaction, names: pd.DataFrame) -> pd.DataFrame:
     former = parquet.having(transaction, "execution", names.index.to_series(), manifest.sites_with_jobs)
 
     def renamed(part: pd.DataFrame) -> pd.DataFrame:
-        part = part.assign(**{name: part.execution.map(names[name]).astype("str").fillna(part[name]) for name in NAMES})
+        part = as_read.changed(
+            part, {name: part.execution.map(names[name]).astype("str").fillna(part[name]) for name in NAMES}
+        )
         return part.assign(family=naming.family_of(part))
 
     parquet.rewrite(transaction, renamed, names.index.tolist())
@@ -111,6 +126,8 @@ def rename(transaction: Transaction, names: pd.DataFrame) -> pd.DataFrame:
 
 def follow_renamed(transaction: Transaction, frame: pd.DataFrame) -> None:
     """A record that comes again with no site or no job id takes those that its execution has since been given."""
+    frame[AS_READ + "execution"] = frame.execution  # only that of a run with no id, or from an export
+    given = frame[NAMES]
     iris = naming.first_iris(frame[frame.site.eq(DEFAULT_SITE) | frame.job_id.isna()])
     stored = parquet.having(transaction, "execution", iris, transaction.manifest.sites_with_jobs)
     if len(stored):
@@ -118,3 +135,5 @@ def follow_renamed(transaction: Transaction, frame: pd.DataFrame) -> None:
         for name in (*NAMES, "family"):
             own = iris.map(latest[name]).astype("str").reindex(frame.index)
             frame[name] = frame[name].fillna(own) if name == "job_id" else own.fillna(frame[name])
+        for name in NAMES:
+            as_read.note(frame, name, given[name])

@@ -10,7 +10,7 @@ import pandas as pd
 
 from haps_kg.errors import HapsError
 from haps_kg.quantities import show_duration
-from haps_kg.records import parquet
+from haps_kg.records import as_read, parquet
 from haps_kg.records.batch import DOUBT, Batch
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.store.manifest import IngestEntry
@@ -88,7 +88,7 @@ def _likeliest(pairs: pd.DataFrame, rows: int, new: IngestEntry, old: IngestEntr
 
 
 def _moved(frame: pd.DataFrame, by: "pd.Series[float]") -> pd.DataFrame:
-    return frame.assign(**{name: frame[name] + by.reindex(frame.index).fillna(0) for name in INSTANTS})
+    return as_read.changed(frame, {name: frame[name] + by.reindex(frame.index).fillna(0) for name in INSTANTS})
 
 
 def _with_executions_moved(by: "pd.Series[float]", kept: pd.DataFrame) -> pd.DataFrame:
@@ -120,6 +120,7 @@ def align(transaction: Transaction, entry: IngestEntry, batch: Batch, kept: pd.D
         elif new.zone_assumed and not old.zone_assumed:
             batch.frame = _moved(batch.frame, -found.set_index("row").shift_s)
             batch.warnings["stored times were kept, since their zone was given"] += len(found)
+            entry.zone_as_read = entry.zone_as_read or [new.zone_offsets, new.zone_assumed]
             entry.zone_offsets, entry.zone_assumed = old.zone_offsets, False
         else:
             by, way = found.set_index("execution").shift_s, "later" if usual > 0 else "earlier"

@@ -5,9 +5,10 @@ from contextlib import ExitStack
 import pandas as pd
 import pyarrow as pa
 
-from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.errors import HapsError, NoAnswer
 from haps_kg.quantities import counted
 from haps_kg.records import parquet
+from haps_kg.records.privacy.undoing import undo
 from haps_kg.records.privacy.user_traces import UserTraces
 from haps_kg.records.rebuild import rebuild, transaction_on
 from haps_kg.results import Table
@@ -25,7 +26,11 @@ def forget(store: Store, user: str | None, ingest: int | None, site: str | None)
             raise HapsError(f"{store.root} holds no jobs. Is it the right --store?")
     with ExitStack() as until_published, transaction_on(store) as transaction:
         traces = UserTraces(transaction, user, site) if user else None
-        count, origins = traces.remove() if traces else _ingest(transaction, ingest or 0)
+        if traces:
+            count, origins = traces.remove()
+        else:
+            origins = undo(transaction, ingest or 0, store.progress)
+            count = len(origins)
         models = _drop_what_followed(transaction, _with_applications(transaction, origins))
         rebuild(transaction, store.progress)
         transaction.pending.delete(store.root / "cache")
@@ -88,17 +93,3 @@ def _clear_old_files(store: Store, transaction: Transaction) -> list[str]:
         for path in old
         if any(file.is_file() and file.stat().st_size for file in path.rglob("*"))
     ]
-
-
-def _ingest(transaction: Transaction, number: int) -> tuple[int, pd.DataFrame]:
-    entries = {entry.number: entry for entry in transaction.manifest.ingests}
-    if number not in entries:
-        raise HapsError(
-            f"{unknown('ingest', str(number), map(str, entries))} List them: haps-kg query what-was-ingested"
-        )
-    gone = parquet.drop(transaction, "ingest", {float(number)})
-    transaction.manifest.ingests.remove(entries[number])
-    transaction.manifest.cursors = {}
-    for path in transaction.root.glob(f"rejected/{number}-*"):
-        transaction.pending.delete(path)
-    return len(gone), gone

@@ -15,6 +15,7 @@ from haps_kg.errors import HapsError, unknown
 from haps_kg.quantities import counted
 from haps_kg.rdf.triples import by_value
 from haps_kg.records import parquet, rejected
+from haps_kg.records.batch import AS_READ
 from haps_kg.records.merge import merge
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.records.privacy.own_folders import OwnFolders, parents_of_own_folders
@@ -28,7 +29,8 @@ _IDS = ("job_id", "raw_job_id", "array_job_id")
 
 
 def _texts(frame: pd.DataFrame) -> list[str]:
-    return [name for name in frame.columns if frame[name].dtype == "str" and name not in _KEYS and frame[name].count()]
+    own = (name for name in frame.columns if name not in _KEYS and not name.startswith(AS_READ))
+    return [name for name in own if frame[name].dtype == "str" and frame[name].count()]
 
 
 def _leading_number(job_id: str) -> str:
