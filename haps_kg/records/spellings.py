@@ -13,8 +13,8 @@ from haps_kg.store.manifest import Manifest
 from haps_kg.store.transaction import Transaction
 
 
-def unify(manifest: Manifest, batch: Batch) -> None:
-    """Two spellings stay apart only where one run has both, as with N and n."""
+def unify(manifest: Manifest, batch: Batch) -> dict[str, str]:
+    """Two spellings stay apart only where one run has both, as with N and n. Returns the batch's own, by column."""
     frame, known = batch.frame, [parameter.column for parameter in manifest.parameters]
     first, alike, names = {name.lower(): name for name in reversed(known)}, defaultdict(list), {}
     for name in (name for name in frame.columns if name.startswith(OPEN_PREFIXES)):
@@ -32,9 +32,7 @@ def unify(manifest: Manifest, batch: Batch) -> None:
                 values = frame.pop(prefix + name)
                 frame[prefix + own] = frame[prefix + own].fillna(values) if prefix + own in frame else values
     batch.parameters = [replace(one, column=names.get(one.column, one.column)) for one in batch.parameters]
-    if respelt := {own: name for name, own in names.items() if own not in alike[own.lower()]}:
-        entry = manifest.ingests[-1]
-        entry.spellings = respelt | (entry.spellings or {})
+    return {own: name for name, own in names.items() if own not in alike[own.lower()]}
 
 
 def _respell(transaction: Transaction, old: str, new: str, holders: set[float]) -> None:

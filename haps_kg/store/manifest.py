@@ -30,6 +30,7 @@ class IngestEntry:
     zone_offsets: list[int] | None = None
     zone_assumed: bool = True
     # What it takes to undo this ingest, or an earlier one.
+    first_of_command: int | None = None  # the first ingest of the same command
     zone_as_read: list[Any] | None = None  # the two fields above, if an earlier ingest's zone took their place
     declared: dict[str, list[Any]] | None = None  # each fact that it declared, with the value before and its own
     spellings: dict[str, str] | None = None  # by stored column, how it spelt those that it spelt otherwise

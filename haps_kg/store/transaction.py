@@ -94,6 +94,8 @@ class Transaction(Snapshot):
 
     def finish(self) -> None:
         """Mirror the manifest in the graph, and get everything onto the disk."""
+        for entry in self.own_ingests:
+            entry.first_of_command = entry.first_of_command or self._last_before + 1
         self._changes.replace(*self.manifest.differences(self._mirrored))
         if settle := self.settle or self.manifest.records(after=self._mirrored.last_ingest) >= _MANY_RECORDS:
             self.manifest.last_merged = self.manifest.last_ingest

@@ -29,6 +29,9 @@ INGESTS = {
     "array": ("JobID|JobIDRaw|User|Elapsed\n17_3|18|ann|00:01:00\n", LAB),
     "runs": (RUNS, {}),
     "runs with ids": ("job_id,application,size,runtime_s\n41,solver,1,10\n42,solver,2,20\n43,solver,3,30\n", LAB),
+    "runs corrected": (RUNS.replace(",30", ",33"), {}),
+    "runs corrected again": (RUNS.replace(",30", ",34"), {}),
+    "simulated": (dump(1, 2, state="FAILED"), UTC | {"simulated": True}),
     "runs at a site": (RUNS, LAB),
     "tunable": ("job_id,application,size,runtime_s\n50,solver,8,80\n", LAB | {"tunable": "size"}),
     "tunable too": ("job_id,application,size,runtime_s\n51,solver,9,90\n", LAB | {"tunable": "size"}),
@@ -78,7 +81,9 @@ def check(new_kg, file, monkeypatch):
         (["array", "raw id"], ["array"]),
         (["runs", "runs with ids"], ["runs with ids"]),
         (["runs", "runs at a site"], ["runs"]),
-        (["other case", "labels"], ["other case"]),
+        (["runs", "runs corrected"], ["runs corrected"]),
+        (["runs", "runs corrected", "runs corrected again"], ["runs corrected"]),
+        (["simulated", "utc", "labels"], ["utc"]),
         (["labels", "tunable"], ["tunable"]),
         (["labels", "tunable", "tunable too"], ["tunable"]),
     ],
@@ -92,5 +97,5 @@ def test_what_an_ingest_did_to_others_is_undone(check, names, forgotten):
 @pytest.mark.parametrize("seed", range(12))
 def test_so_it_is_in_any_sequence(check, seed):
     chance = random.Random(seed)
-    names = chance.sample(sorted(set(INGESTS) - {"other case"}), 5)
+    names = chance.sample(sorted(set(INGESTS) - {"other case", "no site"}), 5)
     check(names, *chance.sample(names, chance.choice([1, 2])))

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from haps_kg.errors import HapsError, unknown
 from haps_kg.progress import Progress
+from haps_kg.rdf.vocabulary import Parameter
 from haps_kg.records import as_read, declarations, parquet, spellings
-from haps_kg.records.batch import AS_READ, DOUBT, Batch, completed, is_among
+from haps_kg.records.batch import AS_READ, DOUBT, Batch, completed, is_among, is_withdrawal
 from haps_kg.records.commit import Committer
-from haps_kg.records.executions import Executions, differs
+from haps_kg.records.executions import Executions
 from haps_kg.records.identity import renaming, zones
 from haps_kg.store.manifest import IngestEntry
 from haps_kg.store.transaction import Transaction
@@ -45,9 +46,11 @@ class _Recommitter(Committer):
         super().__post_init__()
         self.executions = _Accepted(self.transaction)
 
-    def _write(self, batch: Batch, before: pd.DataFrame, after: pd.DataFrame) -> None:
-        batch.frame["changed"] = is_among(batch.frame.execution, after.execution[differs(before, after)])
-        parquet.keep(self.transaction, self.entry, batch.frame)
+    def _replace(self, stale: pd.DataFrame, fresh: pd.DataFrame, after: pd.DataFrame) -> None:
+        return
+
+    def _declare(self, used: set[Parameter], described: list[Parameter]) -> None:
+        return
 
 
 def _first_affected(transaction: Transaction, number: int) -> float | None:
@@ -73,8 +76,10 @@ def _links(transaction: Transaction) -> Iterator[pd.DataFrame]:
 def _stored(transaction: Transaction, number: int, parts: list[str]) -> Iterator[pd.DataFrame]:
     for part in parts:
         table = parquet.read(transaction, part)
-        records = table.filter(pc.equal(table["ingest"], number)).to_pandas().dropna(axis=1, how="all")
-        yield completed(records, transaction.definitions.indicators)
+        records = table.filter(pc.equal(table["ingest"], number)).to_pandas()
+        read = records[~is_withdrawal(records)].dropna(axis=1, how="all").reset_index(drop=True)
+        if len(read):
+            yield completed(read, transaction.definitions.indicators)
 
 
 def _as_it_came(transaction: Transaction, entry: IngestEntry, stored: pd.DataFrame) -> Batch:
@@ -92,6 +97,10 @@ def _as_it_came(transaction: Transaction, entry: IngestEntry, stored: pd.DataFra
     return Batch(frame.assign(line=frame.index, text=""))
 
 
+def _is_run_table(entry: IngestEntry) -> bool:
+    return entry.format.startswith(("run-table", "parquet"))
+
+
 def _commit_again(transaction: Transaction, entry: IngestEntry, parts: list[str]) -> None:
     if entry.zone_as_read:
         entry.zone_offsets, entry.zone_assumed = entry.zone_as_read
@@ -102,9 +111,11 @@ def _commit_again(transaction: Transaction, entry: IngestEntry, parts: list[str]
     committer = _Recommitter(transaction, entry, f"ingest {entry.number}", entry.number)
     for stored in _stored(transaction, entry.number, parts):
         batch = _as_it_came(transaction, entry, stored)
-        committer.commit(batch, is_run_table=entry.format.startswith(("run-table", "parquet")))
+        committer.commit(batch, _is_run_table(entry))
         # One that cannot be placed now stays where it was, since its source may be gone.
-        parquet.keep(transaction, entry, stored.loc[[refusal.line for refusal in batch.refusals]])
+        parquet.keep(transaction, [entry], stored.loc[[refusal.line for refusal in batch.refusals]])
+    earlier = [one for one in transaction.manifest.ingests if one.number < (entry.first_of_command or 0)]
+    committer.withdraw_corrected([one for one in earlier if _is_run_table(one)])
     parquet.pack(transaction)
 
 
