@@ -19,6 +19,7 @@ from haps_kg.models.history import retention
 from haps_kg.models.history.jobs import SiteJobs
 from haps_kg.store.server import journal
 from haps_kg.store.server.connection import Connection
+from haps_kg.store.server.queries import MARKER
 
 COUNT = "SELECT (COUNT(*) AS ?n) { ?job a haps:Execution }"
 SERVERS = ["oxigraph", pytest.param("virtuoso", marks=pytest.mark.virtuoso)]
@@ -321,3 +322,19 @@ def test_a_bad_url_is_refused_before_anything_is_sent_or_made(url):
     with pytest.raises(HapsError, match="--store") as refusal:
         KnowledgeGraph(url).jobs()
     assert "secret" not in str(refusal.value) and not KnowledgeGraph(url).path.exists()
+
+
+@on_servers
+@pytest.mark.parametrize("repairs_again", [False, True])
+def test_a_clearing_that_was_cut_off_after_the_marker_is_finished(kg, ingest, monkeypatch, repairs_again):
+    def lose_only_the_marker(connection):
+        connection.update(f"DELETE WHERE {{ GRAPH <{connection.graph}> {{ <{MARKER}> ?p ?o }} }}")
+        raise Unreachable("The server went down.")
+
+    ingest("JobID|Elapsed\n1|00:01:00\n")
+    with monkeypatch.context() as patched:
+        patched.setattr(Connection, "clear", lose_only_the_marker)
+        kg.repair()
+    if repairs_again:
+        kg.repair()
+    assert kg.query(COUNT).rows == [{"n": 1}]

@@ -121,6 +121,11 @@ class Connection:
     def update(self, text: str) -> None:
         self._post(self.endpoints.update, urlencode({"update": text}).encode(), "application/x-www-form-urlencoded")
 
+    def clear(self) -> None:
+        """Not atomic on Virtuoso, which would otherwise hold every deleted triple in memory until the end."""
+        row_by_row = "DEFINE sql:log-enable 3 " if self.endpoints.engine == "Virtuoso" else ""
+        self.update(f"{row_by_row}CLEAR SILENT GRAPH <{self.graph}>")
+
     def add(self, ntriples: bytes) -> None:
         if path := self.endpoints.data:
             self._post(f"{path}?{urlencode({'graph': self.graph})}", ntriples, "text/turtle")

@@ -19,6 +19,7 @@ from haps_kg.store.server.connection import Connection
 from haps_kg.store.server.queries import MARKER, ServerGraph
 
 _ABOUT = f"<{MARKER}> <{OWL}versionInfo>"
+_CLEARING = "clearing"  # a file in a snapshot, while the graph may have lost its marker and not yet all its triples
 
 
 def _own_markers(folder: Path) -> list[str]:
@@ -41,7 +42,7 @@ class Mirror:
         for old in self._shown() - {marker}:
             self.connection.update(f"DELETE DATA {{ {graph} {{ {_ABOUT} {term(old)} }} }}")
 
-    def require_free(self, identity: str | None = None) -> None:
+    def require_free(self, identity: str | None = None, was_clearing: bool = False) -> None:
         """Nothing is ever replaced that this store did not put there."""
         url, shown = self.connection.url, self._shown()
         if any(marker.split()[:1] != [identity] for marker in shown):
@@ -50,7 +51,7 @@ class Mirror:
                 "to its folder, or add ?graph=IRI to the URL for another graph. If that folder is lost, drop "
                 f"<{self.connection.graph}> on the server, and `haps-kg restore` a backup."
             )
-        if not shown and self._bare.select("SELECT ?s { ?s ?p ?o } LIMIT 1"):
+        if not shown and not was_clearing and self._bare.select("SELECT ?s { ?s ?p ?o } LIMIT 1"):
             raise HapsError(f"{url} has other triples in <{self.connection.graph}>. Add ?graph=IRI to the URL.")
 
     def _require_one_of(self, markers: list[str]) -> None:
@@ -61,12 +62,20 @@ class Mirror:
                 "Unless a copy of this folder is in use there, send it all again with `haps-kg repair`."
             )
 
+    def _clear(self, folder: Path) -> None:
+        identity = _own_markers(folder)[0].split()[0]
+        note = folder / _CLEARING
+        self.require_free(identity, was_clearing=note.exists())
+        with disk.replacing(note) as scratch:
+            scratch.write_text("")
+        self.connection.clear()
+        self._mark(f"{identity} sending")
+        note.unlink()
+
     def _send(self, folder: Path) -> None:
         markers = _own_markers(folder)
         if journal.starts_afresh(folder):
-            self.require_free(identity := markers[0].split()[0])
-            self.connection.update(f"CLEAR SILENT GRAPH <{self.connection.graph}>")
-            self._mark(f"{identity} sending")
+            self._clear(folder)
         else:
             self._require_one_of(markers)
         journal.send(folder, self.connection, self._progress)
@@ -94,6 +103,8 @@ class Mirror:
         with disk.replacing(folder / "markers") as scratch:
             scratch.write_text("\n".join([f"{identity} {uuid.uuid4().hex}", *earlier]))
         with self._lock(shared=False):
+            if base and (base / _CLEARING).exists():
+                self._clear(base)
             if journal.starts_afresh(folder):
                 self.require_free(identity if base else None)  # a restored copy must not displace the original
             elif unsent := self._unsent():
