@@ -38,11 +38,12 @@ def forget(store: Store, user: str | None, ingest: int | None, site: str | None)
             until_published.enter_context(token_file.locked(store.root))
             traces.remove_tokens()
         left = traces.left() if traces else []
+        places = traces.mentions() if traces else []
     left += _clear_old_files(store, transaction)
     notes = []
     if models:
         notes.append(f"{counted(models, 'model')} had learnt from them and went too. Run `haps-kg train`.")
-    if traces and (places := traces.mentions()):
+    if places:
         notes.append(f'"{user}" is still a word in what is not theirs: {"; ".join(places)}.')
     if left:
         listed = [f"  {one}" for one in left]

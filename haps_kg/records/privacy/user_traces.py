@@ -160,6 +160,7 @@ class UserTraces:
                     clean = json.loads(self._folders.renamed(line.decode(), ""))
                 if clean != facts:
                     self._transaction.pending.shorten_line(log, line, json.dumps(clean).encode())
+                self._note_mention(str(log), " ".join(map(str, clean.values())))
 
     def _is_own_record(self, path: Path, record: dict[str, Any]) -> bool:
         """A spooled record seldom names a user, but its job has one, and its file has an owner."""
@@ -227,7 +228,7 @@ class UserTraces:
         return count
 
     def _note_mention(self, place: str, text: str) -> None:
-        if self._mention.search(text):
+        if place not in self._mentioning and self._mention.search(text):
             self._mentioning.append(place)
 
     def _cut_names(self) -> list[str]:
@@ -261,8 +262,10 @@ class UserTraces:
         texts |= {f"the workflow {name}": text for name, text in manifest.workflows.items()}
         texts |= {f"the description of {one.column}": one.description or "" for one in manifest.parameters}
         texts |= {f"the source of ingest {one.number}": one.source for one in manifest.ingests}
-        texts |= {f"the label of token {one.id}": one.label or "" for one in token_file.read(root)}
-        for path in [root / "writes.log", *root.glob("extensions/**/*")]:
+        texts |= {
+            f"the label of token {one.id}": one.label or "" for one in token_file.read(root) if one.user != self._user
+        }
+        for path in root.glob("extensions/**/*"):
             if path.is_file():
                 texts[str(path)] = path.read_text("utf-8", "replace")
         return found + self._mentioning + [place for place, text in texts.items() if self._mention.search(text)]
