@@ -18,11 +18,10 @@ from haps_kg.quantities import counted
 from haps_kg.rdf.definitions import digest
 from haps_kg.rdf.triples import segments
 from haps_kg.rdf.vocabulary import PIPELINE
-from haps_kg.records import bad_cells, parameter_roles, parquet, spellings
+from haps_kg.records import as_read, bad_cells, declarations, parameter_roles, parquet, spellings
 from haps_kg.records.batch import ASSUMED, DOUBT, Batch
 from haps_kg.records.commit import Committer
 from haps_kg.records.identity import renaming
-from haps_kg.records.identity.renaming import DEFAULT_SITE
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.records.rebuild import bring_up_to_date, transaction_on
 from haps_kg.records.rejected import Rejected
@@ -129,8 +128,12 @@ class Ingest:
         manifest.last_ingest = self._entry.number
         if committer.invalid and not self._rejected.private:
             self._rejected.report = _standard_report(committer)
-        described = self._reading.sites
-        for site in adopt(self._transaction, described, self._source.name) if self._options.may_describe_sites else ():
+        described = self._reading.sites if self._options.may_describe_sites else {}
+        before = dict(manifest.sites)
+        adopted = adopt(self._transaction, described, self._source.name)
+        for site in described:
+            declarations.about_site(self._entry, site, before.get(site), manifest.sites.get(site))
+        for site in adopted:
             self._reading.notes.append(f"its description of {site} now stands in this store")
             bring_up_to_date(self._transaction, progress)
 
@@ -193,10 +196,11 @@ class Ingest:
         # A dump is of the site that the user says; a table may mix sites, and --site is for rows that name none.
         if options.site and self._reading.is_sacct:
             frame["site"] = pd.Series(options.site, frame.index, dtype="str")
-        known = manifest.sites_with_jobs
-        usual = next(iter(known)) if len(known) == 1 and frame.job_id.notna().all() else DEFAULT_SITE
+        usual, given_sites = renaming.usual_site(manifest, frame), frame.site
         self._tally["unsited"] += 0 if options.site else int(frame.site.isna().sum())
         frame["site"] = frame.site.fillna(options.site or usual)
+        if not options.site and frame.job_id.notna().all():  # the choice then depends on other ingests
+            as_read.note(frame, "site", given_sites)
         if not options.site and self._tally["unsited"]:
             self._warnings[f'no site was given, so they were filed under "{usual}"; use --site'] = self._tally[
                 "unsited"
@@ -206,7 +210,7 @@ class Ingest:
         # A dump that has JobID shows a task as one, so a plain number there is no raw id.
         if not self._reading.is_sacct or frame[DOUBT + "job_id"].any():
             renaming.name_tasks(self._transaction, frame)
-        spellings.unify(manifest, batch)
+        respelt = spellings.unify(manifest, batch)
         if self._reading.is_run_table:
             bad_cells.restore_numbers(frame)
         if options.simulated:
@@ -225,7 +229,9 @@ class Ingest:
         if options.key or hidden.any() or (options.site or usual) in manifest.keys:
             self._rejected.private = True
             self._entry.source = key.disguise("path", self._source.name) if key else self._reading.format
-        spellings.unify(manifest, batch)  # again, for what the rules gave
+        respelt |= spellings.unify(manifest, batch)  # again, for what the rules gave
+        if respelt:
+            self._entry.spellings = respelt | (self._entry.spellings or {})
 
     def _name_tasks(self, batch: Batch) -> None:
         frame, pipeline = batch.frame, (self._options.pipeline or "").strip()

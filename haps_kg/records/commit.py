@@ -3,7 +3,7 @@
 import uuid
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from haps_kg.rdf.triples import targets
 from haps_kg.rdf.vocabulary import Parameter, declaration
 from haps_kg.records import parquet
 from haps_kg.records.batch import Batch, is_among
+from haps_kg.records.declarations import about_parameter
 from haps_kg.records.executions import Executions, differs, parameters_in
 from haps_kg.records.identity import corrections, independence, naming, origins, renaming, unnumbered, zones
 from haps_kg.records.summaries.upkeep import Summaries
@@ -66,6 +67,8 @@ class Committer:
         If a record would be refused, doubted or renamed, or the files bear on one another, it changes nothing and
         returns None.
         """
+        if any(batch.parameters for batch in batches):  # each ingest notes what it declared
+            return None
         frame = pd.concat([batch.frame for batch in batches], ignore_index=True)
         naming.array_columns(frame)
         naming.name_families(frame, Counter())
@@ -78,7 +81,7 @@ class Committer:
             return None
         if len(renaming.better_names(self.transaction, frame)) or len(naming.assign(frame, kept, self._indicators)):
             return None
-        whole = Batch(frame.assign(changed=True), parameters=[one for batch in batches for one in batch.parameters])
+        whole = Batch(frame.assign(changed=True))
         after = self._merged(kept, whole)
         if frame.execution.duplicated().any() or len(self.executions.violations(after, whole=True)):
             return None
@@ -162,7 +165,9 @@ class Committer:
         known = {parameter.iri: parameter for parameter in self.transaction.manifest.parameters}
         wanted = {parameter.iri: parameter for parameter in sorted(used, key=str)} | known
         wanted |= {
-            parameter.iri: replace(wanted[parameter.iri], description=parameter.description, unit=parameter.unit)
+            parameter.iri: about_parameter(
+                [self.entry], wanted[parameter.iri], description=parameter.description, unit=parameter.unit
+            )
             for parameter in described
             if parameter.iri in wanted
             and (parameter.unit or parameter.meaning != Parameter(parameter.application, parameter.column).meaning)

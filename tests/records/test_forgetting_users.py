@@ -18,6 +18,7 @@ JOBS = """JobID|User|Elapsed|WorkDir|SubmitLine|Comment
 2|ann|00:01:00|/scratch/ann/max/test|sbatch solve.sh --max-iter 5 /lustre/p7/max/in|max test
 3|max|soon|||
 4|ann|soon||max|test
+5|cem|soon||max|test
 """
 
 
@@ -63,6 +64,7 @@ def test_a_name_that_is_also_a_word_takes_nothing_of_others(shared):
     assert tracked(shared) == ["77"]
     assert [token["label"] for token in shared.tokens()] == ["max load"]
     assert holding(shared, "4|ann|soon||max|test")
+    assert holding(shared, "5|cem|soon||max|test")
     assert not holding(shared, "3|max")
     with shared._store.read() as snapshot:
         assert [change.jobs for change in snapshot.manifest.changes] == ["2_[1-2]"]

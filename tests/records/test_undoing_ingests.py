@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 
 import pytest
 from helpers import EPOCH, stamp
@@ -84,6 +85,8 @@ def check(new_kg, file, monkeypatch):
         (["runs", "runs corrected"], ["runs corrected"]),
         (["runs", "runs corrected", "runs corrected again"], ["runs corrected"]),
         (["simulated", "utc", "labels"], ["utc"]),
+        (["other case", "labels"], ["other case"]),
+        (["other site", "no site", "utc"], ["other site"]),
         (["labels", "tunable"], ["tunable"]),
         (["labels", "tunable", "tunable too"], ["tunable"]),
     ],
@@ -97,5 +100,25 @@ def test_what_an_ingest_did_to_others_is_undone(check, names, forgotten):
 @pytest.mark.parametrize("seed", range(12))
 def test_so_it_is_in_any_sequence(check, seed):
     chance = random.Random(seed)
-    names = chance.sample(sorted(set(INGESTS) - {"other case", "no site"}), 5)
+    names = chance.sample(sorted(INGESTS), 5)
     check(names, *chance.sample(names, chance.choice([1, 2])))
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_what_an_export_declared_goes_with_the_last_that_declared_it(kg, new_kg, ingest, file, tmp_path, copies):
+    ingest(INGESTS["labels"][0])
+    before = state_of(kg)
+    for copy in range(copies):
+        source = new_kg()
+        source.import_site(file(source.site_turtle("fritz").replace("fritz", "own"), "own.ttl"))
+        source.ingest(file(f"job_id,application,size,runtime_s\n{60 + copy},solver,7,70\n"), site="own")
+        with source._store.write() as transaction:
+            transaction.manifest.parameters = [replace(one, unit="km") for one in transaction.manifest.parameters]
+        source.export(tmp_path / f"{copy}.ttl")
+        kg.ingest(tmp_path / f"{copy}.ttl")
+    for copy in range(copies):
+        with kg._store.read() as snapshot:
+            assert list(snapshot.manifest.sites) == ["own"]
+            assert [one.unit for one in snapshot.manifest.parameters] == ["km"]
+        kg.forget(ingest=2 + copy)
+    assert state_of(kg) == before

@@ -92,8 +92,10 @@ class TableMapping:
         settle_repeated_hour(frame)
         frame = completed(frame, self.indicators).assign(line=np.array(rows.lines, dtype=int), text=rows.texts)
         batch = Batch(frame.drop(index=faults.index))
+        users = frame.user.drop(index=list(rows.faults), errors="ignore")  # a broken line's cells may be out of place
         batch.refusals += [
-            Refusal(rows.lines[row], fault, rows.texts[row]) for row, fault in zip(faults.index, faults, strict=True)
+            Refusal(rows.lines[row], fault, rows.texts[row], users.get(row))
+            for row, fault in zip(faults.index, faults, strict=True)
         ]
         measured = [name for name, one in self.indicators.items() if not one.is_input and name in frame]
         measured += [name for name in frame.columns if name.startswith("metric.")]

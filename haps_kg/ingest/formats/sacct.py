@@ -83,11 +83,13 @@ def _refusals(rows: Rows, frame: pd.DataFrame, faults: "pd.Series[str]") -> list
     record = frame.owner[reasons.index].astype("str").fillna(frame.job_id[reasons.index])
     first = reasons[~record.duplicated() | record.isna()]
     members = frame[frame.owner.isin(frame.owner[first.index].dropna())].groupby("owner").groups
+    users = frame.user.drop(index=list(rows.faults), errors="ignore")  # a broken line's cells may be out of place
     return [
         Refusal(
             rows.lines[index],
             reason,
             encodable("\n".join(rows.texts[row] for row in members.get(frame.owner[index], [index]))),
+            users.get(frame.owner[index]),
         )
         for index, reason in zip(first.index, first, strict=True)
     ]

@@ -203,7 +203,9 @@ class UserTraces:
         if not self._jobs.other_users.isdisjoint(entry.cells):
             return False
         has_job = self._has_job(entry.job_id, sites)
-        return self._user in entry.cells if has_job is None else has_job
+        if has_job is not None:
+            return has_job
+        return self._jobs.is_named and self._user in entry.cells
 
     def _remove_set_aside(self) -> int:
         root, pending, count = self._transaction.root, self._transaction.pending, 0
