@@ -28,10 +28,6 @@ class BrokenExtension(StoreFault):
     """The ontology, shapes and sites cannot be taken up as they are now."""
 
 
-def is_store_fault(error: BaseException) -> bool:
-    return isinstance(error, StoreFault) or str(error).endswith((REPAIR, RESTORE))
-
-
 def unknown(kind: str, given: str, known: Iterable[str]) -> HapsError:
     """The error for a name that is not among the known ones, with the likeliest meant."""
     names = sorted(known)

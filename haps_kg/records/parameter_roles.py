@@ -12,10 +12,14 @@ def _columns(transaction: Transaction, prefix: str, kind: str, names: Collection
     known = {
         one.column.removeprefix(prefix) for one in transaction.manifest.parameters if one.column.startswith(prefix)
     }
+    columns = set()
     for name in names:
-        if name not in known:
+        # The store keeps the letter case that it first knew a name by.
+        spellings = [name] if name in known else [one for one in known if one.lower() == name.lower()]
+        if len(spellings) != 1:
             raise unknown(kind, name, known)
-    return {prefix + name for name in names}
+        columns.add(prefix + spellings[0])
+    return columns
 
 
 def tunable(transaction: Transaction, names: Collection[str]) -> None:
@@ -45,6 +49,11 @@ def named_directions(transaction: Transaction, ways: Mapping[str, str]) -> bool:
         for given, way in ways.items()
         for name in ([given] if f"metric.{given}" in known else given.split(","))
     }
-    marked = _columns(transaction, "metric.", "metric", sorted(ways))
-    chosen = [(one.application, one.column) for one in transaction.manifest.parameters if one.column in marked]
-    return directions(transaction, {key: ways[key[1].removeprefix("metric.")] for key in chosen})
+    by_column = {
+        column: way
+        for name, way in sorted(ways.items())
+        for column in _columns(transaction, "metric.", "metric", [name])
+    }
+    parameters = transaction.manifest.parameters
+    chosen = {(one.application, one.column): by_column[one.column] for one in parameters if one.column in by_column}
+    return directions(transaction, chosen)

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from haps_kg import memory_cap
-from haps_kg.errors import REPAIR, RESTORE, HapsError
+from haps_kg.errors import REPAIR, RESTORE, StoreFault
 from haps_kg.records.batch import DOUBT, WITHDRAWN, completed, is_withdrawal
 from haps_kg.store import disk
 from haps_kg.store.manifest import IngestEntry
@@ -50,7 +50,7 @@ def _opened(snapshot: Snapshot, name: str) -> Iterator[pq.ParquetFile]:
         raise
     except (OSError, pa.ArrowException) as error:
         way_out = REPAIR if name in snapshot.manifest.rollups.values() else RESTORE
-        raise HapsError(f"{path} is missing or damaged ({error}). {way_out}") from None
+        raise StoreFault(f"{path} is missing or damaged ({error}). {way_out}") from None
 
 
 def _names(file: pq.ParquetFile) -> list[str]:

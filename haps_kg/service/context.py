@@ -14,7 +14,7 @@ from fastapi import HTTPException
 from haps_kg import login
 from haps_kg.api import KnowledgeGraph
 from haps_kg.benchmarking.regressions import Survey
-from haps_kg.errors import BrokenExtension, HapsError, Unreachable, is_store_fault
+from haps_kg.errors import BrokenExtension, HapsError, StoreFault, Unreachable
 from haps_kg.results import Table
 from haps_kg.service.access import Access, Caller
 from haps_kg.service.settings import MOST_PREDICTIONS, MOST_SEARCHES, Settings
@@ -45,7 +45,7 @@ class Service:
                 snapshot = stack.enter_context(KnowledgeGraph(_store=self.store)._read())
                 _ = snapshot.definitions.graph  # a store that is new or read-only has not parsed them yet
             except HapsError as error:
-                if is_store_fault(error) or isinstance(error, Unreachable):
+                if isinstance(error, StoreFault | Unreachable):
                     raise
                 raise BrokenExtension(str(error)) from None
             yield snapshot

@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from haps_kg.errors import BrokenExtension, HapsError, NoAnswer, Unreachable, is_store_fault
+from haps_kg.errors import BrokenExtension, HapsError, NoAnswer, StoreFault, Unreachable
 from haps_kg.models import sharing
 from haps_kg.rdf.terms import BASE
 from haps_kg.service.negotiation import wants_page
@@ -52,7 +52,7 @@ def for_caller(
 
 
 def is_callers_fault(error: Exception) -> bool:
-    return isinstance(error, HapsError) and not (is_store_fault(error) or isinstance(error, Unreachable))
+    return isinstance(error, HapsError) and not isinstance(error, StoreFault | Unreachable)
 
 
 def install(app: FastAPI, root: Path) -> None:

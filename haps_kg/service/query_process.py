@@ -16,7 +16,7 @@ from typing import Any
 
 import pyoxigraph as ox
 
-from haps_kg.errors import HapsError, Unreachable, is_store_fault
+from haps_kg.errors import HapsError, StoreFault, Unreachable
 from haps_kg.rdf.sparql import vet
 from haps_kg.results import guarded
 from haps_kg.service import negotiation
@@ -111,7 +111,7 @@ def _serve(root: str, seconds: float, memory_bytes: int) -> None:
             words = f"The result is over {most_bytes >> 20} MiB, so none is given. Add a LIMIT, or use `haps-kg query`."
             status, media_type, body = 413, "text/plain", words.encode()
         except (HapsError, OSError, RuntimeError, ValueError) as error:
-            status = STORE_FAULT if is_store_fault(error) or isinstance(error, OSError | Unreachable) else 400
+            status = STORE_FAULT if isinstance(error, StoreFault | OSError | Unreachable) else 400
             media_type, body = "text/plain", str(error).encode(errors="replace")
         signal.alarm(0)
         sys.stdout.buffer.write(f"{status} {media_type} {len(body)}\n".encode())

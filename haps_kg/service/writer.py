@@ -13,7 +13,7 @@ from typing import Any
 from fastapi import HTTPException
 
 from haps_kg.api import KnowledgeGraph
-from haps_kg.errors import HapsError, NoAnswer, StoreFault, Unreachable, is_store_fault
+from haps_kg.errors import HapsError, NoAnswer, StoreFault, Unreachable
 from haps_kg.quantities import show_instant
 from haps_kg.results import Table
 from haps_kg.service.settings import MOST_WAITING_WRITES
@@ -84,7 +84,7 @@ class Writer:
 
 def _kind_of(error: HapsError, root: str) -> type[HapsError]:
     """A message begins with the place of its fault, such as a full disk or a file that may not be written."""
-    if is_store_fault(error) or isinstance(error, Unreachable) or str(error).startswith(root):
+    if isinstance(error, StoreFault | Unreachable) or str(error).startswith(root):
         return StoreFault
     return NoAnswer if isinstance(error, NoAnswer) else HapsError
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haps_kg import resources
-from haps_kg.errors import RESTORE, HapsError
+from haps_kg.errors import RESTORE, HapsError, StoreFault
 from haps_kg.store import disk
 
 FORMAT = 3
@@ -52,7 +52,7 @@ class Location:
             saved = json.loads(marker.read_text())
             found, server = int(saved["format"]), saved.get("server")
         except (ValueError, KeyError, TypeError):
-            raise HapsError(f"{marker} is damaged. {RESTORE}") from None
+            raise StoreFault(f"{marker} is damaged. {RESTORE}") from None
         if found > FORMAT:
             raise HapsError(f"{self.root} has format {found}, and this version reads up to {FORMAT}. Upgrade haps-kg.")
         if self.url and not server:

@@ -9,7 +9,7 @@ from typing import Any
 
 import pyoxigraph as ox
 
-from haps_kg.errors import RESTORE, HapsError
+from haps_kg.errors import RESTORE, StoreFault
 from haps_kg.rdf import description
 from haps_kg.rdf.terms import HAPS, PROV, TYPE, Iri, describe, instant, mint
 from haps_kg.rdf.vocabulary import Parameter, declaration
@@ -180,7 +180,7 @@ class Manifest:
             names = [name for name in _INGEST_FIELDS if name in columns or name not in _LATER_FIELDS]
             return list(starmap(IngestEntry, zip(*(columns[name] for name in names), strict=True)))
         except (ValueError, KeyError, TypeError):
-            raise HapsError(f"The list of ingests in the store's manifest.json is damaged. {RESTORE}") from None
+            raise StoreFault(f"The list of ingests in the store's manifest.json is damaged. {RESTORE}") from None
 
     @property
     def published(self) -> list[ModelEntry]:

@@ -4,7 +4,7 @@ import re
 import uuid
 from pathlib import Path
 
-from haps_kg.errors import REPAIR, RESTORE, HapsError
+from haps_kg.errors import REPAIR, RESTORE, HapsError, StoreFault
 from haps_kg.store import disk
 from haps_kg.store.snapshot import Snapshot
 
@@ -32,7 +32,7 @@ def current(root: Path) -> Path | None:
         if name is None and not _finished(root) and not any(root.glob("records/month-*")):
             break
         if name == _name(root):  # else a writer has just moved on
-            raise HapsError(f"{root} has lost track of its current snapshot. {REPAIR if _finished(root) else RESTORE}")
+            raise StoreFault(f"{root} has lost track of its current snapshot. {REPAIR if _finished(root) else RESTORE}")
     return None
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyoxigraph as ox
 
-from haps_kg.errors import RESTORE, HapsError
+from haps_kg.errors import RESTORE, StoreFault
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.sparql import Graph
 from haps_kg.store import disk
@@ -29,7 +29,7 @@ class Snapshot:
         try:
             self.manifest = Manifest.loads((folder / "manifest.json").read_text()) if folder else Manifest()
         except (ValueError, KeyError, TypeError):
-            raise HapsError(f"{folder}/manifest.json is damaged. {RESTORE}") from None
+            raise StoreFault(f"{folder}/manifest.json is damaged. {RESTORE}") from None
 
     @cached_property
     def definitions(self) -> Definitions:

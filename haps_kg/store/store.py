@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from haps_kg.errors import REPAIR, HapsError
+from haps_kg.errors import REPAIR, HapsError, StoreFault
 from haps_kg.progress import Progress
 from haps_kg.store import disk, locks, pending, published
 from haps_kg.store.location import FORMAT, Location
@@ -57,7 +57,7 @@ def _soundness(root: Path) -> Iterator[None]:
     except (OSError, RuntimeError) as error:
         if disk.is_full(error) or not re.search(r"Corruption|/snapshots/[\w-]+/graph\b", str(error)):
             raise
-        raise HapsError(f"The graph in {root} is damaged ({error}). {REPAIR}") from None
+        raise StoreFault(f"The graph in {root} is damaged ({error}). {REPAIR}") from None
 
 
 class Store:

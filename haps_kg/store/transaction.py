@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyoxigraph as ox
 
-from haps_kg.errors import REPAIR, HapsError
+from haps_kg.errors import REPAIR, StoreFault
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.store import disk, locks
 from haps_kg.store.embedded import Database
@@ -40,7 +40,7 @@ class Transaction(Snapshot):
         )
         if base.folder and not afresh:
             if not (kept := base.folder / "definitions.nt").exists():
-                raise HapsError(f"{kept} is missing. {REPAIR}")
+                raise StoreFault(f"{kept} is missing. {REPAIR}")
             shutil.copyfile(kept, folder / "definitions.nt")
         else:
             self.manifest.epoch = uuid.uuid4().hex[:12]

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from fastapi import Request
 
-from haps_kg.errors import HapsError, is_store_fault, unknown
+from haps_kg.errors import HapsError, StoreFault, unknown
 
 T = TypeVar("T")
 # A message's quotations of what was typed stay as they are.
@@ -81,7 +81,7 @@ class Form:
         try:
             yield
         except HapsError as error:
-            if is_store_fault(error):
+            if isinstance(error, StoreFault):
                 raise
             raise FieldError(name, f"“{self.labels[name]}”: {error}") from None
 

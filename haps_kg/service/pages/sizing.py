@@ -5,7 +5,7 @@ from contextlib import suppress
 import pandas as pd
 
 from haps_kg.api import KnowledgeGraph
-from haps_kg.errors import HapsError, NoAnswer, is_store_fault
+from haps_kg.errors import HapsError, NoAnswer, StoreFault
 from haps_kg.models import importance, registry
 from haps_kg.models.campaign import serving
 from haps_kg.models.history.kinds import with_kinds
@@ -112,7 +112,7 @@ class Sizing:
                 asked: Row = self.job.arguments | {"script": self.job.script, "site": site}
                 found.append(self.graph.predict(**asked, explain=True)[0])
             except HapsError as error:
-                if site == self.site or is_store_fault(error):
+                if site == self.site or isinstance(error, StoreFault):
                     raise
                 errors.append(error)
         if not found:

@@ -89,8 +89,14 @@ class Mirror:
         return folder if folder and (folder / journal.FOLDER).exists() else None
 
     def _lock(self, shared: bool) -> AbstractContextManager[locks.StillHeld]:
-        waiting = f"Waiting for another process to finish with {self.connection.url}"
-        return locks.locked(self._root / "server.lock", shared, lambda: self._progress.note(waiting))
+        lock = self._root / "server.lock"
+
+        def say_who() -> None:
+            self._progress.note(
+                f"Waiting for another process to finish with {self.connection.url}: {locks.holders(lock)}"
+            )
+
+        return locks.locked(lock, shared, say_who)
 
     def journal(self, folder: Path) -> journal.Journal:
         return journal.Journal(folder, self.connection.graph, is_first=self._current() is None)
