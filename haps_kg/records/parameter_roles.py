@@ -49,11 +49,10 @@ def named_directions(transaction: Transaction, ways: Mapping[str, str]) -> bool:
         for given, way in ways.items()
         for name in ([given] if f"metric.{given}" in known else given.split(","))
     }
-    by_column = {
-        column: way
-        for name, way in sorted(ways.items())
-        for column in _columns(transaction, "metric.", "metric", [name])
-    }
+    by_column = {}
+    for name, way in sorted(ways.items()):
+        [column] = _columns(transaction, "metric.", "metric", [name])
+        by_column[column] = way
     parameters = transaction.manifest.parameters
     chosen = {(one.application, one.column): by_column[one.column] for one in parameters if one.column in by_column}
     return directions(transaction, chosen)

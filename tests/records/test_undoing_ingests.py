@@ -127,4 +127,6 @@ def test_what_an_export_declared_goes_with_the_last_that_declared_it(kg, new_kg,
 def test_a_parameter_is_marked_tunable_in_whatever_letter_case(kg, file):
     kg.ingest(file("job_id,application,Size,runtime_s\n1,solver,8,80\n"), site="lab")
     kg.ingest(file("job_id,application,size,runtime_s\n2,solver,9,90\n"), site="lab", tunable="size")
-    assert [row["name"] for row in kg.query("SELECT ?name { [] haps:tunable true ; haps:name ?name }")] == ["Size"]
+    assert [row["name"] for row in kg.query("SELECT ?name { [] haps:tunable true ; haps:column ?name }")] == [
+        "param.Size"
+    ]
