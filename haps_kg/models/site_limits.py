@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from haps_kg.models.targets import Floats
 from haps_kg.sites import nearest, places
 from haps_kg.sites.rulebook import Rulebook, Site
+from haps_kg.slurm.backfill import Backfill
 from haps_kg.slurm.resources import Resources
 from haps_kg.store.snapshot import Snapshot
 
@@ -30,6 +31,10 @@ class SiteLimits:
     @property
     def sampling_interval_s(self) -> float:
         return self.site.sampling_interval
+
+    @property
+    def backfill(self) -> Backfill:
+        return self.rulebook.backfill(self.site)
 
     def for_jobs(self, jobs: pd.DataFrame) -> dict[str, Floats]:
         """Their caps, and the physical `cores` that they ask for."""

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from haps_kg.models.history import baseline
-from haps_kg.models.history.curves import most_chance
 from haps_kg.models.history.doubts import ABOVE_A_BOUND
-from haps_kg.models.history.estimator import rounded_up
+from haps_kg.models.limits import rounded_up
 from haps_kg.models.targets import MEMORY, TIME, Floats, Target
 from haps_kg.pipelines.budget import Choice, cheapest_within
 from haps_kg.pipelines.needs import Line, Needs
@@ -101,7 +100,7 @@ def _memory_choice(needs: Needs, overhead: float, requests: Floats, risk: float)
     request = requests.max() if len(requests) else None
     found, count = _candidates(needs, MEMORY, overhead, request), len(needs.values)
     suffices = request is not None and needs.values.max() <= request
-    allowed = found.chances <= max(float(most_chance(risk)), 0 if suffices else found.chances[-1])
+    allowed = found.chances <= max(min(6 * risk, max(0.25, risk)), 0 if suffices else found.chances[-1])
     if suffices and not found.line:
         allowed &= found.amounts < requests.max()
     limits: list[Limit | None] = [found.limit(int(index)) for index in np.flatnonzero(allowed)]

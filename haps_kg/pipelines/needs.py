@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from haps_kg.models.history import baseline
 from haps_kg.models.history.doubts import ABOVE_A_BOUND, ABOVE_A_KILL
 from haps_kg.models.history.outcomes import outcomes
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.targets import MEMORY, Flags, Floats, Ints, Target
 from haps_kg.pipelines.processes import Process
 from haps_kg.quantities import GIB
@@ -45,7 +45,7 @@ class Needs:
     tops_at_a_guess: bool  # the largest value was not measured, and has a margin above what a killed task had
     doubt: str | None  # why they cannot justify a lower limit
     takes_formula: bool = False
-    usual_spread: float = baseline.PRIOR_SPREAD  # of the pipeline's processes
+    usual_spread: float = SETTINGS.prior_spread  # of the pipeline's processes
 
     @cached_property
     def line(self) -> Line | None:

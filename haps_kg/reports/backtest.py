@@ -113,8 +113,8 @@ def run(
         progress.advance(f"Querying the features of {site}", 0, None)
         models = SiteModels(snapshot, site)
         everything = Evidence(models, jobs := models.jobs.whole())
-        each = (everything.past(target).among for target in TARGETS.values())
-        histories = [among for among in each if among.outcomes.settled.sum() >= training.FEWEST_JOBS]
+        pasts = (everything.past(target) for target in TARGETS.values())
+        histories = [past for past in pasts if past.among.outcomes.settled.sum() >= training.FEWEST_JOBS]
         if not histories:
             raise HapsError(
                 f"{site} has too few completed jobs with submit times to replay. Ingest more, with Submit and Elapsed."
@@ -128,10 +128,11 @@ def run(
         answers: dict[str, list[Any]] = {"job_id": [None if i != i else i for i in jobs.job_id.iloc[rows].tolist()]}
         answers["submitted"] = [show_instant(instant) for instant in jobs.submitted.iloc[rows]]
         results, replays = [], []
-        for index, among in enumerate(histories):
+        for index, history in enumerate(histories):
+            among = history.among
             advance = partial(_advance, progress, f"Replaying {among.target.name}", index, len(histories))
-            done = replay(among, start, risk, advance)
-            answers |= figures(among.target, done.estimate, done.low, done.limit)
+            done = replay(history, start, risk, advance)
+            answers |= figures(among.target, done.estimate, done.low, done.limit, done.time_min)
             guesses = {OURS: (done.estimate, done.low, done.limit)} | usual_methods.guesses(among, rows)
             results += [_scored(among, rows, method, guess, done.group) for method, guess in guesses.items()]
             replays.append((among, done))

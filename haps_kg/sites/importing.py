@@ -258,7 +258,11 @@ class _Writer:
         # A bare number is the interval for tasks, and 0 is none.
         sampling = re.search(r"(?:^|task=)([1-9]\d{0,8})\b", config.get("JobAcctGatherFrequency", ""))
         size, told_memory = count(config, "MaxArraySize"), any(kind.memory for kind in self.types) or not self.types
+        version = re.match(r"\d{1,3}\.\d{1,2}(\.\d{1,2})?(?!\d)", config.get("SLURM_VERSION", ""))
+        scheduler_parameters = re.split(r"[,\s]+", config.get("SchedulerParameters", "").lower())
         return {
+            "slurmVersion": version and version[0],
+            "timeMinIsSoft": "time_min_as_soft_limit" in scheduler_parameters or None,
             "maxArrayTasks": size,
             "maxArrayIndex": size and size - 1,
             "meters": _METERS.get(config.get("AcctGatherEnergyType", "").rpartition("/")[2]),

@@ -11,6 +11,7 @@ from haps_kg import resources
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.sparql import Graph
 from haps_kg.rdf.terms import Iri, mint
+from haps_kg.slurm.backfill import Backfill
 
 KINDS = {
     "ServicePartition": "service",
@@ -172,6 +173,7 @@ class Rulebook:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._sites = graph, dict[str, Site]()
+        self._backfills: dict[str, Backfill] = {}
 
     @classmethod
     def of(cls, definitions: Definitions) -> Self:
@@ -181,6 +183,13 @@ class Rulebook:
         if name not in self._sites and any(self.graph.about(home := mint("site", name))):
             self._sites.setdefault(name, self._read(name, home))
         return self._sites.get(name) or Site(name)
+
+    def backfill(self, site: Site) -> Backfill:
+        """A site that nobody has described counts as an old one."""
+        if site.name not in self._backfills and site.iri:
+            rows = self.graph.select(resources.query_text("feasibility/backfill"), [{"site": site.iri}])
+            self._backfills[site.name] = Backfill(rows[0]["gets"]) if rows else Backfill.MINIMUM
+        return self._backfills.get(site.name, Backfill.MINIMUM)
 
     def _facts(self, site: Iri) -> dict[Any, Facts]:
         parts: dict[Any, Facts] = defaultdict(lambda: defaultdict(list))

@@ -10,8 +10,8 @@ from haps_kg.slurm.resources import Need
 
 METRIC = "predicted_metric."
 ESTIMATE_COLUMNS = [
-    "predicted_runtime_s", "advised_time_limit_s", "predicted_memory_bytes", "advised_memory_limit_bytes",
-    "predicted_energy_j", "predicted_wait_s", "wait_low_s", "wait_high_s",
+    "predicted_runtime_s", "advised_time_limit_s", "advised_time_min_s", "predicted_memory_bytes",
+    "advised_memory_limit_bytes", "predicted_energy_j", "predicted_wait_s", "wait_low_s", "wait_high_s",
 ]  # fmt: skip
 _JOB = (
     "site", "user", "partition", "qos", "application", "version", "runtime_environment", "nodes", "cpus", "gpus",
@@ -41,6 +41,8 @@ class Answer:
     # What the models say that it needs.
     predicted_runtime_s: float | None = None
     advised_time_limit_s: int | None = None
+    advised_time_min_s: int | None = None
+    enough_time_s: int | None = None  # the least --time that keeps the risk, for a site that refuses the advised one
     predicted_memory_bytes: int | None = None
     advised_memory_limit_bytes: int | None = None
     predicted_energy_j: float | None = None

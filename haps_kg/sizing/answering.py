@@ -15,7 +15,7 @@ from haps_kg.models.history.columns import Columns, only
 from haps_kg.models.history.model import Forecast, HistoryModel
 from haps_kg.models.history.serving import SiteModels
 from haps_kg.models.shown import METHODS
-from haps_kg.models.targets import TARGETS, WAIT, Floats, Target
+from haps_kg.models.targets import TARGETS, TIME, WAIT, Floats, Target
 from haps_kg.quantities import LEAST_RISK, MOST_RISK, show_instant
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.results import Row
@@ -34,10 +34,21 @@ def check_risk(risk: float) -> None:
         raise HapsError(f"--risk is {risk:g}; expected a share from {LEAST_RISK} to {MOST_RISK}, such as 0.05 for 5%.")
 
 
-def figures(target: Target, estimate: Floats, low: Floats, limit: Floats) -> dict[str, list[int | None]]:
+def figures(
+    target: Target, estimate: Floats, low: Floats, limit: Floats, time_min: Floats
+) -> dict[str, list[int | None]]:
     """A target's part of the answer columns."""
-    ranged = {"wait_low_s": np.where(np.isnan(limit), np.nan, low), "wait_high_s": limit} if target is WAIT else {}
-    columns = {target.estimate: estimate, **ranged, **({target.limit: limit} if target.limit else {})}
+    columns = {target.estimate: estimate}
+    if target is WAIT:
+        columns |= {"wait_low_s": np.where(np.isnan(limit), np.nan, low), "wait_high_s": limit}
+    if target.limit:
+        columns[target.limit] = limit
+    if target is TIME:
+        columns["advised_time_min_s"] = time_min
+    return _whole_numbers(columns)
+
+
+def _whole_numbers(columns: Mapping[str, Floats]) -> dict[str, list[int | None]]:
     return {
         name: [None if math.isnan(value) else max(round(value), 1) for value in values.tolist()]
         for name, values in columns.items()
@@ -68,9 +79,12 @@ class HistoryAnswers:
         columns: dict[str, list[int | None]] = {name: [None] * count for name in ESTIMATE_COLUMNS}
         for target in TARGETS.values():
             if one := self.by_target.get(target.name):
-                columns |= figures(target, one.forecast.estimate, one.forecast.low, one.forecast.limit)
+                said = one.forecast
+                columns |= figures(target, said.estimate, said.low, said.limit, said.time_min)
+                if target is TIME:
+                    columns |= _whole_numbers({"enough_time_s": said.enough})
             elif target.asked:
-                columns |= figures(target, nothing, nothing, self.given[target.asked])
+                columns |= figures(target, nothing, nothing, self.given[target.asked], nothing)
         names = (
             f"{name} {METHODS[one.model.method]} (model {one.entry.number})" for name, one in self.by_target.items()
         )
@@ -138,6 +152,7 @@ class Sizer:
             forecast = published[1].answer(asked, risk)
             if self.private and target is not WAIT:
                 forecast.estimate[forecast.own_jobs == 0] = np.nan
+                forecast.time_min[forecast.own_jobs == 0] = np.nan
             return Answered(*published, asked, forecast)
 
         with ThreadPoolExecutor(threads.allowed()) as pool:

@@ -2,51 +2,50 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Self
 
-import numpy as np
-
+from haps_kg.models.distribution import Distribution
 from haps_kg.models.history.calibration import Calibration
-from haps_kg.models.history.curves import Curves
 from haps_kg.models.history.description import Description
 from haps_kg.models.history.shortfall import Shortfall
-from haps_kg.models.targets import Floats, Ints
+from haps_kg.models.history.stakes import Stakes
+from haps_kg.models.limits import Limits
+from haps_kg.models.targets import Flags, Floats, Ints
+from haps_kg.slurm.backfill import Backfill
 
 
 class Basis(IntEnum):
     """What shows that a limit keeps the risk."""
 
     NOTHING = 0
-    CALIBRATED = 1  # past jobs of its group
+    CALIBRATED = 1  # the site's past jobs
     RELATIVES = 2  # the number of its own finished relatives
 
 
-@dataclass
+@dataclass(frozen=True)
+class Decision:
+    """How the limits of time or memory were chosen."""
+
+    stakes: Stakes
+    calibrations: list[Calibration]
+    basis: Ints
+    has_evidence: Flags  # that a lower limit would keep the risk
+    shortfall: Shortfall
+    limits: Limits
+    backfill: Backfill  # always MINIMUM for memory, which has no other way to start sooner
+    time_min: Floats
+
+
+@dataclass(frozen=True)
 class Advice:
-    """For each question. The model fills it in step by step."""
+    """For each question."""
 
     description: Description
-    curves: Curves
+    distribution: Distribution
     risk: float
     estimate: Floats
-    limit: Floats
-    wanted: Floats  # the limit, before the partition's cap
-    basis: Ints
-    calibrations: list[Calibration]
-    shortfall: Shortfall | None = None
-
-    @classmethod
-    def of(cls, description: Description, curves: Curves, estimate: Floats, risk: float) -> Self:
-        count = len(estimate)
-        limit, wanted = np.full((2, count), np.nan)
-        unchecked = [Calibration(None, 0, 0)] * count
-        return cls(description, curves, risk, estimate, limit, wanted, np.zeros(count, np.int64), unchecked)
+    limit: Floats  # for a wait, the top of its range
+    decision: Decision | None = None  # energy and waits have no limit
 
     @property
     def asked(self) -> Floats:
         return self.description.found.request
-
-    @property
-    def cap(self) -> Floats:
-        found = self.description.found
-        return found.questions[found.among.target.cap or "time_cap"]

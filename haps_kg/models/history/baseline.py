@@ -6,30 +6,27 @@ import numpy as np
 
 from haps_kg.models.history.description import Description
 from haps_kg.models.history.inputs import Matrix, median
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.targets import Floats
-
-# Before similar jobs show their own spread, it is taken to be this, in natural logarithms, on the weight of two jobs.
-PRIOR_SPREAD, _PRIOR_WEIGHT = 0.5, 2
-_FADING = 0.95
 
 
 def chances(description: Description, amounts: Floats) -> Floats:
     values, new = description.closest, description.kinds_known[:, None] > 0
-    return exceeded(np.where(new, description.other_kinds, values) if new.any() else values, amounts, _FADING)
+    return exceeded(np.where(new, description.other_kinds, values) if new.any() else values, amounts, SETTINGS.fading)
 
 
 def _spread(logs: Matrix, prior: float) -> Floats:
     count, own = (~np.isnan(logs)).sum(axis=1), np.nan_to_num(median(np.abs(logs - median(logs)[:, None])))
-    return np.asarray((count * own + _PRIOR_WEIGHT * prior) / (count + _PRIOR_WEIGHT))
+    return np.asarray((count * own + SETTINGS.prior_jobs * prior) / (count + SETTINGS.prior_jobs))
 
 
 def usual_spread(kinds: Sequence[Floats]) -> float:
     """What to expect of one more kind of job, going by how much each of these varies."""
     spreads = [_spread(np.log(values[None]).astype(np.float32), 0)[0] for values in kinds]
-    return float((sum(spreads) + _PRIOR_WEIGHT * PRIOR_SPREAD) / (len(spreads) + _PRIOR_WEIGHT))
+    return float((sum(spreads) + SETTINGS.prior_jobs * SETTINGS.prior_spread) / (len(spreads) + SETTINGS.prior_jobs))
 
 
-def exceeded(values: Floats, amounts: Floats, fading: float = 1, prior: float = PRIOR_SPREAD) -> Floats:
+def exceeded(values: Floats, amounts: Floats, fading: float = 1, prior: float = SETTINGS.prior_spread) -> Floats:
     """For each amount, the chance of using more: the similar jobs' own shares, smoothed, with a tail for the unseen."""
     logs = np.log(values).astype(np.float32)
     known = ~np.isnan(logs)

@@ -12,12 +12,10 @@ from catboost import CatBoostClassifier, CatBoostError, Pool
 from haps_kg import threads
 from haps_kg.models.history.description import Description, describe, in_chunks
 from haps_kg.models.history.inputs import candidates, pairs
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import SAME_REQUEST, SimilarJobs
 from haps_kg.models.targets import WAIT, Flags, Floats, Ints
 
-FEWEST_JOBS = 150
-MOST_JOBS = 30_000
-MOST_PAIRS = 240_000
 # The shares of training jobs that are asked about with each mix of name, request and sizes left unsaid.
 _UNSAID = {
     (True, False, False): 0.07,
@@ -80,17 +78,17 @@ def fit(among: SimilarJobs, first: int, until: float, span: tuple[float, float])
     """A model of the history from a row on, as it was known at an instant. None if there was too little."""
     seen, target, random = among.outcomes, among.target, np.random.default_rng(0)
     ended = seen.known < until
-    if (ended & seen.settled)[first:].sum() < FEWEST_JOBS:
+    if (ended & seen.settled)[first:].sum() < SETTINGS.fewest_for_trees:
         return None
     # The wait matters less, and is noisier, so it gets less of the time.
     effort = 0.3 if target is WAIT else 1
     rows = first + np.flatnonzero(np.where(ended, seen.settled, seen.begun < until)[first:])
     weights = _weights(among, rows)
-    if len(rows) > (most := MOST_JOBS * math.sqrt(effort)):
+    if len(rows) > (most := SETTINGS.most_for_trees * math.sqrt(effort)):
         chance = np.minimum(weights * most / weights.sum(), 1)
         taken = random.random(len(rows)) < chance
         rows, weights = rows[taken], (weights / chance)[taken]
-    per_job = int(np.clip(effort * MOST_PAIRS // len(rows), 1, 24))
+    per_job = int(np.clip(effort * SETTINGS.most_pairs // len(rows), 1, 24))
     ways, parts = random.choice(len(_UNSAID), len(rows), p=list(_UNSAID.values())), []
     for way, unsaid in enumerate(_UNSAID):
         for at in in_chunks(np.flatnonzero(ways == way)):

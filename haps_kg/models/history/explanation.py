@@ -10,10 +10,13 @@ from haps_kg.models.history.exceedance import Exceedance
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.inputs import NEAREST, THE_REQUEST
 from haps_kg.models.history.kinds import NAME_NUMBERS
+from haps_kg.models.history.remarks import why_kept
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import DEPTH, RELATIVES, SAME_JOB
 from haps_kg.models.shown import shower
-from haps_kg.models.targets import Floats, Ints
-from haps_kg.quantities import counted, show_instant
+from haps_kg.models.targets import MEMORY, Floats, Ints
+from haps_kg.quantities import counted, show_chance, show_instant
+from haps_kg.slurm.backfill import Backfill
 
 _SHOWN_JOBS = 8
 _TRAITS = {"cpus": "this many CPUs", "time_limit_s": "this time limit", "memory_limit_bytes": "this much memory"}
@@ -68,15 +71,14 @@ def _span(description: Description, level: int) -> str:
 
 def evidence(advice: Advice, private: bool) -> str | None:
     """In one line."""
-    description, calibration = advice.description, advice.calibrations[0]
+    description, decision = advice.description, advice.decision
     if (level := closest_level(description, private)) is None:
         return None
     text = f"{description.found.among.target.name}: of {_alike(description, level)}, {_span(description, level)}"
-    if (
-        advice.basis[0] == Basis.CALIBRATED
-        and calibration.jobs
-        and "user" in description.found.among.levels[max(level, 0)]
-    ):
+    if not decision or decision.basis[0] != Basis.CALIBRATED:
+        return text
+    calibration = decision.calibrations[0]
+    if calibration.jobs and "user" in description.found.among.levels[max(level, 0)]:
         text += (
             f"; limits set this way would have killed {calibration.killed:,} of "
             f"{counted(calibration.jobs, 'recent job')} of its group ({Group(description.groups[0]).meaning})"
@@ -85,10 +87,10 @@ def evidence(advice: Advice, private: bool) -> str | None:
 
 
 def lines(advice: Advice, trees: Exceedance | None, private: bool) -> list[str]:
-    """The similar jobs themselves, how use follows size, and what moves the chance of passing the limit."""
+    """Why this advice was given, the similar jobs themselves, and what moves the chance of passing the limit."""
     description, among = advice.description, advice.description.found.among
     if (level := closest_level(description, private)) is None:
-        return []
+        return _why_this_limit(advice)
     target, show, features = among.target, shower(among.target.name), among.features
     said = [
         f"Why this {target.name}. The {'nearest' if level == NEAREST else 'newest'} of {_alike(description, level)}:"
@@ -101,7 +103,7 @@ def lines(advice: Advice, trees: Exceedance | None, private: bool) -> list[str]:
         label += "".join(f", {features.label(name)} {features.shown(name, job[name])}" for name in work)
         used = show(among.outcomes.value[row]) + asked
         said.append(f"  {show_instant(job.submitted)[:10]}  {used:<22}{job.state:<14} {label}")
-    return [*said, *_powers(description), *_factors(advice, trees, private)]
+    return [*said, *_powers(description), *_factors(advice, trees, private), *_why_this_limit(advice)]
 
 
 def _powers(description: Description) -> list[str]:
@@ -118,16 +120,13 @@ def _powers(description: Description) -> list[str]:
 
 
 def _factors(advice: Advice, trees: Exceedance | None, private: bool) -> list[str]:
-    description, curves, limit = advice.description, advice.curves, advice.limit[0]
+    description, distribution, limit = advice.description, advice.distribution, advice.limit[0]
     amount = float(limit if limit > 0 and not limit >= advice.asked[0] else advice.estimate[0])
-    if not amount < curves.top[0]:  # the model gives no chance past the request, or past all that it has seen
+    if not amount < distribution.top[0]:  # the model gives no chance past the request, or past all that it has seen
         return []
-    chance = np.interp(math.log(amount), np.log(curves.amounts[0]), curves.chances[0])
-    share, show = f"{chance:.0%}" if chance >= 0.01 else "under 1%", shower(description.found.among.target.name)
+    chance = np.interp(math.log(amount), np.log(distribution.amounts[0]), distribution.chances[0])
+    share, show = show_chance(chance), shower(description.found.among.target.name)
     said = [f"The model puts the chance of passing {show(amount)} at {share}."]
-    said += ["  That is its raw figure. The limit is set by the kills counted in the job's group."] * bool(
-        amount == limit
-    )
     if not trees:
         return [*said, "  The baseline goes by these jobs alone."]
     pulls: dict[str, tuple[float, int]] = {}
@@ -139,3 +138,57 @@ def _factors(advice: Advice, trees: Exceedance | None, private: bool) -> list[st
         detail = f": {_span(description, level)}" if shown else ""
         said.append(f"  {'Raised' if pull > 0 else 'Lowered'}{' much' if abs(pull) > 1 else ''} by {what}{detail}.")
     return said
+
+
+def _why_this_limit(advice: Advice) -> list[str]:
+    decision = advice.decision
+    if not decision:
+        return []
+    target = advice.description.found.among.target
+    show = shower(target.name)
+    asked, limit, cap = advice.asked[0], advice.limit[0], advice.description.found.questions[target.cap or ""][0]
+    if math.isnan(limit):
+        said = [f"No limit is advised, since {why_kept(advice, 0)}."]
+    elif limit == asked and decision.limits.wanted[0] == asked:
+        said = [f"Your {show(asked)} is kept, since {why_kept(advice, 0)}."]
+    elif decision.limits.wanted[0] > asked:
+        said = [f"Similar jobs show that your {show(asked)} is too little, so {show(limit)} is advised."]
+    elif limit == cap:
+        said = [f"The limit is {show(limit)}, the most that its partition and QoS give."]
+    elif math.isnan(decision.limits.chance[0]):
+        said = [f"There is no request to keep, so the limit of {show(limit)} is a generous one."]
+    else:
+        gain = "the memory that it frees" if target is MEMORY else "an earlier start"
+        said = [f"The limit of {show(limit)} is the best trade between {gain} and the cost of a kill."]
+        said += _what_widened_it(advice)
+    return [*said, *_why_this_minimum(advice)]
+
+
+def _what_widened_it(advice: Advice) -> list[str]:
+    description, decision = advice.description, advice.decision
+    assert decision and description.doubts
+    show = shower(description.found.among.target.name)
+    said = []
+    floor = description.doubts.floor[0]
+    if floor > advice.estimate[0]:
+        said.append(f"  Similar jobs leave room for a need of {show(floor)}, so no lower limit was considered.")
+    work = decision.stakes.work[0]
+    if work > SETTINGS.half_heavy:
+        said.append(f"  A kill would burn {work:,.1f} times the work of a typical job here, so it gets more room.")
+    level = decision.calibrations[0].level
+    if decision.basis[0] == Basis.RELATIVES:
+        said.append("  Too few of the site's jobs have been tested, so it covers the largest recent similar job.")
+    elif level:
+        margin = SETTINGS.margin_step**level - 1
+        said.append(f"  Tighter limits could not be shown to keep the risk on recent jobs, so {margin:.0%} was added.")
+    return said
+
+
+def _why_this_minimum(advice: Advice) -> list[str]:
+    decision = advice.decision
+    if not decision or math.isnan(decision.time_min[0]):
+        return []
+    minimum = shower("time")(decision.time_min[0])
+    if decision.backfill is Backfill.SOFT:
+        return [f"The scheduler plans with the --time-min of {minimum}, and lets the job run on to its --time."]
+    return [f"With a --time-min of {minimum}, the job may start in a gap that long, and then gets as long as the gap."]

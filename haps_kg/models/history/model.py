@@ -8,21 +8,28 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from haps_kg.models import limits
+from haps_kg.models.distribution import Distribution
 from haps_kg.models.history import exceedance, explanation, remarks, retention
-from haps_kg.models.history.advice import Advice, Basis
-from haps_kg.models.history.calibration import WINDOW, Trial, careful_level
+from haps_kg.models.history.advice import Advice, Basis, Decision
+from haps_kg.models.history.calibration import Calibration
 from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.description import Description, describe, in_chunks
-from haps_kg.models.history.estimator import Estimator, Setting, rounded_up
+from haps_kg.models.history.estimator import Estimator, Setting
 from haps_kg.models.history.kinds import with_kinds
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.shortfall import shortfall
 from haps_kg.models.history.similar import OWN, RELATIVES, SimilarJobs
+from haps_kg.models.history.stakes import Stakes
+from haps_kg.models.history.trial import Trial
 from haps_kg.models.scoring import fewest_jobs
-from haps_kg.models.site_limits import within_cap
-from haps_kg.models.targets import ENERGY, WAIT, Floats, Ints
+from haps_kg.models.targets import ENERGY, TIME, WAIT, Flags, Floats, Ints
+from haps_kg.slurm.backfill import Backfill
 
-# A wait is given as the range between these chances of a longer one.
-WAIT_RANGE = (0.9, 0.1)
+_EVERY_LEVEL = np.arange(SETTINGS.levels)[:, None]
+# A wait has no costs, so its levels of care are plain chances of a longer one.
+_WAIT_CHANCES = np.geomspace(0.4, 0.005, SETTINGS.levels)
+_UNCALIBRATED_WAIT = int(np.argmax(SETTINGS.wait_range[1] >= _WAIT_CHANCES))
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Past:
 
     among: SimilarJobs
     now: float
+    backfill: Backfill = Backfill.MINIMUM
     # Gives the trial for questions that leave out these columns, where `among` is not the whole history.
     trials: Callable[[frozenset[str]], Trial] | None = None
 
@@ -47,6 +55,8 @@ class Forecast:
     estimate: Floats
     low: Floats
     limit: Floats
+    enough: Floats  # the least limit that keeps the risk
+    time_min: Floats
     group: Ints
     own_jobs: Floats  # how many of the user's have shown the target
     said: list[list[str]]
@@ -117,7 +127,7 @@ class HistoryModel:
     def estimate(self, questions: pd.DataFrame) -> Floats:
         estimates = np.full(len(questions), np.nan)
         for at, description in self._described(Columns.of(with_kinds(questions))):
-            estimates[at] = self.estimator.estimates(description, self.estimator.curves(description))
+            estimates[at] = self.estimator.estimates(description, self.estimator.distribution(description))
         return estimates
 
     def tried(self, hidden: frozenset[str], first: float, last: float) -> Trial:
@@ -125,13 +135,25 @@ class HistoryModel:
         setting = self.estimator.setting
         start, before, end = map(int, np.searchsorted(self.among.submitted, [setting.trained_until, first, last]))
         rows = np.arange(start, end, setting.stride)
-        rows = rows[rows >= max(before - WINDOW * setting.stride, retention.first_recent(before))]
-        limits, groups = [], []
+        rows = rows[rows >= max(before - SETTINGS.window * setting.stride, retention.first_recent(before))]
+        by_level, groups = [], []
         for at in in_chunks(rows):
             description = describe(self.among, self.among.columns.take(at), hidden)
-            limits.append(self.estimator.limits(description, self.estimator.curves(description)))
+            by_level.append(self._limits_at_every_level(description))
             groups.append(description.groups)
-        return Trial.of(self.among, rows, np.concatenate(limits), np.concatenate(groups))
+        return Trial.of(self.among, rows, np.hstack(by_level), np.concatenate(groups))
+
+    def _limits_at_every_level(self, description: Description) -> Floats:
+        """A row for each level. NaN keeps the request."""
+        distribution = self.estimator.distribution(description)
+        if self.target is WAIT:
+            return _tops_of_waits(distribution)
+        stakes = self.estimator.stakes(description, distribution)
+        asked = description.found.asked
+        no_cap = np.full(len(asked), np.nan)
+        bounds = limits.Bounds(asked, no_cap, stakes.estimate, self.estimator.has_evidence(description))
+        chosen = limits.choose(stakes.need, stakes.costs(_EVERY_LEVEL), bounds, self.target).limit
+        return np.where(chosen >= asked, np.nan, chosen)
 
     def advice(self, questions: Columns, risk: float) -> Iterator[tuple[Ints, Advice]]:
         """`questions` are in order of `submitted`, and each is answered with what was known then."""
@@ -140,56 +162,110 @@ class HistoryModel:
         interval = max(calibration_lag(int(np.searchsorted(self.among.submitted, now[:1].sum()))), 1)
         as_of = now[np.arange(len(now)) // interval * interval]
         for at, description in self._described(questions):
-            curves, hidden = self.estimator.curves(description), description.found.hidden
-            advice = Advice.of(description, curves, self.estimator.estimates(description, curves), risk)
-            if self.target is not ENERGY:
-                if hidden not in self._trials:
-                    trials = self.past.trials
-                    self._trials[hidden] = trials(hidden) if trials else self.tried(hidden, now[0], now[-1])
-                self._set_limits(advice, self._trials[hidden], as_of[at])
-            if self.target.asked:
-                self._hold_to_request(advice)
-            yield at, advice
+            distribution = self.estimator.distribution(description)
+            if self.target is ENERGY:
+                estimate = self.estimator.estimates(description, distribution)
+                yield at, Advice(description, distribution, risk, estimate, np.full(len(at), np.nan))
+                continue
+            trial = self._trial(description.found.hidden, now[0], now[-1])
+            if self.target is WAIT:
+                calibrations = _calibrations(trial, as_of[at], description.groups, SETTINGS.wait_range[1])
+                yield at, self._wait(description, distribution, calibrations, risk)
+            else:
+                calibrations = _calibrations(trial, as_of[at], description.groups, risk)
+                yield at, self._limited(self.estimator.stakes(description, distribution), calibrations, risk)
 
-    def _set_limits(self, advice: Advice, trial: Trial, as_of: Floats) -> None:
-        description, risk = advice.description, WAIT_RANGE[1] if self.target is WAIT else advice.risk
-        asked = list(zip(as_of.tolist(), description.groups.tolist(), strict=True))
-        found = {(now, group): trial.calibration(now, risk, group) for now, group in sorted(set(asked))}
-        advice.calibrations = [found[key] for key in asked]
-        shown = np.array([one.level is not None for one in advice.calibrations])
-        levels = np.array([careful_level(risk) if one.level is None else one.level for one in advice.calibrations])
-        limits, fewest = self.estimator.limits(description, advice.curves, levels[:, None])[:, 0], fewest_jobs(risk)
-        advice.limit[shown], advice.basis[shown] = limits[shown], Basis.CALIBRATED
-        # Its own relatives may be enough to show the risk: the next is the largest of them all that seldom.
-        many = ~shown & (description.levels[RELATIVES].count >= fewest) & bool(description.doubts)
-        if (many := many & np.array([not one.killed for one in advice.calibrations])).any():
-            most = rounded_up(np.fmax.reduce(description.closest[many, :fewest], axis=1), self.target)
-            advice.limit[many], advice.basis[many] = np.maximum(limits[many], most), Basis.RELATIVES
-        advice.limit[:] = np.maximum(advice.limit, np.ceil(advice.estimate))
+    def _trial(self, hidden: frozenset[str], first: float, last: float) -> Trial:
+        if hidden not in self._trials:
+            stored = self.past.trials
+            self._trials[hidden] = stored(hidden) if stored else self.tried(hidden, first, last)
+        return self._trials[hidden]
 
-    def _hold_to_request(self, advice: Advice) -> None:
-        """Never above the request, unless relatives show that it is too small; and never past the partition's cap."""
-        description = advice.description
+    def _wait(
+        self, description: Description, distribution: Distribution, calibrations: list[Calibration], risk: float
+    ) -> Advice:
+        estimate = self.estimator.estimates(description, distribution)
+        levels = [one.level if one.is_guaranteed else _UNCALIBRATED_WAIT for one in calibrations]
+        top = _tops_of_waits(distribution)[np.array(levels, np.int64), np.arange(len(levels))]
+        is_shown = np.array([one.jobs >= fewest_jobs(SETTINGS.wait_range[1]) for one in calibrations], bool)
+        return Advice(description, distribution, risk, estimate, np.where(is_shown, np.maximum(top, estimate), np.nan))
+
+    def _limited(self, stakes: Stakes, calibrations: list[Calibration], risk: float) -> Advice:
+        description = stakes.description
+        found = description.found
         assert description.scaling and description.doubts
-        advice.shortfall = short = shortfall(description.scaling, description.doubts)
-        asked = advice.asked
-        advice.wanted[:] = np.where(
-            short.need > asked, rounded_up(short.need, self.target), np.fmin(advice.limit, asked)
-        )
-        advice.limit[:] = within_cap(advice.wanted, asked, advice.cap)
-        advice.estimate[:] = np.where(np.isnan(short.estimate), advice.estimate, np.round(short.estimate))
+        basis = _basis(description, calibrations, risk)
+        has_evidence = self.estimator.has_evidence(description) & (basis != Basis.NOTHING)
+
+        # Of so many relatives, the next is the largest too seldom to break the risk.
+        largest_relative = np.fmax.reduce(description.closest[:, : max(fewest_jobs(risk), 1)], axis=1)
+        least = np.fmax(stakes.estimate, np.where(basis == Basis.RELATIVES, largest_relative, np.nan))
+        short = shortfall(description.scaling, description.doubts)
+        cap = found.questions[self.target.cap or ""]
+        bounds = limits.Bounds(found.request, cap, least, has_evidence, short.need)
+
+        backfill = self.past.backfill if self.target is TIME else Backfill.MINIMUM
+        levels = np.array([one.level or 0 for one in calibrations], np.int64)
+        costs = stakes.costs(levels, pays=limits.time_limit_pays(backfill))
+        chosen = limits.choose(stakes.need, costs, bounds, self.target)
+
+        minimum = self._minimum(stakes, backfill, has_evidence, risk)
+        time_min = limits.time_min(np.where(short.need > found.request, np.nan, minimum), chosen.limit)
+        decision = Decision(stakes, calibrations, basis, has_evidence, short, chosen, backfill, time_min)
+        estimate = np.where(np.isnan(short.estimate), stakes.estimate, np.round(short.estimate))
+        return Advice(description, stakes.modelled, risk, estimate, chosen.limit, decision)
+
+    def _minimum(self, stakes: Stakes, backfill: Backfill, has_evidence: Flags, risk: float) -> Floats:
+        if backfill is Backfill.GAP:
+            minimum = np.maximum(limits.gap_minimum(stakes.with_floor, risk), stakes.estimate)
+            return np.where(has_evidence, minimum, np.nan)
+        if backfill is Backfill.SOFT:
+            # It kills nothing, so any estimate is evidence enough.
+            minimum = limits.soft_minimum(stakes.modelled, self.estimator.widths(stakes.description))
+            return np.where(np.isnan(stakes.estimate), np.nan, minimum)
+        return np.full(len(has_evidence), np.nan)
 
     def answer(self, questions: pd.DataFrame | Columns, risk: float, with_remarks: bool = True) -> Forecast:
-        estimate, low, limit, own_jobs = np.full((4, len(questions)), np.nan)
-        groups, said, first = np.zeros(len(questions), np.int64), [list[str]()] * len(questions), None
+        estimate, low, limit, enough, time_min, own_jobs = np.full((6, len(questions)), np.nan)
+        groups = np.zeros(len(questions), np.int64)
+        said = [list[str]()] * len(questions)
+        first = None
         for at, advice in self.advice(Columns.of(questions), risk):
-            estimate[at], limit[at], groups[at] = advice.estimate, advice.limit, advice.description.groups
-            low[at] = np.minimum(np.fmin(advice.curves.passed_with(WAIT_RANGE[0]), advice.estimate), advice.estimate)
-            own_jobs[at], first = advice.description.levels[OWN].count, first if at[0] else advice
+            estimate[at] = advice.estimate
+            low[at] = np.minimum(
+                np.fmin(advice.distribution.passed_with(SETTINGS.wait_range[0]), advice.estimate), advice.estimate
+            )
+            limit[at] = advice.limit
+            groups[at] = advice.description.groups
+            own_jobs[at] = advice.description.levels[OWN].count
+            if advice.decision:
+                enough[at] = advice.decision.limits.enough
+                time_min[at] = advice.decision.time_min
+            if at[0] == 0:
+                first = advice
             for index, some in enumerate(remarks.of(advice, self.estimator.setting) if with_remarks else ()):
                 said[at[index]] = some
-        return Forecast(estimate, low, limit, groups, own_jobs, said, first)
+        return Forecast(estimate, low, limit, enough, time_min, groups, own_jobs, said, first)
 
     def explain(self, question: pd.DataFrame | Columns, risk: float, private: bool) -> list[str]:
         [(_, advice)] = self.advice(Columns.of(question), risk)
         return explanation.lines(advice, self.estimator.exceedance, private)
+
+
+def _tops_of_waits(distribution: Distribution) -> Floats:
+    """A row for each level."""
+    return np.ceil([distribution.passed_with(chance) for chance in _WAIT_CHANCES])
+
+
+def _calibrations(trial: Trial, as_of: Floats, groups: Ints, risk: float) -> list[Calibration]:
+    asked = list(zip(as_of.tolist(), groups.tolist(), strict=True))
+    found = {(now, group): trial.calibration(now, risk, group) for now, group in sorted(set(asked))}
+    return [found[key] for key in asked]
+
+
+def _basis(description: Description, calibrations: list[Calibration], risk: float) -> Ints:
+    is_guaranteed = np.array([one.is_guaranteed for one in calibrations], bool)
+    did_well = np.array([one.level is not None for one in calibrations], bool)
+    has_many_relatives = description.levels[RELATIVES].count >= fewest_jobs(risk)
+    cases = [is_guaranteed, did_well & has_many_relatives]
+    return np.select(cases, [Basis.CALIBRATED, Basis.RELATIVES], Basis.NOTHING)

@@ -12,6 +12,7 @@ from haps_kg.models.history import training
 from haps_kg.models.history.estimator import Estimator
 from haps_kg.models.history.model import HistoryModel, Past
 from haps_kg.models.history.serving import SiteModels
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.registry import Made
 from haps_kg.models.scoring import kills_too_many
 from haps_kg.models.targets import TARGETS
@@ -19,9 +20,6 @@ from haps_kg.progress import Progress
 from haps_kg.quantities import counted
 from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.snapshot import Snapshot
-
-_FEWEST_FOR_DRIFT = 30
-_DRIFT = 0.1  # in accuracy
 
 
 def _why_refit(site: SiteModels, past: Past, entry: ModelEntry, current: Estimator) -> str | None:
@@ -31,10 +29,10 @@ def _why_refit(site: SiteModels, past: Past, entry: ModelEntry, current: Estimat
     if new := [name for name in HistoryModel(past, current).features if name not in importance.used_by(last)]:
         return f"the feature {new[0]}"
     rows = np.flatnonzero((among.submitted > (last.evidence_until or 0)) & among.outcomes.settled)[-2000:]
-    if len(rows) < _FEWEST_FOR_DRIFT:
+    if len(rows) < SETTINGS.drift_jobs:
         return None
     now, then = training.measure(past, current, rows), entry.figures.get("accuracy") or 0
-    if (now["accuracy"] or 0) < then - max(_DRIFT, 1 / math.sqrt(len(rows))):
+    if (now["accuracy"] or 0) < then - max(SETTINGS.drift, 1 / math.sqrt(len(rows))):
         return f"drift: accuracy fell from {then:.2f} to {now['accuracy']:.2f}"
     return f"drift: it {fault}" if (fault := kills_too_many(now)) else None
 

@@ -86,13 +86,12 @@ def _doubts(advice: Advice, row: int) -> Iterator[str]:
 
 
 def _outcome(advice: Advice, row: int) -> Iterator[str]:
-    description, short = advice.description, advice.shortfall
-    assert description.doubts and short
-    show, asked, limit = shower(description.found.among.target.name), advice.asked[row], advice.limit[row]
-    outcome = "no limit is advised" if math.isnan(asked) else "your request is kept"
-    calibration, risk, group = advice.calibrations[row], advice.risk, Group(description.groups[row])
-    if advice.wanted[row] > limit:
-        yield past_cap(show(advice.wanted[row]), show(min(limit, advice.cap[row])))
+    decision = advice.decision
+    assert decision
+    short, show = decision.shortfall, shower(advice.description.found.among.target.name)
+    asked, limit, wanted = advice.asked[row], advice.limit[row], decision.limits.wanted[row]
+    if wanted > limit:
+        yield past_cap(show(wanted), show(limit))
     if short.need[row] > asked:
         shown = [
             f"{counted(int(count), 'similar job')} {did}"
@@ -101,19 +100,31 @@ def _outcome(advice: Advice, row: int) -> Iterator[str]:
         ]
         way_out = "; ask for more" + ", unless they are meant to stop there" * bool(short.killed[row])
         yield f"your {show(asked)} is too little: {' and '.join(shown)}" + way_out * bool(limit > asked)
-    elif not description.levels[OWN].count[row]:
-        yield f"no finished job of this user is known, so {outcome}"
-    elif limit < asked or (math.isnan(asked) and limit > 0):
-        return
-    elif group is Group.AFTER_KILL:
-        yield f"a similar job was killed at {show(description.doubts.killed_at[row])}, so {outcome}"
-    elif np.isinf(description.doubts.floor[row]):
-        yield f"nothing shows yet how much is enough, so {outcome}"
-    elif advice.basis[row] != Basis.NOTHING:
-        why = "similar jobs vary too much" if math.isnan(asked) else "a lower limit is not worth its risk"
-        yield f"{why}, so {outcome}"
-    elif calibration.jobs < fewest_jobs(risk):
-        past = f"{counted(calibration.jobs, 'past job')} of its group ({group.meaning})"
-        yield f"{past} cannot show a risk of {risk * 100:g}%, which takes {fewest_jobs(risk)}; {outcome}"
-    else:
-        yield f"no limit kept a risk of {risk * 100:g}% on recent jobs of its group ({group.meaning}), so {outcome}"
+    elif np.isnan(decision.time_min[row]) and (math.isnan(limit) or limit == asked):
+        outcome = "no limit is advised" if math.isnan(asked) else "your request is kept"
+        yield f"{why_kept(advice, row)}, so {outcome}"
+
+
+def why_kept(advice: Advice, row: int) -> str:
+    """Why a request that is not too small was not lowered."""
+    description, decision = advice.description, advice.decision
+    assert description.doubts and decision
+    show = shower(description.found.among.target.name)
+    calibration, group = decision.calibrations[row], Group(description.groups[row])
+    risk = f"a risk of {advice.risk * 100:g}%"
+    if not description.levels[OWN].count[row]:
+        return "no finished job of this user is known"
+    if group is Group.AFTER_KILL:
+        return f"a similar job was killed at {show(description.doubts.killed_at[row])}"
+    if np.isinf(description.doubts.floor[row]):
+        return "nothing shows yet how much is enough"
+    if calibration.level is None:
+        return f"no limit kept {risk} on recent jobs of its group ({group.meaning})"
+    if decision.basis[row] == Basis.NOTHING:
+        finished = counted(description.levels[RELATIVES].count[row], "finished similar job")
+        return f"{finished} cannot show {risk}, which takes {fewest_jobs(advice.risk)}"
+    if not decision.has_evidence[row]:
+        return "none of this user's finished jobs is like it"
+    if not np.isnan(decision.time_min[row]):
+        return "here --time-min gives the earlier start, and a lower --time would only add a chance of a kill"
+    return "a lower limit would gain less than a kill could cost"

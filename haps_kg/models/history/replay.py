@@ -19,6 +19,7 @@ class Replay:
     estimate: Floats
     low: Floats
     limit: Floats
+    time_min: Floats
     group: Ints
     methods: list[str]  # which answered, after each refit
 
@@ -32,22 +33,24 @@ def _as_kept(among: SimilarJobs, count: int) -> SimilarJobs:
     return SimilarJobs(jobs, among.target, among.features, among.sampling_interval_s)
 
 
-def replay(among: SimilarJobs, start: float, risk: float, advance: Callable[[float], None]) -> Replay:
+def replay(history: Past, start: float, risk: float, advance: Callable[[float], None]) -> Replay:
+    among = history.among
     total, first = len(among.submitted), int(np.searchsorted(among.submitted, start))
     rows = np.arange(first, total)
-    estimate, low, limit = np.full((3, len(rows)), np.nan)
-    result = Replay(rows, estimate, low, limit, np.full(len(rows), Group.FIRST), [])
+    estimate, low, limit, time_min = np.full((4, len(rows)), np.nan)
+    result = Replay(rows, estimate, low, limit, time_min, np.full(len(rows), Group.FIRST), [])
     estimator: Estimator | None = None
     at = first
     while at < total:
         advance((at - first) / len(rows))
-        past = Past(_as_kept(among, at), among.submitted[at])
+        past = Past(_as_kept(among, at), among.submitted[at], history.backfill)
         _, estimator = training.contest(past, estimator, thorough=False)
         end = min(training.due_at(at) if estimator else at + max(at // 20, 1), total)
         if estimator:
             model, part = HistoryModel(past, estimator), slice(at - first, end - first)
             said = model.answer(among.columns.take(slice(at, end)), risk, with_remarks=False)
             estimate[part], low[part], limit[part], result.group[part] = said.estimate, said.low, said.limit, said.group
+            time_min[part] = said.time_min
             result.methods.append(model.method)
         at = end
     return result

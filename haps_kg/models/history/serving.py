@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,12 +12,13 @@ import pandas as pd
 from haps_kg import threads
 from haps_kg.models import readiness, registry
 from haps_kg.models.history import inputs, retention
-from haps_kg.models.history.calibration import Trial
 from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.estimator import Estimator
 from haps_kg.models.history.jobs import MOST_SITE_JOBS, SiteJobs
 from haps_kg.models.history.model import HistoryModel, Past, calibration_lag
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import SimilarJobs
+from haps_kg.models.history.trial import Trial
 from haps_kg.models.targets import ENERGY, TARGETS, Target
 from haps_kg.rdf.definitions import digest
 from haps_kg.store import cache
@@ -72,7 +74,7 @@ class SiteModels:
     ) -> Trial:
         """`name` tells the estimator from any other."""
         if (key := (target.name, name, hidden)) not in self._trials or training:
-            way = digest([target.name, str(inputs.VERSION), *sorted(hidden)])
+            way = digest([target.name, str(inputs.VERSION), repr(SETTINGS), *sorted(hidden)])
             kept = cache.Versions(self.snapshot, self.site, f"trial-{way}-{name}")
             number, file = kept.newest()
             table = cache.read(file) if file and kept.records_since(number) <= self._most_lag(training) else None
@@ -111,8 +113,9 @@ class Evidence:
         self.first_shared = max(len(jobs) - MOST_SITE_JOBS, 0)
 
     def past(self, target: Target, first_shared: int = 0) -> Past:
-        features, interval = self.site.jobs.features, self.site.jobs.limits.sampling_interval_s
-        return Past(SimilarJobs(self.jobs, target, features, interval, self.columns, first_shared), self.site.now)
+        features, rules = self.site.jobs.features, self.site.jobs.limits
+        among = SimilarJobs(self.jobs, target, features, rules.sampling_interval_s, self.columns, first_shared)
+        return Past(among, self.site.now, rules.backfill)
 
     def published(self, target: Target) -> tuple[ModelEntry, HistoryModel] | None:
         """The baseline stands in for a model that cannot be read."""
@@ -126,4 +129,4 @@ class Evidence:
         saved = site.load(entry)
         estimator = saved or HistoryModel.baseline(site.everyone.past(target)).estimator
         trials = partial(site.trial, target, estimator, entry.folder or "" if saved else "baseline")
-        return entry, HistoryModel(Past(past.among, past.now, trials), estimator)
+        return entry, HistoryModel(replace(past, trials=trials), estimator)

@@ -6,23 +6,19 @@ import numpy as np
 
 from haps_kg.models import importance
 from haps_kg.models.history import scores
-from haps_kg.models.history.estimator import MOST_TESTED, Estimator, Setting
+from haps_kg.models.history.estimator import Estimator, Setting
 from haps_kg.models.history.model import HistoryModel, Past
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.protocol import Figures, Tested
 from haps_kg.models.scoring import TEST_RISK, kills_too_many
 from haps_kg.models.targets import Ints
 
 FEWEST_JOBS = 3
-_FEWEST_TESTED = 20
-# CatBoost is preferred within this of the baseline's accuracy and savings, since it can also answer at low risks.
-_NEAR = 0.01
-# A refit is due once the history has grown by this share, or this many jobs if that is more.
-_GROWTH, _FEWEST_NEW = 0.15, 50
 
 
 def due_at(jobs: int) -> int:
     """The size of history at which a model made from so many jobs is refitted."""
-    return jobs + max(_FEWEST_NEW, math.ceil(_GROWTH * jobs))
+    return jobs + max(SETTINGS.refit_jobs, math.ceil(SETTINGS.refit_growth * jobs))
 
 
 def measure(past: Past, estimator: Estimator, rows: Ints) -> Figures:
@@ -57,14 +53,15 @@ def contest(
     first, end = map(int, np.searchsorted(among.submitted, [setting.trained_until, past.now]))
     rows = np.arange(first, end, setting.stride)
     rows, plain = rows[usable[rows]], HistoryModel.baseline(past)
-    model = HistoryModel.fit(past) if len(rows) >= _FEWEST_TESTED else plain
+    model = HistoryModel.fit(past) if len(rows) >= SETTINGS.fewest_tested else plain
     boosted, tested = bool(model.estimator.exceedance), []
     baseline = _accuracy(past, plain.estimator, rows)
     rival = _accuracy(past, current, rows) if current and current.exceedance else 0
     if boosted:
         figures = measure(past, model.estimator, rows) | {"baseline_accuracy": baseline}
-        near = baseline - _NEAR <= (figures["accuracy"] or 0) < baseline
-        thriftier = near and (figures["saved"] or 0) > (measure(past, plain.estimator, rows)["saved"] or 0) - _NEAR
+        near = baseline - SETTINGS.near_baseline <= (figures["accuracy"] or 0) < baseline
+        baseline_saved = measure(past, plain.estimator, rows)["saved"] if near else None
+        thriftier = near and (figures["saved"] or 0) > (baseline_saved or 0) - SETTINGS.near_baseline
         fault = _fault(figures, 0 if thriftier else baseline, rival)
         merit = "did as well as the baseline" if thriftier else "beat the baseline"
         figures |= _importances(model, rows) if thorough and not fault else {}
@@ -74,7 +71,7 @@ def contest(
             return tested, model.estimator
     if rival > baseline:
         return tested, current
-    rows = rows if boosted else np.flatnonzero(usable)[-MOST_TESTED:]
+    rows = rows if boosted else np.flatnonzero(usable)[-SETTINGS.most_tested :]
     figures = measure(past, plain.estimator, rows) | _importances(plain, rows) if thorough else {}
     why = f"{'CatBoost did no better' if boosted else 'too few jobs for CatBoost'}, so the baseline answers"
     figures["baseline_accuracy"] = figures.get("accuracy")
