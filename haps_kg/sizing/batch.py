@@ -4,7 +4,7 @@ import difflib
 from collections import defaultdict
 from collections.abc import Collection
 
-from haps_kg.errors import HapsError, is_store_fault, unknown
+from haps_kg.errors import HapsError, StoreFault, unknown
 from haps_kg.ingest.reading import Dialect, Reading
 from haps_kg.models import registry
 from haps_kg.models.campaign import serving
@@ -74,7 +74,7 @@ def predict_batch(snapshot: Snapshot, path: str, site: str | None, risk: float, 
 
 def _refusal(error: HapsError) -> Answer:
     """A fault of the store is no row's, so it stops the batch."""
-    if is_store_fault(error):
+    if isinstance(error, StoreFault):
         raise error
     return Answer(warnings=(str(error),))
 

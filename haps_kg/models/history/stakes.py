@@ -94,5 +94,5 @@ class Stakes:
             kill=second_wait + burnt + held,  # the rerun holds the whole request
             most_chance=SETTINGS.most_chance,
             least_gain=prices.per_log * np.log(prices.least_cut) if pays else np.inf,
-            margin=SETTINGS.margin_step**levels,
+            margin=np.asarray(SETTINGS.margin_step**levels, float),
         )
