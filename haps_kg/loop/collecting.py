@@ -21,7 +21,7 @@ from haps_kg.slurm import queue, sbatch, script
 from haps_kg.slurm.queue import Attempt
 from haps_kg.store import locks, resubmission
 from haps_kg.store.resubmission import Resubmission
-from haps_kg.store.spool import Progress, Record, Spool
+from haps_kg.store.spool import OUR_MINIMUM, Progress, Record, Spool
 from haps_kg.store.store import Store
 
 COLUMNS = ["job_id", "site", "application", "state", "outcome"]
@@ -186,6 +186,7 @@ class _Pass:
             say(f"{died}, and may or may not have been resubmitted. Check with squeue.")
             return True
         values = {column: value for column, value in record.values.items() if not column.startswith("original_")}
+        values.pop(OUR_MINIMUM, None)
         self.spool.add(Record(new, time.time(), values, True, record.cluster, record.site))
         outcome = f"died at a limit that haps-kg set; resubmitted as {new} with its own request"
         row = [", ".join(progress.died), record.site or self.usual_site, values.get("application"), None, outcome]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from haps_kg.errors import HapsError
+from haps_kg.loop import live_site
 from haps_kg.loop.backend import Backend
 from haps_kg.loop.tracking import Labels, chosen_site
 from haps_kg.quantities import sbatch_time, show_duration, show_size
@@ -24,11 +25,12 @@ from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.placing import MOVED
 from haps_kg.sizing.request import Request
 from haps_kg.slurm import client, queue, reading, script
+from haps_kg.slurm.backfill import Backfill
 from haps_kg.slurm.resources import ALL, UNLIMITED, Need, Resources
 from haps_kg.slurm.sbatch import Call, Option
 from haps_kg.slurm.script import Script
 from haps_kg.sources.parameter_file import Value
-from haps_kg.store.spool import Spool
+from haps_kg.store.spool import OUR_MINIMUM, Spool
 from haps_kg.store.store import Store
 
 PATIENCE_S = 60
@@ -92,8 +94,24 @@ class _Planner:
             plan.said.append(
                 f"Warning: the request is unchanged, and it may not fit: {best.judged.place}: {best.judged.reasons}"
             )
-        else:
-            self._change(best, time, nodes, answer)
+            return
+        if answer.advised_time_min_s:
+            best = best.with_minimum(answer.advised_time_min_s, self._backfill(answer, elsewhere), time)
+        self._change(best, time, nodes, answer)
+
+    def _backfill(self, answer: Answer, elsewhere: str | None) -> Backfill:
+        """What the answer took --time-min to do, if SLURM bears that out. A description may be stale."""
+        described = Backfill(answer.backfill or Backfill.MINIMUM)
+        try:
+            if live_site.backfill(elsewhere).honours(described):
+                return described
+            why = live_site.stale(answer.site)
+        except HapsError as error:
+            if self.choices.dry_run:  # which needs no SLURM
+                return described
+            why = f"SLURM did not say what it does with one. {error}"
+        self.plan.said.append(f"Warning: no --time-min is added, since {why}")
+        return Backfill.MINIMUM
 
     def _script(self) -> Script:
         call, plan = self.call, self.plan
@@ -184,6 +202,8 @@ class _Planner:
                     f"The {name} limit is {change} to {show(after)}, at a risk of {self.choices.risk * 100:g}%."
                 )
                 plan.limits[f"advised_{column}"], plan.originals[f"original_{column}"] = after, before
+        if job.advised_min_s:
+            self._note_minimum(job.advised_min_s, time, answer)
         plan.said += [
             f"--{name}={plan.settings[name]} is set, for its memory."
             for name in ("cpus-per-task", "mincpus")
@@ -191,6 +211,14 @@ class _Planner:
         ]
         evidence = answer.evidence.split("\n") if plan.settings else []
         plan.said += [f"Why: {line}" for line in evidence if line.startswith(("time", "memory"))]
+
+    def _note_minimum(self, minimum: int, time: int | None, answer: Answer) -> None:
+        plan = self.plan
+        meaning = Backfill(answer.backfill or Backfill.MINIMUM).meaning
+        plan.said.append(f"--time-min is set to {show_duration(minimum)}, so that it may start sooner. {meaning}")
+        plan.limits["advised_time_min_s"] = minimum
+        # sacct will show only the limit that the job got.
+        plan.originals |= {"original_time_limit_s": time, OUR_MINIMUM: minimum}
 
 
 def _default_time(rulebook: Rulebook, usual: list[Place]) -> int | None:

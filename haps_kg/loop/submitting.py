@@ -21,8 +21,8 @@ from haps_kg.store.spool import Record, Spool
 from haps_kg.store.store import Store
 
 COLUMNS = [
-    "job_id", "site", "exit_code", "command", "time_limit_s", "advised_time_limit_s", "memory_limit_bytes",
-    "advised_memory_limit_bytes", "sbatch",
+    "job_id", "site", "exit_code", "command", "time_limit_s", "advised_time_limit_s", "advised_time_min_s",
+    "memory_limit_bytes", "advised_memory_limit_bytes", "sbatch",
 ]  # fmt: skip
 
 

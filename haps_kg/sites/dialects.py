@@ -109,6 +109,7 @@ def options(job: Resources, partition: Partition) -> Options:
         "time": "UNLIMITED"
         if job.time_s == UNLIMITED
         else job.time_s and (job.time_s if seconds else sbatch_time(job.time_s)),
+        "time-min": job.advised_min_s and sbatch_time(job.advised_min_s),
         MEMORY_OPTIONS[job.memory_per]: job.memory and sbatch_size(job.memory),
     }
 

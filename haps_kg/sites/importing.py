@@ -312,3 +312,8 @@ def describe_cluster(cluster: Cluster, site: str | None) -> tuple[str, str, list
     if plugins := cluster.config.get("JobSubmitPlugins"):
         notes.append(f"A submit plugin ({plugins}) may change or refuse jobs. Its rules cannot be seen from here.")
     return name, _Writer(name, cluster).write(), notes
+
+
+def describe_settings(cluster: Cluster, site: str) -> str:
+    """As Turtle, for a cluster of which only `scontrol show config` has been read."""
+    return _Writer(site, cluster).write()

@@ -11,6 +11,7 @@ from haps_kg.sites.fitting import Question, as_listed
 from haps_kg.sites.places import Place
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sites.verdict import NO
+from haps_kg.slurm.backfill import Backfill
 from haps_kg.slurm.resources import Need, Resources
 from haps_kg.slurm.script import MEMORY_OPTIONS
 
@@ -22,6 +23,18 @@ def _within_request(limit: float, wanted: float, asked: float | None) -> int:
 
 def time_limit(job: Resources, limit: int) -> int:
     return _within_request(limit, max(limit + job.signal_lead_s, job.least_time_s), job.time_s)
+
+
+def time_min(job: Resources, minimum: int | None, backfill: Backfill) -> int | None:
+    """The --time-min that may be added to a job, given a model's. A job that has its own keeps that."""
+    if not minimum or not job.time_s or job.least_time_s or backfill is Backfill.MINIMUM:
+        return None
+    if "--deadline" in job.unchecked:  # to meet one, SLURM cuts the limit down to the minimum
+        return None
+    if backfill is Backfill.GAP:  # the gap becomes its limit, and the signal comes before that
+        minimum += job.signal_lead_s
+    whole_minutes = math.ceil(minimum / 60) * 60
+    return whole_minutes if whole_minutes < job.time_s else None
 
 
 def _why_memory_stays(job: Resources) -> str | None:
@@ -74,11 +87,18 @@ class Advice:
         """Sorts places by how much of the need each leaves unmet."""
         return self.judged.verdict is NO, self.capped, -(self.job.time_s or 0) * self.capped
 
+    def with_minimum(self, minimum: int | None, backfill: Backfill, default_time: int | None = None) -> "Advice":
+        """SLURM takes a job whose --time is past a cap if its --time-min is not, and cuts it. So that job gets none."""
+        if self.judged.verdict is NO:
+            return self
+        timed = replace(self.job, time_s=self.job.time_s or default_time)
+        return replace(self, job=replace(self.job, advised_min_s=time_min(timed, minimum, backfill)))
+
     @property
     def limit_options(self) -> dialects.Options:
         """Those that set its time and memory, and any other that has to change for them."""
         partition = self.judged.place.partition
-        names = ("time", *(MEMORY_OPTIONS.values() if partition.site.takes_memory else ()))
+        names = ("time", "time-min", *(MEMORY_OPTIONS.values() if partition.site.takes_memory else ()))
         limits = {name: value for name, value in dialects.options(self.job, partition).items() if name in names}
         return limits | dialects.differences(self.asked, self.job, partition)
 

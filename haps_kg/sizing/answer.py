@@ -56,6 +56,7 @@ class Answer:
     # What the site makes of that.
     verdict: Verdict | None = None
     reasons: str = ""
+    backfill: str | None = None  # what the site is taken to do with --time-min, as a Backfill's value
     sbatch: str | None = None
     all_sbatch: str | None = None  # with those for amounts that were given as options
     haps_resources: str | None = None

@@ -104,6 +104,8 @@ def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answe
     question = replace(question, job=replace(question.job, disk=need.advised_disk_bytes))
     limits = need.advised_time_limit_s, need.advised_memory_limit_bytes
     best, said = best_advice(rulebook, question, answer)
+    backfill = rulebook.backfill(site)
+    best = best.with_minimum(need.advised_time_min_s, backfill)
     place, job = best.judged.place, best.job
     memory = limits[1] and (job.node_memory(answer.nodes) if site.takes_memory else job.needed_memory or limits[1])
     where = dialects.place_options(place) if place.partition.iri else {}
@@ -123,6 +125,8 @@ def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answe
     return replace(
         need,
         advised_time_limit_s=limits[0] and job.time_s,
+        advised_time_min_s=job.advised_min_s,
+        backfill=backfill.value,
         advised_memory_limit_bytes=memory,
         verdict=verdict,
         reasons=reasons,

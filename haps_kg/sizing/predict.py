@@ -21,7 +21,8 @@ from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = [
     *ASKED, input_size.COLUMN, *ESTIMATE_COLUMNS, "advised_disk_bytes", "energy_scope", "simulated", "risk",
-    "sbatch", "all_sbatch", "verdict", "reasons", "model", "evidence", "warnings", "explanation",
+    "sbatch", "all_sbatch", "verdict", "reasons", "model", "evidence", "warnings", "explanation", "enough_time_s",
+    "backfill",
 ]  # fmt: skip
 _APPLICATIONS = "SELECT ?name { [] a haps:Application ; haps:name ?name }"
 

@@ -59,7 +59,8 @@ class Resources:
     memory: int | None = None
     memory_per: str = "node"  # or cpu, or gpu; sbatch refuses a mix, so advice keeps the form
     time_s: int | None = None
-    least_time_s: int = 0
+    least_time_s: int = 0  # the user's own --time-min
+    advised_min_s: int | None = None  # ours, which no verdict may lean on
     signal_lead_s: int = 0
     step_memory: tuple[tuple[str, float], ...] = ()  # each step's own, with its form; infinite if it needs the job's
     unchecked: tuple[str, ...] = ()  # options that could keep it from starting, and that no rule here covers

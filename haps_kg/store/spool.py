@@ -11,6 +11,7 @@ from typing import Any
 from haps_kg.store import disk, locks, pending, resubmission
 
 FORMAT = 2
+OUR_MINIMUM = "advised_time_min_s"  # among a record's values: the job's --time-min is not the user's own
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,113 @@
+"""--time-min in the lines and in `submit`. The jobs are simulated: they take 600 s, and ask for 10 h."""
+
+import getpass
+import os
+import shutil
+
+import pytest
+from helpers import job_table, run, simulated_jobs, slurm_site
+
+from haps_kg import KnowledgeGraph
+from haps_kg.quantities import sbatch_time
+from haps_kg.store.spool import Spool
+
+TIME, MINIMUM = "advised_time_limit_s", "advised_time_min_s"
+OLD = "SLURM_VERSION = 24.11.5"
+GAP = "SLURM_VERSION = 25.05.3"
+SOFT = f"{OLD}\nSchedulerParameters = bf_continue,time_min_as_soft_limit"
+
+
+@pytest.fixture(scope="module")
+def history(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("minimum")
+    (folder / "jobs.csv").write_text(job_table(simulated_jobs(80, user=getpass.getuser())))
+    kg = KnowledgeGraph(folder / "store")
+    kg.ingest(folder / "jobs.csv", strict=True)
+    kg.train()
+    return kg
+
+
+@pytest.fixture
+def site(kg, history, file):
+    def described(config, **more):
+        shutil.copytree(history.path, kg.path)
+        kg.import_site(file(slurm_site(config=config, **more)))
+        return kg
+
+    return described
+
+
+@pytest.fixture
+def script(file):
+    return lambda options="": file(f"#!/bin/sh\n#SBATCH -J align -t 600 -c2 --mem=32G {options}\nsrun a\n")
+
+
+@pytest.fixture
+def controller(tmp_path, monkeypatch):
+    """Stands for a SLURM of any version, which no one installed SLURM can. With no settings, it does not answer."""
+
+    def running(config):
+        folder = tmp_path / "bin"
+        folder.mkdir()
+        show = f"cat <<END\nClusterName = lab\n{config}\nEND" if config else "exit 1"
+        for name, body in {"scontrol": show, "sbatch": "echo Submitted batch job 7"}.items():
+            (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+            (folder / name).chmod(0o755)
+        monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+    return running
+
+
+@pytest.mark.parametrize("config", [GAP, SOFT])
+def test_the_lines_keep_the_request_and_carry_the_minimum(site, script, config):
+    [answer] = site(config).predict(script())
+    assert answer[TIME] == 36000
+    assert 540 <= answer[MINIMUM] <= 1800
+    assert f"#SBATCH --time=10:00:00\n#SBATCH --time-min={sbatch_time(answer[MINIMUM])}\n" in answer["sbatch"]
+
+
+def test_an_old_site_gets_a_lower_limit_and_no_minimum(site, script):
+    [answer] = site(OLD).predict(script())
+    assert answer[TIME] < 36000
+    assert answer[MINIMUM] is None
+    assert "--time-min" not in answer["sbatch"]
+
+
+@pytest.mark.parametrize(("config", "room"), [(GAP, 960), (SOFT, 0)])
+def test_a_signal_gets_room_only_where_a_gap_can_kill(site, script, config, room):
+    kg = site(config)
+    assert kg.predict(script("--signal=B:USR1@900"))[0][MINIMUM] == kg.predict(script())[0][MINIMUM] + room
+
+
+@pytest.mark.parametrize("options", ["--time-min=120", "--signal=USR1@35900", "--deadline=now+1days"])
+def test_no_minimum_is_given_beside_the_users_own_or_where_it_could_cut_the_job(site, script, controller, options):
+    kg = site(GAP)
+    controller(GAP)
+    [answer] = kg.predict(script(options))
+    assert answer[MINIMUM] is None
+    assert "--time-min" not in answer["sbatch"]
+    assert "--time-min" not in kg.submit(script(options), site="lab", dry_run=True)[0]["command"]
+
+
+@pytest.mark.parametrize(
+    ("described", "live", "is_added"),
+    [
+        (GAP, GAP, True),
+        (SOFT, SOFT, True),
+        (GAP, SOFT, True),
+        (SOFT, GAP, False),
+        (SOFT, OLD, False),
+        (GAP, OLD, False),
+        (GAP, None, False),
+    ],
+)
+def test_submit_adds_a_minimum_only_if_slurm_bears_out_the_description(
+    site, script, controller, described, live, is_added
+):
+    kg = site(described)
+    controller(live)
+    done = run(kg, "submit", "--site", "lab", script())
+    [record] = Spool(kg.path).records().values()
+    assert ("--time-min is set" in done.stderr) == is_added
+    assert ("no --time-min is added" in done.stderr) != is_added
+    assert record.values.get("original_time_limit_s") == (36000 if is_added else None)
