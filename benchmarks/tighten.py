@@ -6,7 +6,7 @@ Its jobs are all taken to be pending from the first, indexed in order of submiss
 
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -44,24 +44,23 @@ def replayed(burst: pd.DataFrame) -> np.ndarray:
     return limits
 
 
-def main(dump: str, store: str) -> None:
-    graph = KnowledgeGraph(store)
-    graph.ingest(dump, site="lab", timezone="UTC")
-    arrays = [burst.assign(limit=replayed(burst)) for burst in bursts(graph.jobs().to_pandas())]
+def outcome(arrays: Iterable[pd.DataFrame]) -> str:
+    arrays = [burst.assign(limit=replayed(burst)) for burst in arrays]
     tasks = pd.concat(arrays)
     tightened = tasks.limit < tasks.time_limit_s
     killed = tightened & ((tasks.runtime_s > tasks.limit) | tasks.state.eq("TIMEOUT"))
-    spare = (tasks.time_limit_s - tasks.runtime_s).clip(lower=0)
-    # A killed task is charged its whole attempt, and then a rerun at its first request.
-    waste = (tasks.limit - tasks.runtime_s).clip(lower=0).mask(killed, tasks.limit + spare)
-    saved = [
-        1 - (tasks.cpus * waste)[some].sum() / (tasks.cpus * spare)[some].sum() for some in (tightened, slice(None))
-    ]
-    print(
-        f"{len(arrays)} arrays, {len(tasks)} tasks, {tightened.sum()} tightened, "
-        f"of which {killed.sum() / tightened.sum():.2%} "
-        f"killed; saved {saved[0]:.1%} of their waste, and {saved[1]:.1%} of all tasks'"
+    burnt = (tasks.cpus * tasks.limit)[killed].sum() / (tasks.cpus * tasks.runtime_s).sum()
+    share_left = (tasks.limit / tasks.time_limit_s)[tightened].median()
+    return (
+        f"{len(arrays)} arrays, {len(tasks)} tasks, {tightened.sum()} tightened to a median {share_left:.0%} of "
+        f"their request, of which {killed.sum() / tightened.sum():.2%} killed; {burnt:.2%} of all work burnt"
     )
+
+
+def main(dump: str, store: str) -> None:
+    graph = KnowledgeGraph(store)
+    graph.ingest(dump, site="lab", timezone="UTC")
+    print(outcome(bursts(graph.jobs().to_pandas())))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime
+from typing import Any
 
 from haps_kg.errors import HapsError
 
@@ -105,6 +106,15 @@ def sbatch_size(size: float) -> str:
     """sbatch refuses a fraction, so this rounds up to whole MiB."""
     mebibytes = math.ceil(size / MIB)
     return f"{mebibytes // 1024}G" if mebibytes % 1024 == 0 else f"{mebibytes}M"
+
+
+def passes_cap(wanted: Any, request: Any, cap: Any, enough: Any) -> Any:
+    """Whether a limit is to be lowered to its cap, for numbers or arrays of them.
+
+    Advice never goes past the cap. A request that does so itself is lowered only if the cap is enough for the job.
+    If not, the verdict refuses it.
+    """
+    return (wanted > cap) & ((wanted != request) | (enough <= cap))
 
 
 def round_time(seconds: float) -> int:

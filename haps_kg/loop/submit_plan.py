@@ -88,7 +88,7 @@ class _Planner:
         # With no node count, a node's memory is that of the nodes which the answer assumed.
         nodes = job.node_count or round((job.node_memory() or 0) / (answer.memory_limit_bytes or 1)) or None
         expected = answer.expected(nodes)
-        best = advice.best_of(advice.at(rulebook, usual, question, wanted, expected))
+        best = advice.best_of(advice.at(rulebook, usual, question, wanted, expected, answer.enough_time_s))
         plan.said += [f"Warning: {line}" for line in best.warnings if f"Warning: {line}" not in plan.said]
         if best.judged.verdict is NO:
             plan.said.append(

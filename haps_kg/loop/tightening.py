@@ -1,38 +1,51 @@
-"""`tighten`: lowering the time limits of pending jobs, and checking what came of it."""
+"""`tighten`: lowering the --time of pending jobs, or their --time-min where that serves, and checking the result."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 
+import numpy as np
+
 from haps_kg.errors import HapsError
-from haps_kg.loop import array_limits
+from haps_kg.loop import array_limits, live_site
 from haps_kg.loop.array_limits import Task
 from haps_kg.loop.matching import family
 from haps_kg.loop.tracking import NONE_PENDING, job_and_cluster
-from haps_kg.quantities import counted, round_time, show_duration
+from haps_kg.models.limits import rounded_up, time_limit_pays
+from haps_kg.models.targets import TIME
+from haps_kg.quantities import counted, show_duration
 from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row, Table
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.verdict import NO
 from haps_kg.sizing import advice, predict
+from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.answering import check_risk
 from haps_kg.sizing.request import Request
 from haps_kg.slurm import client, queue
+from haps_kg.slurm.backfill import Backfill
 from haps_kg.slurm.queue import Queued
 from haps_kg.slurm.resources import UNLIMITED, Need, Resources
 from haps_kg.store.manifest import LimitChange
-from haps_kg.store.spool import Record, Spool
+from haps_kg.store.spool import OUR_MINIMUM, Record, Spool
 from haps_kg.store.store import Store
 
-COLUMNS = ["job_id", "tasks", "time_limit_s", "advised_time_limit_s", "lowered", "outcome", "evidence"]
+COLUMNS = [
+    "job_id", "tasks", "time_limit_s", "advised_time_limit_s", "advised_time_min_s", "lowered", "outcome", "evidence",
+]  # fmt: skip
 OPT_IN = "haps-kg:tighten"
 
 
 @dataclass(frozen=True)
 class _Change:
     jobs: list[Queued]  # of one array, with one limit and account
-    limit_s: int
+    of_minimum: bool  # their --time-min is set, and their limit stays
+    to_s: int
     why: str
+
+    def is_made(self, job: Queued) -> bool:
+        return self.to_s == (job.minimum_s if self.of_minimum else job.limit_s)
 
 
 def _span(jobs: list[Queued]) -> str:
@@ -67,6 +80,14 @@ class Tightener:
         self.store, self.spool, self.risk, self.given_site = store, Spool(store.root), risk, site
         self.site, self.notes = site or queue.cluster_name(), list[str]()
 
+    @cached_property
+    def backfill(self) -> Backfill:
+        return live_site.backfill()
+
+    @property
+    def _sets_minimum(self) -> bool:
+        return not time_limit_pays(self.backfill)
+
     def run(self, array: str | None, apply: bool) -> Table:
         queued = sorted(queue.own_jobs(), key=lambda job: job.array_id)
         families = {name: list(jobs) for name, jobs in groupby(queued, lambda job: job.array_id)}
@@ -85,7 +106,8 @@ class Tightener:
                 changes += self._of_job(waiting[0], records[name])
         rows = self._apply(changes) if apply and changes else [_row(change, 0, "not applied") for change in changes]
         if changes and not apply:
-            self.notes.append("Nothing was changed. Lowering is final; add --apply to do it.")
+            caution = self.backfill.meaning if self._sets_minimum else "Lowering is final."
+            self.notes.append(f"Nothing was changed. {caution} Add --apply to do it.")
         if not pending:
             self.notes.append(
                 f"{NONE_PENDING} in {array}."
@@ -117,22 +139,37 @@ class Tightener:
         limits = {job.task or 0: job.limit_s or 0 for job in able}
         asked = max([0, *limits.values(), *(record.values.get("original_time_limit_s") or 0 for record in records)])
         verdict = array_limits.advise(_started(jobs), limits, asked, self.risk) if able else None
+        needs = {}
+        if verdict:
+            needs = verdict.soft_minimums if self.backfill is Backfill.SOFT else verdict.limits
         try:
-            asked_for = queue.request(able[-1]) if verdict and verdict.limits else Resources()
+            asked_for = queue.request(able[-1]) if needs else Resources()
         except HapsError as error:
             self.notes.append(f"{jobs[0].array_id}: left as it is. {error}")
             return []
+        ours = {record.values.get(OUR_MINIMUM) for record in records}
         groups: dict[tuple[int, int | None, str], list[Queued]] = {}
-        for job in sorted(able, key=lambda job: job.task or 0):
-            needs = verdict and verdict.limits.get(job.task or 0)
-            if needs and (limit := round_time(advice.time_limit(asked_for, needs))) < (job.limit_s or 0):
-                groups.setdefault((limit, job.limit_s, job.account), []).append(job)
+        for job in sorted((job for job in able if job.task in needs), key=lambda job: job.task or 0):
+            own_minimum = 0 if job.minimum_s in ours else job.minimum_s
+            own = replace(asked_for, time_s=job.limit_s, least_time_s=own_minimum)
+            if seconds := self._lowered(job, own, needs[job.task or 0]):
+                groups.setdefault((seconds, job.limit_s, job.account), []).append(job)
         why = verdict.reason if verdict else "they have no limit, or cannot be changed safely"
+        if self._sets_minimum and any(job.minimum_s and job.minimum_s not in ours for job in able):
+            why += "; your own --time-min is kept"
         if not groups:
             self.notes.append(
                 f"{jobs[0].array_id}: nothing to lower among {counted(len(waiting), 'pending task')}: {why}."
             )
-        return [_Change(group, limit, why) for (limit, *_), group in groups.items()]
+        return [_Change(group, self._sets_minimum, seconds, why) for (seconds, *_), group in groups.items()]
+
+    def _lowered(self, job: Queued, own: Resources, need_s: int) -> int | None:
+        """The job's new minimum or limit, whichever is set here, if that is lower. `own` is what its user asked for."""
+        if self._sets_minimum:
+            minimum = advice.time_min(own, need_s, self.backfill)
+            return minimum if minimum and minimum < (job.minimum_s or UNLIMITED) else None
+        limit = _whole_minutes(max(advice.time_limit(own, need_s), job.minimum_s))
+        return limit if limit < (job.limit_s or 0) else None
 
     def _of_job(self, job: Queued, records: list[Record]) -> list[_Change]:
         """A job with no sibling tasks is judged as `predict` would, with whatever was tracked of it."""
@@ -152,57 +189,63 @@ class Tightener:
         except HapsError as error:
             self.notes.append(f"{job.job_id}: left as it is. {error}")
             return []
-        limit = round_time(answer.advised_time_limit_s or UNLIMITED)
-        if answer.simulated or answer.verdict is NO or limit >= (job.limit_s or 0) or not queue.can_guard(job):
-            self.notes.append(f"{job.job_id}: left as it is, since its history supports no lower limit.")
+        seconds = None
+        if not answer.simulated and answer.verdict is not NO and queue.can_guard(job):
+            seconds = self._advised(job, question.job, answer)
+        if not seconds:
+            why = "its history supports no lower limit"
+            if self._sets_minimum and job.minimum_s:
+                why = "it has a --time-min"
+            elif answer.advised_time_min_s and not self.backfill.honours(answer.backfill):
+                why = live_site.stale(self.site).removesuffix(".")
+            self.notes.append(f"{job.job_id}: left as it is, since {why}.")
             return []
-        return [_Change([job], limit, answer.evidence.split("\n")[0])]
+        return [_Change([job], self._sets_minimum, seconds, answer.evidence.split("\n")[0])]
+
+    def _advised(self, job: Queued, own: Resources, answer: Answer) -> int | None:
+        """An answer has room for the job's signal already. A time that is safe as its limit is safe as its minimum."""
+        own = replace(own, signal_lead_s=0)
+        if answer.advised_time_min_s and self.backfill.honours(answer.backfill):
+            return self._lowered(job, own, answer.advised_time_min_s)
+        return self._lowered(job, own, answer.advised_time_limit_s or UNLIMITED)
 
     def _apply(self, changes: list[_Change]) -> list[Row]:
         # Looked at once more, so that a limit which was lowered meanwhile is not raised.
-        fresh, complaints = {job.job_id: job for job in queue.own_jobs()}, dict[int, str | None]()
-        for index, change in enumerate(changes):
-            jobs = [
-                job
-                for job in change.jobs
-                if (now := fresh.get(job.job_id)) and (now.state, now.limit_s) == ("PENDING", job.limit_s)
-            ]
-            for job in jobs:  # first, so that the user's own request outlives a crash
-                values = {"original_time_limit_s": job.limit_s}
-                self.spool.add(Record(job.job_id, time.time(), values, True, None, self.given_site))
-            for first in range(0, len(jobs), queue.MOST_IDS):
-                complaints[index] = queue.lower_if_pending(
-                    jobs[first : first + queue.MOST_IDS], change.limit_s
-                ) or complaints.get(index)
-        after, rows, made = {job.job_id: job for job in queue.own_jobs()}, [], []
-        for index, change in enumerate(changes):
+        fresh = {job.job_id: job for job in queue.own_jobs()}
+        complaints = [self._lower(change, fresh) for change in changes]
+        after = {job.job_id: job for job in queue.own_jobs()}
+        rows, made = [], []
+        for change, complaint in zip(changes, complaints, strict=True):
             seen = [after[job.job_id] for job in change.jobs if job.job_id in after]
-            lowered = [job for job in seen if job.limit_s == change.limit_s]
-            refused = [job for job in seen if job.limit_s != change.limit_s and job.state == "PENDING"]
+            lowered = [job for job in seen if change.is_made(job)]
+            refused = [job for job in seen if not change.is_made(job) and job.state == "PENDING"]
             begun = len(change.jobs) - len(lowered) - len(refused)
-            words = [
-                f"lowered {len(lowered)}",
-                *([f"{begun} had started, and kept their limit"] if begun else []),
-                *(
-                    [f"{len(refused)} not changed: {complaints.get(index) or 'their limit is no longer what it was'}"]
-                    if refused
-                    else []
-                ),
-            ]
+            words = [f"lowered {len(lowered)}"]
+            if begun:
+                words.append(f"{begun} had started, and kept their limit")
+            if refused:
+                words.append(f"{len(refused)} not changed: {complaint or 'their limit is no longer what it was'}")
             rows.append(_row(change, len(lowered), "; ".join(words)))
-            if lowered:
-                made.append(
-                    LimitChange(
-                        time.time(),
-                        self.site,
-                        _span(lowered),
-                        len(lowered),
-                        change.jobs[0].limit_s or 0,
-                        change.limit_s,
-                    )
-                )
+            if lowered and not change.of_minimum:
+                before = change.jobs[0].limit_s or 0
+                made.append(LimitChange(time.time(), self.site, _span(lowered), len(lowered), before, change.to_s))
         self._log(made)
         return rows
+
+    def _lower(self, change: _Change, fresh: dict[str, Queued]) -> str | None:
+        """Returns SLURM's complaint, if any."""
+        jobs = [job for job in change.jobs if job.job_id in fresh and _waits_unchanged(job, fresh[job.job_id])]
+        for job in jobs:  # first, so that the user's own request outlives a crash
+            values = {"original_time_limit_s": job.limit_s}
+            if change.of_minimum:
+                values[OUR_MINIMUM] = change.to_s
+            self.spool.add(Record(job.job_id, time.time(), values, True, None, self.given_site))
+        complaint = None
+        for first in range(0, len(jobs), queue.MOST_IDS):
+            some = jobs[first : first + queue.MOST_IDS]
+            refusal = queue.lower_if_pending(some, "TimeMin" if change.of_minimum else "TimeLimit", change.to_s)
+            complaint = refusal or complaint
+        return complaint
 
     def _log(self, made: list[LimitChange]) -> None:
         try:
@@ -214,14 +257,23 @@ class Tightener:
             raise HapsError(f"Limits were lowered ({done}), but that could not be logged: {error}") from None
 
 
+def _whole_minutes(seconds: int) -> int:
+    return int(rounded_up(np.array(seconds, float), TIME))
+
+
+def _waits_unchanged(before: Queued, now: Queued) -> bool:
+    return now.state == "PENDING" and now.limit_s == before.limit_s and now.minimum_s == before.minimum_s
+
+
 def _row(change: _Change, lowered: int, outcome: str) -> Row:
-    values = [
-        _span(change.jobs),
-        len(change.jobs),
-        change.jobs[0].limit_s,
-        change.limit_s,
-        lowered,
-        outcome,
-        change.why,
-    ]
-    return dict(zip(COLUMNS, values, strict=True))
+    limit = change.jobs[0].limit_s
+    return {
+        "job_id": _span(change.jobs),
+        "tasks": len(change.jobs),
+        "time_limit_s": limit,
+        "advised_time_limit_s": limit if change.of_minimum else change.to_s,
+        "advised_time_min_s": change.to_s if change.of_minimum else None,
+        "lowered": lowered,
+        "outcome": outcome,
+        "evidence": change.why,
+    }

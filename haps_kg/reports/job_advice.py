@@ -44,7 +44,8 @@ def change(snapshot: Snapshot, job: Row, asked: Resources, advised: Resources) -
     """The options to give, if they differ enough."""
     partition = Rulebook.of(snapshot.definitions).site(job["site"]).partition(job["partition"])
     pairs = ((asked.time_s, advised.time_s), (asked.memory, advised.memory))
-    if all(not new or (old and _WORTH_SAYING * old <= new <= old) for old, new in pairs):
+    is_much_the_same = all(not new or (old and _WORTH_SAYING * old <= new <= old) for old, new in pairs)
+    if is_much_the_same and not advised.advised_min_s:
         return None
     return " ".join(dialects.words(partition.site, dialects.differences(asked, advised, partition)))
 

@@ -10,6 +10,7 @@ from haps_kg.rdf.findings import Finding
 from haps_kg.rdf.sparql import Graph
 from haps_kg.rdf.terms import HAPS, TYPE, mint, short
 from haps_kg.results import Table
+from haps_kg.sites.rulebook import Rulebook
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.transaction import Transaction
 
@@ -26,11 +27,13 @@ _PARTS = """SELECT * {
 
 def listing(snapshot: Snapshot) -> Table:
     table = snapshot.graph.table(_SUMMARY)
+    rulebook = Rulebook.of(snapshot.definitions)
     for row in table:
         described = "bundled" if row["site"] in snapshot.definitions.sites else "not described"
         row["origin"] = "imported" if row["site"] in snapshot.manifest.sites else described
         row["has_jobs"] = row["site"] in snapshot.manifest.sites_with_jobs
-    return Table([*table.columns, "origin", "has_jobs"], table.rows)
+        row["backfill"] = rulebook.backfill(rulebook.site(row["site"])).value
+    return Table([*table.columns, "origin", "has_jobs", "backfill"], table.rows)
 
 
 def _require(snapshot: Snapshot, site: str) -> None:
@@ -44,9 +47,10 @@ def facts(snapshot: Snapshot, site: str) -> Table:
     rows = snapshot.definitions.graph.select(
         resources.query_text("feasibility/site-facts"), [{"site": mint("site", site)}]
     )
-    return Table(
-        columns, rows, [] if rows else [f"Nothing is known of {site}. Describe it with `haps-kg sites import`."]
-    )
+    if not rows:
+        return Table(columns, rows, [f"Nothing is known of {site}. Describe it with `haps-kg sites import`."])
+    rulebook = Rulebook.of(snapshot.definitions)
+    return Table(columns, rows, [rulebook.backfill(rulebook.site(site)).meaning])
 
 
 def as_turtle(snapshot: Snapshot, site: str) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from haps_kg.quantities import show_duration, show_size
+from haps_kg.quantities import passes_cap, show_duration, show_size
 from haps_kg.sites import dialects, nearest
 from haps_kg.sites.feasibility import Judgement, allocations, judge, preference
 from haps_kg.sites.fitting import Question, as_listed
@@ -125,29 +125,47 @@ def as_asked_there(
     return asked, job
 
 
-def _within_caps(asked: Resources, job: Resources, probe: Judgement, said: list[str]) -> Resources:
-    """A request that is itself past a cap, and is kept, is for the verdict to refuse."""
-    if job.time_s != asked.time_s and 0 < (cap := nearest.most_of(probe, "time")) < (job.time_s or 0):
-        said.append(f"time: {nearest.past_cap(show_duration(job.time_s or 0), show_duration(cap))}")
-        job = replace(job, time_s=max(int(cap), job.least_time_s))
-    nodes = probe.case.allocation.nodes
-    if job.memory != asked.memory and 0 < (cap := nearest.most_of(probe, "memory")) < (job.node_memory(nodes) or 0):
-        said.append(f"memory: {nearest.past_cap(show_size(job.node_memory(nodes) or 0), show_size(cap))}")
-        job = job.with_node_memory(cap, nodes, math.floor)
-    return job
+def _time_within_cap(
+    asked: Resources, job: Resources, cap: float, enough_s: int | None, said: list[str]
+) -> tuple[Resources, bool]:
+    """With whether it may then need more than it has."""
+    enough = enough_s + job.signal_lead_s if enough_s else math.inf
+    if not (job.time_s and cap and passes_cap(job.time_s, asked.time_s or 0, cap, enough)):
+        return job, False
+    lowered = replace(job, time_s=max(int(cap), job.least_time_s))
+    if lowered == job:  # its own --time-min is past the cap, which is for the verdict to refuse
+        return job, enough > cap
+    if enough > cap:
+        said.append(f"time: {nearest.past_cap(show_duration(job.time_s), show_duration(cap))}")
+    else:
+        said.append(f"time: the limit is lowered to the {show_duration(cap)} that the job may have, which is enough")
+    return lowered, enough > cap
+
+
+def _memory_within_cap(asked: Resources, job: Resources, probe: Judgement, said: list[str]) -> Resources:
+    nodes, cap = probe.case.allocation.nodes, nearest.most_of(probe, "memory")
+    wanted = job.node_memory(nodes)
+    if not (wanted and cap and passes_cap(wanted, asked.node_memory(nodes) or 0, cap, math.inf)):
+        return job
+    said.append(f"memory: {nearest.past_cap(show_size(wanted), show_size(cap))}")
+    return job.with_node_memory(cap, nodes, math.floor)
 
 
 def _at_least_as_expected(job: Resources, estimate: Need, capped: bool) -> Resources:
     """A limit that was held to a cap does not make a larger job fit."""
     job = replace(job, time_s=max(job.time_s or 0, (estimate.time or 0) + job.signal_lead_s * capped) or None)
-    short = job.memory and (estimate.memory or 0) > (job.node_memory(estimate.nodes) or 0)
-    return job.with_node_memory(estimate.memory or 0, estimate.nodes) if short else job
+    expected = estimate.memory or 0
+    if job.needed_memory:
+        job = replace(job, needed_memory=max(job.needed_memory, expected))
+    is_short = job.memory and expected > (job.node_memory(estimate.nodes) or 0)
+    return job.with_node_memory(expected, estimate.nodes) if is_short else job
 
 
 def at(
-    rulebook: Rulebook, places: Sequence[Place], question: Question, advised: Resources, estimate: Need
-) -> list[Advice]:
-    """What `with_limits` gave, held to the rules of each place."""
+    rulebook: Rulebook, places: Sequence[Place], question: Question, advised: Resources, estimate: Need,
+    enough_time_s: int | None = None,
+) -> list[Advice]:  # fmt: skip
+    """What `with_limits` gave, held to the rules of each place. `enough_time_s` is that of the answer."""
     warnings: list[list[str]] = [[] for _ in places]
     pairs = [as_asked_there(place, question, advised, said) for place, said in zip(places, warnings, strict=True)]
     probes = judge(
@@ -161,8 +179,9 @@ def at(
         if too_small and job.memory != asked.memory:
             said.append("memory: your request is kept, since less would fall below a minimum")
             job = _keeping_memory(job, asked)
-        jobs.append(_within_caps(asked, job, probe, said))
-        capped.append(jobs[-1] != job)
+        job, lacks_time = _time_within_cap(asked, job, nearest.most_of(probe, "time"), enough_time_s, said)
+        jobs.append(_memory_within_cap(asked, job, probe, said))
+        capped.append(lacks_time or jobs[-1] != job)
     final = [
         (place, _at_least_as_expected(job, estimate, cut)) for place, job, cut in zip(places, jobs, capped, strict=True)
     ]

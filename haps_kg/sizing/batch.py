@@ -18,7 +18,7 @@ from haps_kg.sizing import parameters
 from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer
 from haps_kg.sizing.answering import Sizer, check_risk
 from haps_kg.sizing.campaign import CampaignSizer, prefers_campaign
-from haps_kg.sizing.placing import site_warnings
+from haps_kg.sizing.placing import site_warnings, with_shortfalls
 from haps_kg.sizing.predict import no_campaign_model
 from haps_kg.sizing.questions import distinct
 from haps_kg.sources.opening import open_source
@@ -157,4 +157,4 @@ def _by_history(
 def _at_its_site(site: Site, job: Row, answer: Answer) -> Answer:
     """With the warnings that a single answer would have."""
     warnings = site_warnings(site.partition(job.get("partition")), answer.advised_memory_limit_bytes)
-    return answer.warning(warnings) if warnings else answer
+    return with_shortfalls(answer.warning(warnings) if warnings else answer)

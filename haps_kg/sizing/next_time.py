@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from haps_kg.errors import HapsError
+from haps_kg.models import limits
 from haps_kg.models.features import Features
-from haps_kg.models.targets import MEMORY, TIME
-from haps_kg.quantities import DEFAULT_RISK, round_memory, round_time
+from haps_kg.models.targets import MEMORY, TIME, Target
+from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Row
 from haps_kg.sites import places
 from haps_kg.sites.fitting import Question
@@ -16,6 +19,7 @@ from haps_kg.sizing import advice, batch
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.request import ASKED
 from haps_kg.slurm import reading, sbatch, script
+from haps_kg.slurm.backfill import Backfill
 from haps_kg.slurm.resources import Need, Resources
 from haps_kg.store.snapshot import Snapshot
 
@@ -40,6 +44,7 @@ def _request(job: Row) -> Resources:
         memory_per=form,
         signal_lead_s=typed.signal_lead_s,
         least_time_s=typed.least_time_s,
+        unchecked=typed.unchecked,
     )
     return own.changed(Need(job["memory_limit_bytes"], job["time_limit_s"], job["nodes"], job["cpus"], job["gpus"]))
 
@@ -54,16 +59,22 @@ def asked_columns(snapshot: Snapshot, columns: Iterable[str]) -> list[str]:
     return [*ASKED, *Features.of(snapshot.definitions).of_the_work, *parameters]
 
 
-def _covering(answer: Answer, job: Row) -> Answer:
+def _with_room(used: float, target: Target) -> int:
+    return int(limits.rounded_up(np.array(_ROOM * used), target))
+
+
+def _covering(answer: Answer, job: Row, backfill: Backfill) -> Answer:
     """A limit that would have killed this very job, or any task of its array, is no advice for it."""
     changes: Row = {}
-    for cause, used, asked, rounded in (
-        ("time", job["runtime_s"], "time_limit_s", round_time),
-        ("memory", job["memory_bytes"], "memory_limit_bytes", round_memory),
+    for cause, used, asked, target in (
+        ("time", job["runtime_s"], "time_limit_s", TIME),
+        ("memory", job["memory_bytes"], "memory_limit_bytes", MEMORY),
     ):
         used = job[asked] if job["cut_cause"] == cause else used
         if (limit := getattr(answer, f"advised_{asked}")) and used and limit <= used:
-            changes[f"advised_{asked}"] = min(rounded(_ROOM * used), max(job[asked] or math.inf, limit))
+            changes[f"advised_{asked}"] = min(_with_room(used, target), max(job[asked] or math.inf, limit))
+        if target is TIME and backfill is Backfill.GAP and 0 < (answer.advised_time_min_s or 0) <= (used or 0):
+            changes["advised_time_min_s"] = _with_room(used, TIME)
     return replace(answer, **changes) if changes else answer
 
 
@@ -79,24 +90,28 @@ def advised(snapshot: Snapshot, jobs: Sequence[Row]) -> list[tuple[Resources, Re
     answers = batch.answers(snapshot, [row for row, _ in asked.values()], None, DEFAULT_RISK, None, (TIME, MEMORY))
     said = {key: one.about(asked[key][0]) for key, one in zip(asked, answers, strict=True) if one.model}
     found: dict[object, tuple[Resources, Resources]] = {}
+    rulebook = Rulebook.of(snapshot.definitions)
 
     def pair(key: object, job: Row) -> tuple[Resources, Resources]:
-        answer, request = _covering(said[key], job), asked[key][1]
-        if (own := (key, answer.advised_time_limit_s, answer.advised_memory_limit_bytes)) not in found:
-            found[own] = request, _advised(snapshot, answer, request)
+        backfill = rulebook.backfill(rulebook.site(said[key].site))
+        answer, request = _covering(said[key], job, backfill), asked[key][1]
+        own = key, answer.advised_time_limit_s, answer.advised_time_min_s, answer.advised_memory_limit_bytes
+        if own not in found:
+            wanted = _advised(rulebook, answer, request)
+            minimum = advice.time_min(wanted, answer.advised_time_min_s, backfill)
+            found[own] = request, replace(wanted, advised_min_s=minimum)
         return found[own]
 
     return [pair(key, job) if key in said else None for key, job in zip(reversed(keys), jobs, strict=True)]
 
 
-def _advised(snapshot: Snapshot, answer: Answer, job: Resources) -> Resources:
+def _advised(rulebook: Rulebook, answer: Answer, job: Resources) -> Resources:
     question = Question(job, is_script=True)
-    limits = answer.advised_time_limit_s, answer.advised_memory_limit_bytes
-    wanted, _ = advice.with_limits(question, *limits, answer.nodes)
-    rulebook = Rulebook.of(snapshot.definitions)
+    time_limit = answer.advised_time_limit_s
+    wanted, _ = advice.with_limits(question, time_limit, answer.advised_memory_limit_bytes, answer.nodes)
     usual = places.usual(site := rulebook.site(answer.site), job)
     wanted = wanted if site.takes_memory else replace(wanted, memory=job.memory)
     # A model keeps within the caps, so the slow step of a verdict is needed only where time was added to its limit.
-    if (wanted.time_s or 0) > (limits[0] or math.inf):
-        return advice.best_of(advice.at(rulebook, usual, question, wanted, Need())).job
+    if (wanted.time_s or 0) > (time_limit or math.inf):
+        return advice.best_of(advice.at(rulebook, usual, question, wanted, Need(), answer.enough_time_s)).job
     return advice.as_asked_there(usual[0], question, wanted, [])[1] if site.takes_memory else wanted

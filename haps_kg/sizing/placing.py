@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from haps_kg.errors import unknown
+from haps_kg.quantities import show_duration, show_size
 from haps_kg.sites import dialects, nearest, places
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Partition, Rulebook, Site
@@ -40,12 +41,13 @@ def _check_names(site: Site, job: Resources, answer: ModelAnswer) -> None:
 def _chosen(rulebook: Rulebook, site: Site, question: Question, advised: Resources, answer: ModelAnswer) -> Advice:
     """Where sbatch would send it, unless it does better in a place that its options leave open."""
     job, estimate = question.job, answer.need.expected(answer.nodes)
+    enough = answer.need.enough_time_s
     assumed = not question.is_script and not job.partition and site.partition(answer.partition).iri
     usual = places.usual(site, replace(job, partition=answer.partition) if assumed else job)
-    best = advice.best_of(advice.at(rulebook, usual, question, advised, estimate))
+    best = advice.best_of(advice.at(rulebook, usual, question, advised, estimate, enough))
     others = [place for place in places.open_to(site, job) if place not in usual]
     if others and (best.judged.verdict is NO or best.capped):
-        other = advice.best_of(advice.at(rulebook, others, question, advised, estimate))
+        other = advice.best_of(advice.at(rulebook, others, question, advised, estimate, enough))
         helps = other.judged.verdict is not NO or other.judged.place.partition is best.judged.place.partition
         if helps and other.shortcomings < best.shortcomings:
             why = best.judged.case.broken[0].reason if best.judged.case.broken else "it may need more than is allowed"
@@ -64,6 +66,19 @@ def site_warnings(partition: Partition, memory: int | None) -> list[str]:
     cores = dialects.cores_bringing(partition, memory)
     enough = f"at least {cores} a node in {partition.name}" if cores else "enough of those"
     return [f"{site.name} takes no --mem: memory comes with cores, so ask for {enough}"]
+
+
+def with_shortfalls(answer: Answer) -> Answer:
+    """A cap or a kept request can leave a limit below the estimate, which is never passed over in silence."""
+    warnings = [
+        f"{name}: it is expected to need {show(estimate)}, so a limit of {show(limit)} would probably kill it"
+        for name, show, estimate, limit in (
+            ("time", show_duration, answer.predicted_runtime_s, answer.advised_time_limit_s),
+            ("memory", show_size, answer.predicted_memory_bytes, answer.advised_memory_limit_bytes),
+        )
+        if estimate and limit and limit < round(estimate)
+    ]
+    return answer.warning(warnings) if warnings else answer
 
 
 def verdict_of(rulebook: Rulebook, question: Question, best: Advice) -> tuple[Verdict, str]:
@@ -122,7 +137,7 @@ def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answe
     ]
     if where and "," not in (job.partition or ""):
         need = replace(need, partition=place.partition.name, qos=place.names["qos"])
-    return replace(
+    found = replace(
         need,
         advised_time_limit_s=limits[0] and job.time_s,
         advised_time_min_s=job.advised_min_s,
@@ -134,3 +149,4 @@ def placed(rulebook: Rulebook, question: Question, answer: ModelAnswer) -> Answe
         all_sbatch=_all_lines(question, best, answer.nodes) or dialects.lines(site, named | where | best.limit_options),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+    return with_shortfalls(found)

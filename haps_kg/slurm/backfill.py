@@ -13,7 +13,7 @@ class Backfill(StrEnum):
     @property
     def meaning(self) -> str:
         return {
-            Backfill.MINIMUM: "A job that is backfilled gets only its --time-min, so none is advised.",
+            Backfill.MINIMUM: "No --time-min is advised here, since a backfilled job may get no more than that.",
             Backfill.GAP: "A job that starts in a gap gets as long as the gap, and at least its --time-min.",
             Backfill.SOFT: "The scheduler plans with --time-min, and the job still gets its whole --time.",
         }[self]

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from haps_kg.errors import HapsError
 from haps_kg.quantities import parse_duration, sbatch_time
@@ -16,8 +17,8 @@ _FIELD, _END = "\x1f", "\x1e"
 # squeue's names for the fields of Queued, and then for those that tell its GPUs.
 _QUEUED = (
     "JobArrayID", "ArrayJobID", "State", "SubmitTime", "StartTime", "TimeUsed", "TimeLimit", "Account", "Partition",
-    "NumNodes", "NumCPUs", "ExcNodes", "Comment", "Name", "QOS", "NumTasks", "Sockets", "tres-per-job", "tres-per-node",
-    "tres-per-task", "tres-per-socket", "tres-alloc",
+    "NumNodes", "NumCPUs", "ExcNodes", "Comment", "Name", "QOS", "MinTime", "NumTasks", "Sockets", "tres-per-job",
+    "tres-per-node", "tres-per-task", "tres-per-socket", "tres-alloc",
 )  # fmt: skip
 _GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,=]+))??(?:[:=](\d+))?(?=,|$)")
 
@@ -40,6 +41,7 @@ class Queued:
     name: str
     qos: str = ""
     gpus: tuple[int | None, str | None] = (None, None)  # their count in all, and their type
+    minimum_s: int = 0  # its --time-min
 
     @property
     def task(self) -> int | None:
@@ -110,11 +112,12 @@ def _gpus(cells: list[str], nodes: int) -> tuple[int | None, str | None]:
 
 def _queued(row: list[str]) -> Queued:
     job_id, array_id, state, submitted, started, used, limit, *rest = ("" if c == "(null)" else c for c in row)
-    account, partition, nodes, cpus, excluded, comment, name, qos, *of_gpus = rest
+    account, partition, nodes, cpus, excluded, comment, name, qos, minimum, *of_gpus = rest
     instants = _instant(submitted) or 0, None if state == "PENDING" else _instant(started)
     return Queued(
         job_id.split()[-1], array_id, state, *instants, _seconds(used) or 0, _seconds(limit), account, partition,
         _count(nodes), _count(cpus), excluded, comment, name, qos, _gpus(of_gpus, _count(nodes)),
+        _seconds(minimum) or 0,
     )  # fmt: skip
 
 
@@ -140,10 +143,10 @@ def request(job: Queued) -> Resources:
     if "SubmitLine" in client.sacct_fields():
         line = client.run(["sacct", "-X", "-n", "-P", "-j", job.array_id, "-o", "SubmitLine"]).partition("\n")[0]
         sources += [Script(job.name, {option.name: option}) for option in sbatch.recorded(line).options]
-    found = re.search(r"\sTimeLimit=\S+ TimeMin=(\S+)", client.run(["scontrol", "show", "job", job.job_id]))
     return Resources(
         job.partition, job.qos or None, job.account or None, time_s=job.limit_s,
-        least_time_s=_seconds(found[1] if found else "") or 0, signal_lead_s=max(one.signal_lead_s for one in sources),
+        least_time_s=job.minimum_s, signal_lead_s=max(one.signal_lead_s for one in sources),
+        unchecked=("--deadline",) if any("deadline" in one.options for one in sources) else (),
     )  # fmt: skip
 
 
@@ -151,8 +154,8 @@ def can_guard(job: Queued) -> bool:
     return bool(job.account or not job.excluded)
 
 
-def lower_if_pending(jobs: Sequence[Queued], limit_s: int) -> str | None:
-    """Lower the limit of those that are still pending; returns SLURM's complaint, if any. They share one array.
+def lower_if_pending(jobs: Sequence[Queued], setting: Literal["TimeLimit", "TimeMin"], seconds: int) -> str | None:
+    """Lower that for those that are still pending; returns SLURM's complaint, if any. They share one array.
 
     The same update restates the job's account, which SLURM allows only while it is pending and checks before it
     looks at the limit, under one lock. So a task that has just started refuses the whole update. Unlike a hold,
@@ -163,7 +166,7 @@ def lower_if_pending(jobs: Sequence[Queued], limit_s: int) -> str | None:
     which = first.job_id if first.task is None else f"{first.array_id}_[{tasks}]"
     guard = f"Account={first.account}" if first.account else "ExcNodeList="
     try:
-        client.run(["scontrol", "update", f"JobId={which}", guard, f"TimeLimit={sbatch_time(limit_s)}"])
+        client.run(["scontrol", "update", f"JobId={which}", guard, f"{setting}={sbatch_time(seconds)}"])
     except HapsError as error:
         return str(error)
     return None

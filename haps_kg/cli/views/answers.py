@@ -12,6 +12,7 @@ def _estimates(row: Row) -> Row:
     return {
         "time": shown(show_duration, row["predicted_runtime_s"]),
         "--time": shown(sbatch_time, row["advised_time_limit_s"]),
+        "--time-min": shown(sbatch_time, row["advised_time_min_s"]),
         "memory": shown(show_size, row["predicted_memory_bytes"]),
         "--mem": shown(sbatch_size, row["advised_memory_limit_bytes"]),
         "energy": shown(show_energy, row["predicted_energy_j"]),
@@ -42,6 +43,7 @@ def _amounts(table: Table) -> list[Row]:
             ("energy", show_energy, "predicted_energy_j", ""),
         )
     ]
+    lines.insert(1, {"": "--time-min", "expect": None, "ask for": shown(show_duration, row["advised_time_min_s"])})
     for column in (name for name in table.columns if name.startswith("predicted_metric.")):
         disk = row["advised_disk_bytes"] if column.endswith(".output_bytes") else None
         expected = show_size(row[column]) if column.endswith("_bytes") else f"{row[column]:,}"
@@ -111,7 +113,10 @@ def recommendation(lines: str, table: Table) -> None:
 
 def tightened(table: Table) -> None:
     def line(row: Row) -> Row:
-        limits = {"from": sbatch_time(row["time_limit_s"]), "to": sbatch_time(row["advised_time_limit_s"])}
+        if row["advised_time_min_s"]:
+            limits = {"--time": sbatch_time(row["time_limit_s"]), "--time-min": sbatch_time(row["advised_time_min_s"])}
+        else:
+            limits = {"from": sbatch_time(row["time_limit_s"]), "to": sbatch_time(row["advised_time_limit_s"])}
         return {
             "job": row["job_id"],
             "tasks": row["tasks"],

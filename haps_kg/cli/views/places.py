@@ -9,6 +9,8 @@ from haps_kg.cli.views.cells import shown
 from haps_kg.quantities import show_duration, show_size
 from haps_kg.results import Row, Table, harmless
 
+_TIME_MIN = {"minimum": "unused", "gap": "fits gaps", "soft": "soft"}
+
 
 def fit(table: Table) -> None:
     """QoS with the same answer share a line. Among several partitions, each shows only its best answer."""
@@ -35,6 +37,7 @@ def sites(table: Table) -> None:
         kept = {column: row[column] for column in ("site", "title", "partitions")}
         return kept | {
             "largest node": shown(show_size, row["most_memory_bytes"]),
+            "--time-min": _TIME_MIN[row["backfill"]],
             "origin": row["origin"],
             "jobs": row["has_jobs"],
         }
