@@ -36,7 +36,7 @@ class Costs:
     holding: Callable[[Floats], Floats]  # of asking for each of some limits, given with a row for each job
     kill: Floats | float
     most_chance: float  # however much there is to gain, no job is given a greater chance of a kill
-    least_gain: float = 0  # a request is kept unless lowering it gains this much
+    least_gain: Floats | float = 0  # a request is kept unless lowering it gains this much
     margin: Floats | float = 1  # the cheapest limit is multiplied by this
 
 
@@ -76,9 +76,9 @@ def rounded_up(amounts: Floats, target: Target, whole_minutes: bool = True) -> F
     return np.asarray(np.ceil(amounts))
 
 
-def generous(need: Distribution) -> Floats:
+def generous(need: Distribution, most_chance: float) -> Floats:
     """What stands in for the request of a job that has none."""
-    seldom_passed = need.passed_with(_GENEROUS_CHANCE)
+    seldom_passed = need.passed_with(min(_GENEROUS_CHANCE, most_chance))
     return np.asarray(_GENEROUS_FACTOR * np.fmin(seldom_passed, need.amounts[:, -1]))
 
 
@@ -102,7 +102,8 @@ def choose(need: Distribution, costs: Costs, bounds: Bounds, target: Target, who
 
     fallback = bounds.request
     if np.isnan(fallback).any():
-        fallback = np.where(np.isnan(fallback) & bounds.has_evidence, rounded(generous(need)), fallback)
+        stand_in = rounded(generous(need, costs.most_chance))
+        fallback = np.where(np.isnan(fallback) & bounds.has_evidence, stand_in, fallback)
 
     candidates = rounded(need.amounts)
     is_allowed = (need.chances <= costs.most_chance) & (candidates < fallback[:, None])
