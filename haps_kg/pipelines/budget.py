@@ -9,7 +9,7 @@ import numpy as np
 from haps_kg.models.targets import Floats
 
 Setting = TypeVar("Setting")
-_PRICES = np.geomspace(1, 1e7, 200)
+PRICES = np.geomspace(1, 1e7, 200)  # on harm, in times the least
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,14 @@ class Choice(Generic[Setting]):
         return cls([setting], np.zeros(1), np.zeros(1))
 
 
+def lowest_price(harms: Sequence[Floats], most: float) -> int:
+    """From each process's harm at each of the prices: the first that keeps their sum within `most`, or the last."""
+    within = np.sum(harms, axis=0) <= most
+    return int(np.argmax(within)) if within.any() else -1
+
+
 def cheapest_within(choices: Sequence[Choice[Setting]], harm: float, least_price: float) -> list[Setting]:
     """Each process's cheapest setting, at the lowest price on harm that keeps the sum within that much."""
-    picks = [np.argmin(one.held + least_price * _PRICES[:, None] * one.harm, axis=1) for one in choices]
-    within = np.sum([one.harm[pick] for one, pick in zip(choices, picks, strict=True)], axis=0) <= harm
-    level = int(np.argmax(within)) if within.any() else -1
+    picks = [np.argmin(one.held + least_price * PRICES[:, None] * one.harm, axis=1) for one in choices]
+    level = lowest_price([one.harm[pick] for one, pick in zip(choices, picks, strict=True)], harm)
     return [one.settings[pick[level]] for one, pick in zip(choices, picks, strict=True)]

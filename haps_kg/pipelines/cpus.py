@@ -7,11 +7,10 @@ import pandas as pd
 
 from haps_kg.ingest.formats.snakemake import sampled_for
 from haps_kg.pipelines.budget import Choice, cheapest_within
-from haps_kg.pipelines.needs import FEWEST_TASKS
 from haps_kg.pipelines.processes import Process
+from haps_kg.pipelines.settings import SETTINGS
 from haps_kg.rdf.vocabulary import SNAKEMAKE
 
-_MOST_SLOWDOWN, _MOST_IN_ALL = 0.1, 0.012  # of one process, and of all a pipeline's tasks
 _MOST_CPUS = 4096
 
 
@@ -27,7 +26,7 @@ def _choice(process: Process) -> Choice[int | None]:
     """A task with fewer CPUs than it kept busy is taken to slow in proportion."""
     cores = busy(process)
     tasks = process.completed.loc[cores.index]
-    if len(cores) < FEWEST_TASKS or (tasks.nodes > 1).any():
+    if len(cores) < SETTINGS.fewest_tasks or (tasks.nodes > 1).any():
         return Choice.only(None)
     counts = np.arange(1, int(np.clip(np.ceil(cores.max()), 1, process.cpus or _MOST_CPUS)) + 1)
     used, runtimes = np.fmin(cores.to_numpy(), tasks.cpus.fillna(counts[-1]).to_numpy()), tasks.runtime_s.to_numpy()
@@ -35,11 +34,12 @@ def _choice(process: Process) -> Choice[int | None]:
     # Tasks that were given fewer could keep fewer busy, so each tuning would otherwise lower the count again.
     alike = tasks.groupby(tasks.cpus.fillna(0)).indices.values()
     slowdown = np.max([delays[:, rows].sum(axis=1) / runtimes[rows].sum() for rows in alike], axis=0)
-    counts, slowdown = counts[slowdown <= _MOST_SLOWDOWN], slowdown[slowdown <= _MOST_SLOWDOWN]
+    is_bearable = slowdown <= SETTINGS.most_slowdown
+    counts, slowdown = counts[is_bearable], slowdown[is_bearable]
     return Choice(counts.tolist(), counts * (1 + slowdown) * runtimes.sum(), slowdown * runtimes.sum())
 
 
 def counts(processes: Sequence[Process]) -> list[int | None]:
     """None where too few tasks show it."""
     seconds = sum(one.completed.runtime_s.sum() for one in processes)
-    return cheapest_within([_choice(one) for one in processes], _MOST_IN_ALL * seconds, least_price=1)
+    return cheapest_within([_choice(one) for one in processes], SETTINGS.most_slowdown_in_all * seconds, least_price=1)

@@ -6,22 +6,20 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from haps_kg.models.history.doubts import ABOVE_A_BOUND, ABOVE_A_KILL
+from haps_kg.models.history import settings as history
 from haps_kg.models.history.outcomes import outcomes
-from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.targets import MEMORY, Flags, Floats, Ints, Target
 from haps_kg.pipelines.processes import Process
+from haps_kg.pipelines.settings import SETTINGS
 from haps_kg.quantities import GIB
 from haps_kg.rdf.vocabulary import PIPELINE
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.sources import input_size
 
-FEWEST_TASKS = 3
-TOO_FEW, SPREAD = f"fewer than {FEWEST_TASKS} tasks were measured", "its tasks run on several nodes, or under srun"
+TOO_FEW = f"fewer than {SETTINGS.fewest_tasks} tasks were measured"
+SPREAD = "its tasks run on several nodes, or under srun"
 _ENGINE_SAMPLING_S = 1
-_TERMINATED, _RARE = "143:0", 0.02  # SIGTERM, like no exit code at all, may or may not have been for a limit
-# A formula needs this many tasks, over sizes this many times apart, and must leave at most this share of the spread.
-_FEWEST_SIZES, _LEAST_RANGE, _MOST_LEFT = 5, 1.5, 0.5
+_TERMINATED = "143:0"  # SIGTERM, like no exit code at all, may or may not have been for a limit
 
 
 @dataclass(frozen=True)
@@ -45,19 +43,22 @@ class Needs:
     tops_at_a_guess: bool  # the largest value was not measured, and has a margin above what a killed task had
     doubt: str | None  # why they cannot justify a lower limit
     takes_formula: bool = False
-    usual_spread: float = SETTINGS.prior_spread  # of the pipeline's processes
+    usual_spread: float = history.SETTINGS.prior_spread  # of the pipeline's processes
 
     @cached_property
     def line(self) -> Line | None:
         """The line that input size gives, where it explains the use."""
         known = ~np.isnan(self.sizes)
         sizes, values = self.sizes[known], self.values[known]
-        if not self.takes_formula or len(sizes) < _FEWEST_SIZES or sizes.max() <= _LEAST_RANGE * sizes.min():
+        if not self.takes_formula or len(sizes) < SETTINGS.fewest_sizes:
+            return None
+        if sizes.max() <= SETTINGS.least_size_range * sizes.min():
             return None
         # Each miss counts in proportion to the task's own use, or the largest tasks would decide alone.
         per_byte, base = np.polyfit(sizes, values, 1, w=1 / values)
         line = Line(base, per_byte) if base > 0 else Line(values.min() / 100, float(values.sum() / sizes.sum()))
-        explains = per_byte > 0 and np.log(values / line.at(sizes)).std() < _MOST_LEFT * np.log(values).std()
+        most_left = SETTINGS.most_spread_left * np.log(values).std()
+        explains = per_byte > 0 and np.log(values / line.at(sizes)).std() < most_left
         return line if explains else None
 
     @property
@@ -84,10 +85,10 @@ def _with_kills(value: Floats, done: Flags, killed: Flags, names: Ints) -> tuple
     understated = done & (value == peaks[names]) & (value < bound) & (value > bound / 2)
     is_largest = value > peaks.max()
     cases = [
-        (understated, ABOVE_A_BOUND * bound),
+        (understated, SETTINGS.above_a_bound * bound),
         (done, value),
-        (given_up & killed & is_largest, ABOVE_A_KILL * value),
-        (given_up & (killed | is_largest), ABOVE_A_BOUND * value),
+        (given_up & killed & is_largest, SETTINGS.above_a_kill * value),
+        (given_up & (killed | is_largest), SETTINGS.above_a_bound * value),
     ]
     return np.select([when for when, _ in cases], [need for _, need in cases], np.nan), given_up
 
@@ -111,10 +112,10 @@ def of(process: Process, target: Target, sampling_interval_s: float) -> Needs:
         doubt = SPREAD
     elif (given_up & seen.killed & np.isnan(values)).any():
         doubt = "a task was killed, at a limit that is not known"
-    elif unexplained.sum() > _RARE * done.sum():
+    elif unexplained.sum() > SETTINGS.most_unexplained * done.sum():
         doubt = "tasks died for no stated cause; `haps-kg ingest --from-sacct` may show it"
-    elif (done & ~seen.brief).sum() < FEWEST_TASKS:
-        doubt = "its tasks ended too soon to be measured" if done.sum() >= FEWEST_TASKS else TOO_FEW
+    elif (done & ~seen.brief).sum() < SETTINGS.fewest_tasks:
+        doubt = "its tasks ended too soon to be measured" if done.sum() >= SETTINGS.fewest_tasks else TOO_FEW
     elif (tasks.state.isin([*UNFINISHED, "CANCELLED"]) & given_up).sum() > done.sum():
         doubt = "most of its tasks did not finish, and the first to do so are the smallest"
     runtimes = tasks.runtime_s.fillna(tasks.runtime_s.median()).fillna(1).clip(lower=1)

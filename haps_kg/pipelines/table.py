@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from haps_kg.models.targets import MEMORY, TIME, Target
-from haps_kg.pipelines import cpus, needs
+from haps_kg.pipelines import cpus
+from haps_kg.pipelines.settings import SETTINGS
 from haps_kg.pipelines.tuning import Tuned, Tuning
 from haps_kg.quantities import GIB
 from haps_kg.results import Row, Table, table_of
@@ -107,7 +108,7 @@ def notes(tuning: Tuning) -> list[str]:
     if any(one.process.is_simulated for one in every):
         said.append("This advice comes from simulated tasks; do not size a real pipeline by it.")
     if not any(one.cpus or one.memory or one.time for one in every):
-        said.append(f"Nothing can be advised: that takes {needs.FEWEST_TASKS} measured tasks of a process.")
+        said.append(f"Nothing can be advised: that takes {SETTINGS.fewest_tasks} measured tasks of a process.")
     return said
 
 

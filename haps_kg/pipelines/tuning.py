@@ -13,6 +13,7 @@ from haps_kg.pipelines.attempts import Attempts
 from haps_kg.pipelines.engines import ENGINES
 from haps_kg.pipelines.limits import Limit
 from haps_kg.pipelines.processes import Process
+from haps_kg.pipelines.settings import SETTINGS
 from haps_kg.rdf.vocabulary import SNAKEMAKE
 from haps_kg.sites.rulebook import Rulebook, Site
 from haps_kg.sites.verdict import NO
@@ -20,7 +21,7 @@ from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.answering import check_risk
 from haps_kg.store.snapshot import Snapshot
 
-_FAR = {MEMORY: 2, TIME: 10}  # times the largest need
+_FAR = {MEMORY: SETTINGS.far_memory, TIME: SETTINGS.far_time}
 
 
 @dataclass(frozen=True)
