@@ -17,6 +17,7 @@ import pandas as pd
 
 from haps_kg.models.campaign import inputs, model, quantities
 from haps_kg.models.campaign.quantities import Scaling
+from haps_kg.models.campaign.settings import SETTINGS
 from haps_kg.quantities import DEFAULT_RISK
 
 TARGETS = {"runtime_s": "time", "memory_bytes": "memory", "energy_j": "energy"}
@@ -51,9 +52,10 @@ def scores(train: pd.DataFrame, test: pd.DataFrame, column: str, by_regime: bool
     for name, runs in train.groupby("application"):
         fitted = model.CampaignModel.fit(model.Runs(runs.assign(value=runs[column] * 1.0, settled=True), quantity))
         for doubt in DOUBTS:
-            with mock.patch.object(model, "POWER_DOUBT", doubt):
+            with mock.patch.object(model, "SETTINGS", replace(SETTINGS, power_doubt=doubt)):
                 answer = fitted.answer(asked := test[test.application == name], DEFAULT_RISK)
-            said.loc[asked.index, doubt], said.loc[asked.index, "estimate"] = answer.limit, answer.estimate
+            said.loc[asked.index, doubt] = answer.need.passed_with(DEFAULT_RISK)
+            said.loc[asked.index, "estimate"] = answer.estimate
     used, groups = test[column], [test.application, test.site]
     regret = used[said.estimate.groupby(groups).idxmin()].to_numpy() / used.groupby(groups).min().to_numpy() - 1
     found: dict[str | float, float] = {"error": (said.estimate / used - 1).abs().mean(), "regret": regret.mean()}
@@ -79,7 +81,7 @@ def main(folder: Path) -> None:
         doubt = next((one for one in DOUBTS if beyond[one].max() <= DEFAULT_RISK), DOUBTS[-1])
         print(f"\nWithout {source}: unevenness {best.unevenness}, energy by regime {best.by_regime}, doubt {doubt}")
         shown = own[["set", "target", "error", "regret"]].assign(
-            killed=own[doubt], killed_as_built=own[model.POWER_DOUBT]
+            killed=own[doubt], killed_as_built=own[SETTINGS.power_doubt]
         )
         print(shown.round(3).to_string(index=False))
 

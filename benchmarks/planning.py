@@ -47,7 +47,7 @@ def supply(folder: Path, scratch: Path) -> tuple[list[list[Option]], int]:
             )
             runs = runs.assign(
                 predicted_runtime_s=forecast.estimate,
-                advised_time_limit_s=forecast.limit,
+                advised_time_limit_s=forecast.need.passed_with(RISK),
                 predicted_core_hours=forecast.estimate * runs.cores / 3600,
                 place=runs.partition.where(runs.site == "cloud", runs.site),
             ).sort_values("predicted_runtime_s")

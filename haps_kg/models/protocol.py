@@ -12,19 +12,6 @@ Figures = dict[str, float | None]
 Evidence_contra = TypeVar("Evidence_contra", contravariant=True)
 
 
-class Forecast(Protocol):
-    """For each question. NaN where there is no answer."""
-
-    @property
-    def estimate(self) -> Floats: ...
-
-    @property
-    def limit(self) -> Floats: ...
-
-    def remarks(self, index: int) -> list[str]:
-        """Why one question's answer is less sure than usual, in words."""
-
-
 class Model(Protocol[Evidence_contra]):
     """A model of one target. Questions are jobs that have not run: a row each, and a column for each feature."""
 
@@ -39,12 +26,7 @@ class Model(Protocol[Evidence_contra]):
         """The columns that it reads."""
 
     def estimate(self, questions: pd.DataFrame) -> Floats:
-        """Quicker than `answer`, since it sets no limit."""
-
-    def answer(self, questions: pd.DataFrame, risk: float) -> Forecast: ...
-
-    def explain(self, question: pd.DataFrame, risk: float, private: bool) -> list[str]:
-        """Lines on one question's answer. With `private`, they show no job that may be another user's."""
+        """For each question. NaN where there is no answer."""
 
 
 AnyModel = TypeVar("AnyModel", bound=Model[Any])

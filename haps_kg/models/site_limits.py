@@ -36,6 +36,11 @@ class SiteLimits:
     def backfill(self) -> Backfill:
         return self.rulebook.backfill(self.site)
 
+    def time_cap(self, place: places.Place) -> float:
+        """Whatever the account. It is infinite where there is none."""
+        names = pd.Series([place.partition.name], dtype=object), pd.Series([place.names["qos"]], dtype=object)
+        return float(np.nan_to_num(self.caps(*names)["time_cap"][0], nan=np.inf, posinf=np.inf))
+
     def for_jobs(self, jobs: pd.DataFrame) -> dict[str, Floats]:
         """Their caps, and the physical `cores` that they ask for."""
         codes, names = pd.factorize(jobs.partition)
@@ -58,8 +63,3 @@ class SiteLimits:
             name: np.array([max(self._caps[one][name] for one in some) for some in each]) for name in ("memory", "time")
         }
         return {f"{name}_cap": np.where(np.isinf(caps), np.nan, caps)[codes] for name, caps in most.items()}
-
-
-def within_cap(limit: Floats, asked: Floats, cap: Floats) -> Floats:
-    """Advice never goes past what the partition gives. A request that already does is for the verdict to refuse."""
-    return np.where(limit > cap, np.where(limit == asked, limit, cap), limit)

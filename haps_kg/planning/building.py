@@ -144,7 +144,7 @@ class Builder:
             {one.name: one.hours for one in self.grants if one.site == site}, "cost", goal.risk, None, 1, goal.user,
             self._gpus(step), math.inf if step.need.nodes else self.caps[self.sites.index(site)],
             checks_disk=not allowance.disk,  # with a figure of the user's, the plan as a whole is held to it
-            by_partition=sum(one.site == site for one in self.grants) > 1, private=goal.private,
+            by_partition=sum(one.site == site for one in self.grants) > 1, is_a_step=True, private=goal.private,
         )  # fmt: skip
 
     def grant_of(self, answer: Answer) -> Grant | None:

@@ -12,12 +12,14 @@ import pandas as pd
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models import sharing
 from haps_kg.models.campaign import quantities, runs, serving
+from haps_kg.models.limits import rounded_up
+from haps_kg.models.targets import TIME
 from haps_kg.planning import description, design, policy, shell, space, tasks, undecided
 from haps_kg.planning.building import Builder, Goal
 from haps_kg.planning.options import Placer
 from haps_kg.planning.workflow import Workflow
 from haps_kg.progress import Progress
-from haps_kg.quantities import counted, round_time, show_duration
+from haps_kg.quantities import counted, show_duration
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites.dialects import ACCOUNT_PLACEHOLDER
 from haps_kg.sites.verdict import NO
@@ -123,14 +125,14 @@ class Explorer:
     def _limits(self, rows: list[Row]) -> pd.DataFrame:
         """A row for each candidate, with `time` where a model tells it, `time_limit` and `memory`."""
         request, nothing = self.request, np.full(len(rows), np.nan)
-        longest = round_time(2 * self.runs.value.max()) if len(self.runs) else _FIRST_LIMIT_S
+        longest = int(rounded_up(2 * self.runs.value.max(), TIME)) if len(self.runs) else _FIRST_LIMIT_S
         if self.sizer:
             for row in rows:
                 self.sizer.require_answerable({name: value for name, value in row.items() if name.startswith("param.")})
             said = self.sizer.forecast(self.sizer.framed(rows), request.goal.risk)
             self.notes += [f"Warning: {warning}." for warning in self.sizer.warnings]
-            time, limit = said.by_target["time"].estimate, said.limits["time"]
-            memory = said.limits.get("memory", nothing)
+            time, limit = said.by_target["time"].estimate, said.advice["time"].limits.enough
+            memory = said.wanted("memory")
             if np.isnan(limit).any() and not request.time_s:
                 self.notes.append(
                     "It has not run in this way, with GPUs or without, so the time limit is a guess; set --time."
@@ -143,7 +145,8 @@ class Explorer:
         return pd.DataFrame({"time": time, "time_limit": request.time_s or limit, "memory": request.memory or memory})
 
     def _placed(self, row: Row, limits: "pd.Series[float]") -> _Proposal:
-        memory, seconds = int(limits.memory) if limits.memory > 0 else None, math.ceil(limits.time_limit / 60) * 60
+        memory = int(limits.memory) if limits.memory > 0 else None
+        seconds = int(rounded_up(np.array(limits.time_limit), TIME))
         need = Need(memory, seconds, row["nodes"], row["cpus"], row["gpus"] or None, row.get("gpu_type"))
         placed = self.placer.place(need, row["site"], row["partition"], self.request.accounts.get(row["site"]))
         most, gpu_hours, share = placed.predicted_core_hours or 0, placed.predicted_gpu_hours, limits.time / seconds

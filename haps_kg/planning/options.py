@@ -35,7 +35,7 @@ def as_option(
     """
     estimate, limit, spread = (
         answer.predicted_runtime_s or 1,
-        answer.advised_time_limit_s or 1,
+        draws.longest(answer),
         draws.spread(answer, risk),
     )
     mean = math.exp(spread**2 / 2)

@@ -20,7 +20,7 @@ from haps_kg.sites.verdict import NO
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.campaign import as_typed, tidy
 from haps_kg.sizing.offers import Offer, placed_at
-from haps_kg.sizing.recommend import candidates
+from haps_kg.sizing.recommend import candidates, room
 from haps_kg.sizing.recommend.answer import Recommender
 from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sources.parameter_file import Value
@@ -38,14 +38,16 @@ class _Shape:
     question: Row
 
 
-def _own(fitted: Answer, row: Any, offer: Offer, threads: int) -> Answer:
+def _own(fitted: Answer, row: Any, offer: Offer, threads: int, request: RecommendRequest) -> Answer:
     """One task's answer on the allocation of another."""
     rated = offer.bill.power and offer.bill.power * row.time
     return replace(
         fitted,
         cpus=offer.cores * threads,
         predicted_runtime_s=row.time,
-        advised_time_limit_s=int(row.time_limit),
+        advised_time_limit_s=int(row.time_limit if request.counts_whole_limit else row.advised_time_limit),
+        advised_time_min_s=None,
+        enough_time_s=int(row.time_limit),
         advised_memory_limit_bytes=int(row.memory) or None,
         advised_disk_bytes=int(row.output) if row.output > 0 else None,
         predicted_energy_j=row.energy if row.energy > 0 else rated,
@@ -99,7 +101,8 @@ class Siblings:
             offers = dict(zip(memories, self._offers(shape, memories), strict=True))
             threads = self._first.rulebook.site(shape.fitted.site).partition(shape.fitted.partition).threads
             for row in rows.itertuples():
-                found[row.Index % count].append(answer := _own(shape.fitted, row, offers[int(row.memory)], threads))
+                answer = _own(shape.fitted, row, offers[int(row.memory)], threads, request)
+                found[row.Index % count].append(answer)
                 self._origins[id(answer)] = answer, shape, questions[row.Index]
         return found
 
@@ -152,8 +155,12 @@ class Siblings:
             whole[key := id(answer)] = None
             if judged := verdicts[shape]:
                 offer = self._offer(shape, answer.advised_memory_limit_bytes)
+                job = offer.lasting(answer.advised_time_limit_s or 0, None)
+                backfill = self._first.rulebook.backfill(judged.place.partition.site)
+                job = room.with_minimum(job, model, backfill, self._first.request)
                 answer = replace(
                     answer,
+                    advised_time_min_s=job.advised_min_s,
                     params={name: as_typed(value) for name, value in question.items() if name.startswith("param.")},
                     predicted_runtime_s=model.predicted_runtime_s,
                     predicted_memory_bytes=model.predicted_memory_bytes,
@@ -161,7 +168,5 @@ class Siblings:
                     metrics=model.metrics,
                     warnings=model.warnings,
                 )
-                whole[key] = placed_at(
-                    replace(judged, job=offer.lasting(answer.advised_time_limit_s or 0, None)), answer
-                )
+                whole[key] = placed_at(replace(judged, job=job), answer)
         return whole

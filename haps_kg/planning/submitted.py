@@ -34,7 +34,7 @@ def remainder(placer: Placer, task: Task, job: Job, risk: float) -> Answer:
         if (gpus := sizer.framed([row]).gpus[0]) > 0:
             need = replace(need, gpus=int(gpus))
         [modelled] = sizer.answers([row], risk)
-        seconds = need.time or modelled.advised_time_limit_s or seconds
+        seconds = need.time or modelled.enough_time_s or seconds
         estimate = min(round(modelled.predicted_runtime_s or seconds), seconds)
     elapsed = max(time.time() - job.started, 0) if job.started else 0
     left = max(estimate - elapsed if estimate > elapsed else (seconds - elapsed) / 2, 60)

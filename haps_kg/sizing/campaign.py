@@ -9,23 +9,23 @@ import numpy as np
 import pandas as pd
 
 from haps_kg.errors import HapsError, NoAnswer
-from haps_kg.models import registry
-from haps_kg.models.campaign import serving
+from haps_kg.models import importance, registry
+from haps_kg.models.campaign import explanation, serving
+from haps_kg.models.campaign.advice import Advice, advise
 from haps_kg.models.campaign.inputs import ALLOCATION, BUILD, PLACE, label, shown
 from haps_kg.models.campaign.model import Forecast
-from haps_kg.models.campaign.quantities import OUTPUT
 from haps_kg.models.features import Features
-from haps_kg.models.shown import METHODS, shower
-from haps_kg.models.site_limits import SiteLimits, within_cap
-from haps_kg.models.targets import TARGETS, Floats
-from haps_kg.quantities import LEAST_MEMORY, MIB, counted
+from haps_kg.models.shown import METHODS
+from haps_kg.models.site_limits import SiteLimits
+from haps_kg.models.targets import Floats
+from haps_kg.quantities import counted
 from haps_kg.records.derived.derive import SiteFacts
 from haps_kg.results import Row
-from haps_kg.sites.nearest import past_cap
 from haps_kg.sizing import parameters
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.lenders import Lenders
 from haps_kg.sizing.request import JOB_MEMORY
+from haps_kg.slurm.backfill import Backfill
 from haps_kg.sources.parameter_file import Settings, Value, sized
 from haps_kg.store.manifest import ModelEntry
 from haps_kg.store.snapshot import Snapshot
@@ -52,16 +52,6 @@ def prefers_campaign(snapshot: Snapshot, chosen: dict[str, ModelEntry], site: st
     return sum(scores) >= 0 and not (in_history and varied <= set(Features.of(snapshot.definitions).of_the_work))
 
 
-def rounded_up(limits: Floats, target: str) -> Floats:
-    """Short times keep their seconds, which ccc_msub takes; sbatch's lines round them up to minutes."""
-    if target == "time":
-        step = np.where(limits >= 1800, 60, 1)
-    else:
-        limits = np.maximum(limits, LEAST_MEMORY * (target == "memory"))
-        step = np.maximum(MIB, 2 ** (np.floor(np.log2(np.maximum(limits, 1))) - 7))
-    return np.asarray(np.clip(np.ceil(limits / step), 1, 2**61 // step) * step)
-
-
 def tidy(value: float) -> float | None:
     if value != value:
         return None
@@ -83,7 +73,11 @@ def _cell(value: Any) -> Any:
 class Forecasts:
     questions: pd.DataFrame
     by_target: dict[str, Forecast]
-    limits: dict[str, Floats]
+    advice: dict[str, Advice]  # for the targets that have a limit
+
+    def wanted(self, name: str) -> Floats:
+        """Each limit, which passes its cap only where the cap would not keep the risk. NaN is none."""
+        return self.advice[name].limits.wanted if name in self.advice else np.full(len(self.questions), np.nan)
 
 
 class CampaignSizer:
@@ -174,10 +168,14 @@ class CampaignSizer:
         taken = frame[list(options)].where(given[list(options)].isna()).itertuples(index=False)
         words = ([f"--{o} {shown(v)}" for o, v in zip(options, row, strict=True) if v and v == v] for row in taken)
         caps = np.full((len(_CAPS), len(frame)), np.nan)
+        backfill = np.full(len(frame), Backfill.MINIMUM, object)
         for site, rows in frame.groupby("site").indices.items():
-            found = SiteLimits.of(self.snapshot, str(site)).for_jobs(frame.iloc[rows])
+            site_limits = SiteLimits.of(self.snapshot, str(site))
+            backfill[rows] = site_limits.backfill
+            found = site_limits.for_jobs(frame.iloc[rows])
             caps[:, rows] = [found[cap] for cap in _CAPS]
-        return frame.assign(assumed=[" ".join(row) for row in words], **dict(zip(_CAPS, caps, strict=True)))
+        assumed = [" ".join(row) for row in words]
+        return frame.assign(assumed=assumed, backfill=backfill, **dict(zip(_CAPS, caps, strict=True)))
 
     def node_facts(self, frame: pd.DataFrame) -> pd.DataFrame:
         return self.facts.of(frame[["site", "partition"]].assign(node_list=""))
@@ -188,9 +186,24 @@ class CampaignSizer:
         for name, one in self.published.items():
             lent, is_known = self.lenders.lent(questions, one.model.table)
             found[name] = one.model.answer(lent, risk)
-            found[name].estimate[~is_known] = found[name].limit[~is_known] = np.nan
-        limited = (name for name, one in self.published.items() if one.model.quantity.limit)
-        return Forecasts(questions, found, {name: rounded_up(found[name].limit, name) for name in limited})
+            found[name].estimate[~is_known] = np.nan
+        runtimes = found["time"].estimate if "time" in found else np.full(len(questions), np.nan)
+        advice = {
+            name: advise(one.model, found[name], questions, runtimes, risk)
+            for name, one in self.published.items()
+            if one.model.quantity.limit
+        }
+        return Forecasts(questions, found, advice)
+
+    def explain(self, forecasts: Forecasts, private: bool) -> str:
+        """The grounds of the answer to one question."""
+        parts = []
+        for name, one in self.published.items():
+            lines = explanation.lines(one.model, forecasts.questions, private)
+            if name in forecasts.advice:
+                lines += explanation.why_this_limit(forecasts.advice[name], 0)
+            parts.append("\n".join([*lines, *importance.lines(one.entry)]))
+        return "\n\n".join(parts)
 
     def answers(self, requests: list[Row], risk: float) -> list[Answer]:
         rows = []
@@ -219,14 +232,13 @@ class CampaignSizer:
             if name == "energy":
                 row["energy_scope"] = model.table.energy_scope.iloc[forecast.placed.nearest[index]]
             if model.quantity.limit:
-                asked = question.get(model.quantity.asked, math.nan)
-                limit = forecasts.limits[name][index]
-                limit = int(
-                    min(limit, asked) if forecast.limit[index] <= asked else limit
-                )  # rounding raises no request
-                limit = self._allowing_for_raise(name, limit, asked, question, said)
-                limit = self._held(name, limit, asked, forecast.placed.borrowed[index], risk, said)
-                row[model.quantity.limit] = _capped(name, limit, asked, question, said)
+                advice = forecasts.advice[name]
+                row[model.quantity.limit] = int(advice.limits.limit[index])
+                said += explanation.warnings(advice, index)
+        if "time" in known:
+            advice = forecasts.advice["time"]
+            row["enough_time_s"] = int(advice.limits.enough[index])
+            row["advised_time_min_s"] = None if math.isnan(advice.time_min[index]) else int(advice.time_min[index])
         for column, asked in (
             ("advised_time_limit_s", "time_limit_s"),
             ("advised_memory_limit_bytes", "memory_limit_bytes"),
@@ -244,43 +256,3 @@ class CampaignSizer:
             *([f"only {counted(here, 'run')} at {site}, so the answer borrows from other sites"] if few else []),
             *([f"this version has few runs, so the answer borrows {borrowed}"] if borrowed else []),
         ]
-
-    def _allowing_for_raise(
-        self, name: str, limit: int, asked: float, question: dict[Any, Any], said: list[str]
-    ) -> int:
-        """Where no parameter describes the run, a request above any before may be the only sign of a larger one."""
-        described = any(str(column).startswith("param.") and pd.notna(value) for column, value in question.items())
-        if described or not limit < asked:
-            return limit
-        if (
-            not (rise := asked / self.published[name].model.table.reindex(columns=["asked"]).asked.astype(float).max())
-            > 1
-        ):
-            return limit
-        said.append(f"{name}: it asks for more than any run did, so the limit allows for {rise:.2g} times as much")
-        return int(min(float(rounded_up(np.array(limit * rise), name)), asked))
-
-    def _held(self, name: str, limit: int, asked: float, borrowed: bool, risk: float, said: list[str]) -> int:
-        """A request is lowered only on runs that can show the risk."""
-        margins, show = self.published[name].model.margins, shower(name)
-        name = "disk" if name == OUTPUT else name
-        thin = f"{counted(len(margins.misses), 'run')} cannot show a risk of {risk * 100:g}%"
-        if limit < asked and (borrowed or not margins.shows(risk)):
-            cause = "the answer is borrowed" if borrowed else thin
-            said.append(f"{name}: {cause}, so your request is kept; the model's own limit is {show(limit)}")
-            return int(asked)
-        if (
-            not margins.shows(risk)
-            and (remark := f"{thin}, so limits rest on the spread that the model assumes") not in said
-        ):
-            said.append(remark)
-        if limit > asked:
-            said.append(f"{name}: your {show(asked)} is too little for a risk of {risk * 100:g}%; ask for more")
-        return limit
-
-
-def _capped(name: str, limit: int, asked: float, question: dict[Any, Any], said: list[str]) -> int:
-    cap = question[TARGETS[name].cap] if name in TARGETS else math.nan
-    if (given := int(within_cap(*map(np.array, (limit, asked, cap))))) < limit:
-        said.append(f"{name}: {past_cap(shower(name)(limit), shower(name)(given))}")
-    return given

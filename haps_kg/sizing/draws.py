@@ -14,9 +14,14 @@ RANGE = (0.05, 0.5, 0.95)
 _SHARED = 0.5  # of a model's variance, that which errs the same way for all its runs at a site
 
 
+def longest(run: Answer) -> int:
+    """The time that it keeps to at the risk. Its limit may have more room than that."""
+    return run.enough_time_s or run.advised_time_limit_s or 1
+
+
 def spread(run: Answer, risk: float) -> float:
-    """Of the natural logarithm of its time, going by how far its limit is above its estimate."""
-    margin = math.log((run.advised_time_limit_s or 1) / (run.predicted_runtime_s or 1))
+    """Of the natural logarithm of its time, going by how far above its estimate it goes at the risk."""
+    margin = math.log(longest(run) / (run.predicted_runtime_s or 1))
     return max(margin, 0) / max(float(ndtri(1 - risk)), 0.5)
 
 

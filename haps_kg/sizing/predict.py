@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
-from haps_kg.models import importance, registry, sharing
+from haps_kg.models import registry, sharing
 from haps_kg.models.features import Features
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites import places
@@ -120,14 +120,10 @@ def _of_campaign(
     row["memory_limit_bytes"] = round(asked) if (asked := question["memory_limit_bytes"]) > 0 else None
     row["partition"] = sharing.unless_hidden(question["partition"]) if isinstance(question["partition"], str) else None
     answer = sizer.answer(forecasts, 0, question, risk).about(row).warning(taken)
-    reasons = (
-        "\n".join([*one.model.explain(forecasts.questions, risk, request.private), *importance.lines(one.entry)])
-        for one in sizer.published.values()
-    )
     answer = replace(
         Waits(snapshot, request.user).added_to([answer], row)[0],
         evidence="\n".join(explanation.evidence(one.entry, one.model) for one in sizer.published.values()),
-        explanation="\n\n".join(reasons) if explain else None,
+        explanation=sizer.explain(forecasts, request.private) if explain else None,
     )
     table = sizer.main.model.table
     ran = table[table.site == row["site"]].reindex(columns=["partition", "qos"])

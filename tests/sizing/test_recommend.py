@@ -164,7 +164,8 @@ def test_the_wait_is_shown_and_counts_against_a_deadline(kg, file):
     kg.train()
     options = {"params": {"size": 300}, "nodes": 2, "sites": ["lab"]}
     [row] = kg.recommend("solver", **options)
-    [late] = kg.recommend("solver", **options, deadline=row["advised_time_limit_s"] + row["wait_high_s"] - 1)
+    [in_time] = kg.recommend("solver", **options, deadline="30d")
+    [late] = kg.recommend("solver", **options, deadline=in_time["advised_time_limit_s"] + in_time["wait_high_s"] - 1)
     assert (row["verdict"], late["verdict"]) == ("unsure", "no") and "with its wait" in late["reasons"]
 
 

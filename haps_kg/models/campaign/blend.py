@@ -7,11 +7,10 @@ import numpy as np
 
 from haps_kg.models.campaign.inputs import ALLOCATION, Points
 from haps_kg.models.campaign.laws import KINDS, Evidence, Law
+from haps_kg.models.campaign.settings import SETTINGS
 from haps_kg.models.targets import Flags, Floats
 
 SIMPLE = ("level",)
-FEWEST_FOR_TREES = 24
-_FEWEST_FOR_LARGEST = 5
 _UNDER_TREES = "stiff sum"
 _FOLDS = 4
 # A mean and a variance for each point.
@@ -48,7 +47,7 @@ def _largest(evidence: Evidence) -> Flags:
     size = (numbers[:, None] > numbers[None]).sum(axis=(1, 2))
     held = size >= np.quantile(size, 0.75)
     held = held if (~held).sum() >= 3 else size > np.quantile(size, 0.75)
-    return np.asarray(held & (len(size) >= _FEWEST_FOR_LARGEST))
+    return np.asarray(held & (len(size) >= SETTINGS.fewest_for_largest))
 
 
 def mixed(guesses: list[Guess], weights: Floats) -> Guess:
@@ -81,7 +80,7 @@ class Blend:
         smaller = [Law.fit(kind, evidence.only(~largest)) for kind in kinds] if largest.any() else laws
         each, beyond = [law.left_out() for law in laws], [law.predict(evidence.points[largest]) for law in smaller]
         everything, trees = np.ones(count, bool), None
-        if count >= FEWEST_FOR_TREES and _UNDER_TREES in kinds:
+        if count >= SETTINGS.fewest_for_trees and _UNDER_TREES in kinds:
             base = kinds.index(_UNDER_TREES)
             trees = _trees(laws[base], everything)
         if trees is not None:

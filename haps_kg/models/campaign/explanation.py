@@ -1,23 +1,26 @@
 """The grounds of a campaign model's answer, in words."""
 
-from typing import TYPE_CHECKING
+import math
 
 import numpy as np
 import pandas as pd
 
+from haps_kg.models.campaign.advice import Advice
 from haps_kg.models.campaign.inputs import ALLOCATION, label, shown
+from haps_kg.models.campaign.model import CampaignModel
+from haps_kg.models.campaign.settings import SETTINGS
 from haps_kg.models.shown import shower
+from haps_kg.models.targets import TIME
 from haps_kg.quantities import counted
+from haps_kg.sites.nearest import past_cap
+from haps_kg.slurm.backfill import Backfill
 from haps_kg.store.manifest import ModelEntry
-
-if TYPE_CHECKING:
-    from haps_kg.models.campaign.model import CampaignModel
 
 _SHOWN_RUNS = 5
 _LAWS = {"power": "a power law", "sum": "work plus overhead", "level": "the level of nearby runs"}
 
 
-def evidence(entry: ModelEntry, model: "CampaignModel") -> str:
+def evidence(entry: ModelEntry, model: CampaignModel) -> str:
     table = model.table
     killed, bounds = entry.figures.get("killed"), int((table.runs - table.settled).sum())
     return (
@@ -27,7 +30,7 @@ def evidence(entry: ModelEntry, model: "CampaignModel") -> str:
     )
 
 
-def lines(model: "CampaignModel", question: pd.DataFrame, private: bool) -> list[str]:
+def lines(model: CampaignModel, question: pd.DataFrame, private: bool) -> list[str]:
     """With `private` no run is shown, since they may be anyone's."""
     name, inputs = model.quantity.name, model.inputs
     varied = list(dict.fromkeys([*inputs.varied_choices, *(axis.column for axis in inputs.varied_axes)]))
@@ -40,7 +43,73 @@ def lines(model: "CampaignModel", question: pd.DataFrame, private: bool) -> list
     return [*said, *_doublings(model, question), _shares(model, question)]
 
 
-def _doublings(model: "CampaignModel", question: pd.DataFrame) -> list[str]:
+def _too_few(advice: Advice) -> str:
+    return f"{counted(advice.tested_runs, 'run')} cannot show a risk of {advice.risk * 100:g}%"
+
+
+def _lack_of_evidence(advice: Advice, row: int) -> str | None:
+    if advice.is_borrowed[row]:
+        return "the answer is borrowed"
+    return None if advice.shows_risk else _too_few(advice)
+
+
+def warnings(advice: Advice, row: int) -> list[str]:
+    name = advice.target.name
+    show = shower(name)
+    asked, limit, wanted = advice.asked[row], advice.limits.limit[row], advice.limits.wanted[row]
+    said = []
+    if advice.rise[row] > 1:
+        rise = f"{advice.rise[row]:.2g} times as much"
+        said.append(f"{name}: it asks for more than any run did, so the limit allows for {rise}")
+    lack = _lack_of_evidence(advice, row)
+    if lack and wanted == asked:
+        said.append(f"{name}: {lack}, so your request is kept; the model's own limit is {show(advice.at_risk[row])}")
+    elif not advice.shows_risk:
+        said.append(f"{_too_few(advice)}, so limits rest on the spread that the model assumes")
+    if advice.is_too_little[row]:
+        said.append(f"{name}: your {show(asked)} is too little for a risk of {advice.risk * 100:g}%; ask for more")
+    if wanted > limit:
+        said.append(f"{name}: {past_cap(show(advice.limits.enough[row]), show(limit))}")
+    return said
+
+
+def _why_kept(advice: Advice, row: int) -> str:
+    if lack := _lack_of_evidence(advice, row):
+        return lack
+    if advice.backfill[row] is not Backfill.MINIMUM:
+        return "at this site a --time-min starts a run as soon as a lower --time would"
+    return "a lower limit would gain too little for the chance of a kill"
+
+
+def why_this_limit(advice: Advice, row: int) -> list[str]:
+    show = shower(advice.target.name)
+    asked, limit, chance = advice.asked[row], advice.limits.limit[row], advice.limits.chance[row]
+    if math.isnan(limit):
+        return ["No limit is advised, since no run of this kind, with GPUs or without, measures it."]
+    said = []
+    if advice.is_too_little[row]:
+        said.append(f"Your {show(asked)} would be passed with a chance of over {advice.risk * 100:g}%.")
+    if advice.is_capped[row]:
+        said.append(f"The limit is {show(limit)}, the most that its partition and QoS give.")
+    elif limit == asked:
+        said.append(f"Your {show(asked)} is kept, since {_why_kept(advice, row)}.")
+    elif math.isnan(chance):
+        said.append(f"There is no request to keep, so the limit of {show(limit)} is a generous one.")
+    else:
+        gain = "an earlier start" if advice.target is TIME else f"the {advice.target.name} that it frees"
+        said.append(f"The limit of {show(limit)} is the best trade between {gain} and the cost of a kill.")
+        said.append(f"  The model gives it at most a {chance * 100:g}% chance of being passed.")
+        if advice.core_hours[row] > SETTINGS.heavy_core_hours and chance < advice.risk:
+            said.append(f"  A kill would burn about {advice.core_hours[row]:,.0f} core-hours, so it gets more room.")
+    minimum = advice.time_min[row]
+    if not math.isnan(minimum) and advice.backfill[row] is Backfill.SOFT:
+        said.append(f"The scheduler plans with the --time-min of {show(minimum)}, and kills no run at it.")
+    elif not math.isnan(minimum):
+        said.append(f"With a --time-min of {show(minimum)}, it can start in any gap that is at least so long.")
+    return said
+
+
+def _doublings(model: CampaignModel, question: pd.DataFrame) -> list[str]:
     columns = [axis.column for axis in model.inputs.varied_axes]
     changes = {label(column): [column] for column in columns if column not in ALLOCATION}
     if allocation := [column for column in columns if column in ALLOCATION]:
@@ -54,7 +123,7 @@ def _doublings(model: "CampaignModel", question: pd.DataFrame) -> list[str]:
     return [f"Twice the {name} would multiply it by {factors[name]:.2f}." for name in strongest]
 
 
-def _shares(model: "CampaignModel", question: pd.DataFrame) -> str:
+def _shares(model: CampaignModel, question: pd.DataFrame) -> str:
     blend, shares = model.blend, dict[str, float]()
     weights = blend.beyond if model.guess(question)[1].outside[0] > 0.1 else blend.within
     names = [*(_LAWS[law.kind.removeprefix("stiff ")] for law in blend.laws), "CatBoost on what a law misses"]

@@ -1,7 +1,6 @@
 """A model of one quantity of one application: fitting it, testing it, and asking it."""
 
 import json
-import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -13,26 +12,18 @@ import pandas as pd
 from scipy.special import log_ndtr, ndtri
 from threadpoolctl import threadpool_limits
 
-from haps_kg.models.campaign import explanation
 from haps_kg.models.campaign.blend import Blend, Guess
 from haps_kg.models.campaign.inputs import ALLOCATION, Inputs, Placed, Scale
 from haps_kg.models.campaign.laws import KINDS, Evidence, Law
 from haps_kg.models.campaign.margins import Margins
 from haps_kg.models.campaign.quantities import Quantity
+from haps_kg.models.campaign.settings import SETTINGS
+from haps_kg.models.distribution import Distribution
 from haps_kg.models.scoring import TEST_RISK
 from haps_kg.models.targets import Floats
 from haps_kg.store import disk
 
 VERSION = 1
-MOST_RUNS = 2000
-MOST_CONFIGURATIONS = 150  # the cost is cubic in them
-_FEWEST_TO_GROUP = 3
-_FULLY_OUTSIDE = 0.2
-_LEAST_MARGIN = 0.05
-_ABOVE_A_KILL = 1.5
-# Past the allocations that ran, the power of the core count may be this far off, for up to four times as many. With
-# only two allocations, which cannot show a bend, it may be twice as far.
-POWER_DOUBT, _FURTHEST = 0.3, math.log(4)
 
 
 @dataclass(frozen=True)
@@ -48,7 +39,7 @@ class Runs:
 @dataclass(frozen=True)
 class Forecast:
     estimate: Floats
-    limit: Floats
+    need: Distribution
     placed: Placed
 
     def remarks(self, index: int) -> list[str]:
@@ -58,13 +49,13 @@ class Forecast:
 def _configurations(runs: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
     """The runs with the number of their configuration. Past the limit, the extremes and the newest are kept."""
     numbers = runs.groupby(inputs.columns, dropna=False, sort=False).ngroup()
-    if numbers[runs.settled].nunique() < _FEWEST_TO_GROUP:  # then each run is held out alone
+    if numbers[runs.settled].nunique() < SETTINGS.fewest_to_group:  # then each run is held out alone
         numbers = pd.Series(np.arange(len(runs)), runs.index)
     points = inputs.points(runs)
     firsts = [np.unique(column, return_index=True)[1][:10] for column in points.levels.T]
     extremes = np.concatenate([points.numbers.argmin(axis=0), points.numbers.argmax(axis=0), *firsts])
-    newest = [numbers[runs.settled].iloc[-_FEWEST_TO_GROUP:], numbers.iloc[::-1]]
-    kept = pd.concat([numbers.iloc[extremes], *newest]).unique()[:MOST_CONFIGURATIONS]
+    newest = [numbers[runs.settled].iloc[-SETTINGS.fewest_to_group :], numbers.iloc[::-1]]
+    kept = pd.concat([numbers.iloc[extremes], *newest]).unique()[: SETTINGS.most_configurations]
     return runs.assign(configuration=numbers)[numbers.isin(kept)]
 
 
@@ -125,7 +116,7 @@ class CampaignModel:
     @classmethod
     def fit(cls, evidence: Runs) -> Self:
         runs, quantity = evidence.table, evidence.quantity
-        runs = runs[runs.groupby("settled").cumcount(ascending=False) < MOST_RUNS]
+        runs = runs[runs.groupby("settled").cumcount(ascending=False) < SETTINGS.most_runs]
         scale = Scale.of(runs.value.to_numpy(float))
         inputs = Inputs.of(runs, scale.forward(runs.value.to_numpy(float)), evidence.declared)
         runs = _configurations(runs, inputs)
@@ -139,12 +130,10 @@ class CampaignModel:
         misses = (scale.forward(runs.value.to_numpy(float)) - mean) / spread
         far = (table.level[held.largest] - held.beyond[0]) / np.sqrt(held.beyond[1])
         margins = Margins(misses.tolist(), len(set(rows)), far[table.settled[held.largest] > 0].tolist())
-        # Each configuration's limit is calibrated on the others' misses alone.
-        multiples = {
-            row: replace(margins, misses=misses[rows != row].tolist()).multiple(TEST_RISK, np.zeros(1))[0]
-            for row in set(rows)
-        }
-        limit = mean + np.maximum(spread * [multiples[row] for row in rows], _LEAST_MARGIN)
+        # Each configuration is tested against the others' misses alone.
+        others = {row: replace(margins, misses=misses[rows != row].tolist()) for row in set(rows)}
+        multiples = {row: one.multiples(np.array([TEST_RISK]), np.zeros(1)).item() for row, one in others.items()}
+        limit = mean + np.maximum(spread * [multiples[row] for row in rows], SETTINGS.least_margin)
         apart = inputs.distances(table, table) + np.diag(np.full(len(table), np.inf))
         nearest = table.level.to_numpy()[apart.argmin(axis=1)][rows]
         said = {"estimate": scale.back(mean), "limit": scale.back(limit), "nearest_value": scale.back(nearest)}
@@ -164,34 +153,47 @@ class CampaignModel:
         return int(self.table.reindex(columns=list(ALLOCATION)).nunique().max())
 
     def estimate(self, questions: pd.DataFrame) -> Floats:
-        return self.answer(questions, 0.5).estimate
-
-    def explain(self, question: pd.DataFrame, risk: float, private: bool) -> list[str]:
-        return explanation.lines(self, question, private)
+        (mean, _), placed = self.guess(questions)
+        return self.scale.back(self._past_kills(mean, placed)[0])
 
     def guess(self, questions: pd.DataFrame) -> tuple[Guess, Placed]:
         placed = self.inputs.place(questions, self.table, self.quantity.between_machines)
         with threadpool_limits(1):
-            return self.blend.predict(placed.points, np.minimum(placed.outside / _FULLY_OUTSIDE, 1)), placed
+            return self.blend.predict(placed.points, _outside(placed)), placed
+
+    def _past_kills(self, mean: Floats, placed: Placed) -> tuple[Floats, Floats]:
+        """The mean, and what a run just like each had used when it was cut short. Both are on the model's scale."""
+        closest = self.table.iloc[placed.nearest]
+        ran = self.blend.laws[0].evidence.points[placed.nearest]
+        same_numbers = np.isclose(placed.points.numbers, ran.numbers).all(axis=1)
+        same_levels = (placed.points.levels == ran.levels).all(axis=1)
+        bound = np.where(same_numbers & same_levels & ~(closest.bound <= closest.highest), closest.bound, np.nan)
+        return np.fmax(mean, np.where(closest.settled == 0, bound, np.nan)), bound
+
+    def _misses(self, variance: Floats, placed: Placed, chances: Floats) -> Floats:
+        """How far above its mean each run goes with each chance."""
+        tested = np.sqrt(variance)[:, None] * self.margins.multiples(chances, _outside(placed))
+        # Held-out runs say nothing of what no run tried, so that doubt is never scaled down.
+        normal = ndtri(1 - chances)
+        untested = np.outer(np.sqrt(placed.variance), normal)
+        power_doubt = SETTINGS.power_doubt * (1 + 1 / max(self._allocations - 1, 1))
+        untried = np.outer(power_doubt * np.minimum(placed.past_allocations, SETTINGS.furthest_doubted), normal)
+        return np.asarray(np.maximum(np.hypot(tested, untested), untried))
 
     def answer(self, questions: pd.DataFrame, risk: float) -> Forecast:
-        (mean, variance), placed = self.guess(questions)
-        multiple = self.margins.multiple(risk, np.minimum(placed.outside / _FULLY_OUTSIDE, 1))
-        # Held-out runs say nothing of what no run tried, so that doubt is never scaled down.
-        margin = np.sqrt(variance * multiple**2 + placed.variance * ndtri(1 - risk) ** 2)
-        doubt = POWER_DOUBT * (1 + 1 / max(self._allocations - 1, 1))
-        untried = ndtri(1 - risk) * doubt * np.minimum(placed.past_allocations, _FURTHEST)
-        limit = mean + np.maximum(np.maximum(margin, untried), _LEAST_MARGIN)
-        closest, ran = self.table.iloc[placed.nearest], self.blend.laws[0].evidence.points[placed.nearest]
-        same = np.isclose(placed.points.numbers, ran.numbers).all(axis=1) & (placed.points.levels == ran.levels).all(
-            axis=1
-        )
-        bound = np.where(same & ~(closest.bound <= closest.highest), closest.bound, np.nan)
+        """The distribution has an amount that is passed with just the chance `risk`."""
+        (modelled, variance), placed = self.guess(questions)
+        mean, bound = self._past_kills(modelled, placed)
         killed = "a run like this was cut short, so the limit is kept well above what it had used"
         placed.remarks.append((~np.isnan(bound), killed, bound))
-        mean = np.fmax(mean, np.where(closest.settled == 0, bound, np.nan))
-        limit = np.fmax(np.maximum(limit, mean + _LEAST_MARGIN), bound + np.log(_ABOVE_A_KILL))
-        return Forecast(self.scale.back(mean), self.scale.back(limit), placed)
+
+        chances = np.unique([*SETTINGS.chances, risk])[::-1]
+        rarity = np.maximum(SETTINGS.least_margin_chance / chances, 1)
+        least_margin = SETTINGS.least_margin * rarity**SETTINGS.least_margin_power
+        amounts = np.maximum(modelled[:, None] + self._misses(variance, placed, chances), mean[:, None] + least_margin)
+        amounts = np.fmax(amounts, bound[:, None] + np.log(SETTINGS.above_a_kill))
+        amounts = self.scale.back(np.maximum.accumulate(amounts, axis=1))
+        return Forecast(self.scale.back(mean), Distribution(amounts, np.broadcast_to(chances, amounts.shape)), placed)
 
     def with_texts(self, shown: Callable[[str], str]) -> Self:
         """The same model, with each text that came from its runs put through `shown`."""
@@ -237,6 +239,10 @@ class CampaignModel:
             return cls(quantity, inputs, Scale(**saved["scale"]), table, blend, Margins(**saved["margins"]))
         except (KeyError, TypeError, AttributeError):
             raise ValueError("model.json is not a model's") from None
+
+
+def _outside(placed: Placed) -> Floats:
+    return np.asarray(np.minimum(placed.outside / SETTINGS.fully_outside, 1))
 
 
 def _load_trees(folder: Path) -> Any:

@@ -16,6 +16,7 @@ from haps_kg.models.campaign.blend import SIMPLE
 from haps_kg.models.campaign.inputs import BUILD, label
 from haps_kg.models.campaign.model import CampaignModel, Runs
 from haps_kg.models.campaign.quantities import Quantity
+from haps_kg.models.campaign.settings import SETTINGS
 from haps_kg.models.features import Features
 from haps_kg.models.protocol import Figures, Tested
 from haps_kg.models.registry import Made
@@ -25,10 +26,6 @@ from haps_kg.rdf.definitions import digest
 from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.store.manifest import ModelEntry, Regression
 from haps_kg.store.snapshot import Snapshot
-
-FEWEST_RUNS = 4
-ENOUGH_ALONE = 12  # a version with fewer runs learns from the other versions' too
-_FEWEST_TO_COMPARE = 10
 
 
 @dataclass(frozen=True)
@@ -79,7 +76,9 @@ def refit(
             tasks, few = tasks + found, few + [name] * (not found)
     if few:
         names = ", ".join(few[:5]) + (f" and {len(few) - 5} more" if len(few) > 5 else "")
-        notes.append(f"{names}: no campaign model, since fewer than {FEWEST_RUNS} completed runs measure anything.")
+        notes.append(
+            f"{names}: no campaign model, since fewer than {SETTINGS.fewest_runs} completed runs measure anything."
+        )
     made = []
     for index, task in enumerate(tasks):
         progress.advance(f"Training {task.application} {task.quantity.name}", index, len(tasks))
@@ -100,8 +99,8 @@ def _tasks(application: str, campaign: str | None, runs: pd.DataFrame, changes: 
         # Oldest first, so that the last model made is of the build that ran last.
         for build in builds.loc[seen.index].drop_duplicates(keep="last").to_numpy().tolist():
             own = (builds.loc[seen.index] == build).all(axis=1)
-            used = seen.assign(own=own)[own | ((own & seen.settled).sum() < ENOUGH_ALONE)]
-            if used.settled.sum() >= FEWEST_RUNS:
+            used = seen.assign(own=own)[own | ((own & seen.settled).sum() < SETTINGS.enough_alone)]
+            if used.settled.sum() >= SETTINGS.fewest_runs:
                 current = _since_changes(used, quantity, changes)
                 yield _Task(
                     application, [part or None for part in build], campaign, quantity, current, len(used) - len(current)
@@ -113,7 +112,7 @@ def _since_changes(runs: pd.DataFrame, quantity: Quantity, changes: list[Regress
     for change in sorted(changes, key=lambda change: change.since):
         if f"predicted_{change.indicator}" == quantity.estimate:
             later = runs[(runs.site != change.site) | ~(runs["at"] < change.since)]
-            runs = later if (later.settled & later.own).sum() >= FEWEST_RUNS else runs
+            runs = later if (later.settled & later.own).sum() >= SETTINGS.fewest_runs else runs
     return runs
 
 
@@ -150,7 +149,7 @@ def _worse_than(rival: CampaignModel, model: CampaignModel) -> str | None:
     """On the configurations that the current model never saw either."""
     runs = model.held_out
     new = runs[rival.inputs.distances(runs.reindex(columns=rival.inputs.columns), rival.table).min(axis=1) > 1e-9]
-    if new.configuration.nunique() < _FEWEST_TO_COMPARE or len(rival.table) + len(new) < len(model.table):
+    if new.configuration.nunique() < SETTINGS.fewest_to_compare or len(rival.table) + len(new) < len(model.table):
         return None
     used = new.value.to_numpy(float)
     ours, theirs = scoring.accuracy(new.estimate.to_numpy(float), used), scoring.accuracy(rival.estimate(new), used)

@@ -144,6 +144,7 @@ class Recommender:
 
     def _answers(self, search: Search, questions: list[Row], chosen: list[int]) -> list[Answer]:
         answers = self.sizer.answers([questions[index] for index in chosen], self.request.risk)
+        search.give_room(dict(zip(chosen, answers, strict=True)), self.snapshot)
         return [self._whole(search, i, questions[i], answer) for i, answer in zip(chosen, answers, strict=True)]
 
     def _nearest(self, search: Search, questions: list[Row], notes: list[str]) -> list[Answer]:
@@ -171,10 +172,8 @@ class Recommender:
         search, questions, pool = self._searched(notes)
         if not pool:
             return [(one, {"runs": 0}) for one in self._nearest(search, questions, notes)]
-        found, shares = (
-            self._answers(search, questions, pool),
-            capacity.shares(self.rulebook, [search.judgements[i] for i in pool]),
-        )
+        found = self._answers(search, questions, pool)
+        shares = capacity.shares(self.rulebook, [search.judgements[i] for i in pool])
         options = [
             placement.Option(run, search.paying[i], float(search.frame.charge[i]), own)
             for i, run, own in zip(pool, found, shares, strict=True)
@@ -237,7 +236,6 @@ class Recommender:
             version=request.version or sharing.unless_hidden(self.sizer.main.entry.version),
             params=settings,
             predicted_runtime_s=modelled.predicted_runtime_s,
-            advised_time_limit_s=modelled.advised_time_limit_s,
             predicted_memory_bytes=modelled.predicted_memory_bytes,
             advised_disk_bytes=modelled.advised_disk_bytes,
             metrics=modelled.metrics,

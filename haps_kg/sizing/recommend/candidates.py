@@ -146,9 +146,10 @@ def _columns(sizer: CampaignSizer, forecasts: Forecasts) -> pd.DataFrame:
         ["site", "partition", "nodes", "cores", "cpus", "gpus", "gpu_type", "time_cap", "memory_cap"]
     ].assign(
         time=time.estimate,
-        time_limit=forecasts.limits["time"],
-        memory=forecasts.limits.get("memory", nothing),
-        output=forecasts.limits.get(OUTPUT, nothing),
+        time_limit=forecasts.advice["time"].limits.enough,
+        advised_time_limit=forecasts.advice["time"].limits.limit,
+        memory=forecasts.wanted("memory"),
+        output=forecasts.wanted(OUTPUT),
         doubt=np.where(time.placed.borrowed, 2, time.placed.outside > 0.01),
         energy=nothing,
         scope="",
@@ -163,7 +164,10 @@ def _columns(sizer: CampaignSizer, forecasts: Forecasts) -> pd.DataFrame:
 
 
 def estimated(sizer: CampaignSizer, rows: list[Row], request: RecommendRequest) -> pd.DataFrame:
-    """A row for each question, with its estimates and limits. `disk` is its `output`, where that is to be checked."""
+    """A row for each question, with its estimates and limits. `disk` is its `output`, where that is to be checked.
+
+    `time_limit` is the least that keeps the risk, so that spare time rules no candidate out.
+    """
     chunks = (sizer.framed(rows[first : first + _CHUNK]) for first in range(0, len(rows), _CHUNK))
     frame = pd.concat([_columns(sizer, sizer.forecast(chunk, request.risk)) for chunk in chunks], ignore_index=True)
     return frame.assign(memory=request.memory or frame.memory, disk=frame.output if request.checks_disk else np.nan)

@@ -49,7 +49,7 @@ def _aims(options: Sequence[Option], minimise: str) -> list[float]:
 def problem(options: Sequence[Option], request: RecommendRequest, caution: float) -> Problem:
     ways = []
     for one, aim in zip(options, _aims(options, request.minimise), strict=True):
-        estimate, limit = one.run.predicted_runtime_s or 1, one.run.advised_time_limit_s or 1
+        estimate, limit = one.run.predicted_runtime_s or 1, draws.longest(one.run)
         most, charge = max(limit / estimate, 1), one.grant.charge(one.run) if one.grant else 0
         seconds = (one.run.predicted_wait_s or 0) + estimate * most**caution
         last = (one.run.wait_high_s or 0) + limit

@@ -40,7 +40,13 @@ class RecommendRequest:
     most_nodes: float = math.inf
     checks_disk: bool = True
     by_partition: bool = False  # a Pareto front for each, since the best one's grant may run out
+    is_a_step: bool = False  # of a workflow, so that other steps may wait for it
     private: bool = False  # the asker may see no other user's jobs
+
+    @property
+    def counts_whole_limit(self) -> bool:
+        """SLURM holds a job's whole limit against a grant, and a deadline must cover it."""
+        return bool(self.deadline_s or self.grants)
 
     def check(self) -> None:
         if self.minimise not in AIMS:

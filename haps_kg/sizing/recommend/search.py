@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from haps_kg.models.site_limits import SiteLimits
 from haps_kg.quantities import show_duration
 from haps_kg.sites import dialects, places
 from haps_kg.sites.feasibility import Case, Judgement, judge, preference
@@ -22,10 +23,12 @@ from haps_kg.sizing import grants
 from haps_kg.sizing.answer import Answer
 from haps_kg.sizing.grants import Grant
 from haps_kg.sizing.offers import placed_at
+from haps_kg.sizing.recommend import room
 from haps_kg.sizing.recommend.pareto import front
 from haps_kg.sizing.recommend.request import RecommendRequest
 from haps_kg.sizing.waits import Waits
 from haps_kg.slurm.resources import Resources
+from haps_kg.store.snapshot import Snapshot
 
 _MOST_OF_A_PARTITION = 8
 _SHAPE = ["nodes", "held", "gpus"]
@@ -150,23 +153,53 @@ class Search:
         found = iter(judge(self.rulebook, [(place, jobs[i]) for i in indices for place in open_places[i].values()]))
         for index in indices:
             own = {column: next(found) for column in open_places[index]}
-            best = self.judgements[index] = min(own.values(), key=self._rank)
-            table = dialects.haps_table(best.place, best.job)
-            self.judged[index] = placed_at(best, replace(self._allocation(index), haps_resources=table))
+            self.judgements[index] = min(own.values(), key=self._rank)
+            self.judged[index] = self._placed(index)
             for column, one in own.items():
                 excess = np.min([self._past_limits(index, case) for case in one.cases], axis=0)
                 mine = self._hardware == self._hardware[index]
                 self._excess[:, column] = np.maximum(self._excess[:, column], excess * mine)
+        self._add_waits(indices)
+        for index in indices:
+            self._hold_to_deadline_and_grant(index)
+
+    def _placed(self, index: int) -> Answer:
+        judged = self.judgements[index]
+        answer = replace(
+            self._allocation(index),
+            advised_time_limit_s=judged.job.time_s,
+            advised_time_min_s=judged.job.advised_min_s,
+            haps_resources=dialects.haps_table(judged.place, judged.job),
+        )
+        return placed_at(judged, answer)
+
+    def _add_waits(self, indices: list[int]) -> None:
         for _, group in self.frame.loc[indices].groupby("site"):
             possible = [index for index in group.index if self.judged[index].verdict is not NO]
             self.judged |= zip(possible, self.waits.added_to([self.judged[index] for index in possible]), strict=True)
-        for index in indices:
-            self._hold_to_deadline_and_grant(index)
+
+    def give_room(self, modelled: dict[int, Answer], snapshot: Snapshot) -> None:
+        """Gives those that fit the time and the minimum that their model advises, where nothing stands against it."""
+        fitting = [index for index in modelled if self.judged[index].verdict is not NO]
+        sites = {index: SiteLimits.of(snapshot, self.judged[index].site) for index in fitting}
+        found = [self.judgements[index] for index in fitting]
+        if not self.request.counts_whole_limit:
+            caps = [sites[index].time_cap(self.judgements[index].place) for index in fitting]
+            advised = [modelled[index].advised_time_limit_s or 0 for index in fitting]
+            found = room.lengthened(self.rulebook, found, [int(min(pair)) for pair in zip(advised, caps, strict=True)])
+        relimited = []
+        for index, judged in zip(fitting, found, strict=True):
+            job = room.with_minimum(judged.job, modelled[index], sites[index].backfill, self.request)
+            if job.time_s != self.judgements[index].job.time_s:
+                relimited.append(index)
+            self.judgements[index] = replace(judged, job=job)
+            self.judged[index] = self._placed(index).waiting_as(self.judged[index])
+        self._add_waits(relimited)
 
     def _allocation(self, index: int) -> Answer:
         row = self.candidate(index)
         amounts = {"nodes": row.nodes, "cpus": row.asked_cpus, "gpus": row.gpus}
-        amounts |= {"advised_time_limit_s": row.time_limit, "advised_memory_limit_bytes": row.memory}
+        amounts |= {"enough_time_s": row.time_limit, "advised_memory_limit_bytes": row.memory}
         counts = {name: int(amount) for name, amount in amounts.items() if amount > 0}
         return Answer.of(counts | {"gpu_type": row.gpu_type if isinstance(row.gpu_type, str) else None})
 
