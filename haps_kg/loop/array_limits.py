@@ -21,7 +21,7 @@ _STEP = 1.2  # between limits, so that few updates are needed
 _MOST_PROOF = 30
 # Past the longest task so far, the chance of needing more falls e-fold as the log of the time grows by this scale.
 # A wide spread so far means a long tail still unseen.
-_LEAST_TAIL_SCALE, _TAIL_SCALE_PER_SPREAD = 0.12, 0.2
+_LEAST_TAIL_SCALE, _TAIL_SCALE_PER_SPREAD = 0.2, 0.2
 
 # Costs are in units of what a limit that is e times lower gains by an earlier start.
 _SECOND_WAIT = 100  # of a killed task. It is high, since lowering is final and a wrong limit kills many tasks alike

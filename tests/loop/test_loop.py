@@ -234,3 +234,13 @@ def test_time_that_grows_with_the_index_does_not_fool_tighten(seed, law):
     limits = array_limits.advise(done_in_turn(times[:25]), dict.fromkeys(range(25, 300), 7 * DAY), 3600, 0.05).limits
     assert limits and max(limits) < 80 and max(limits.values()) < 7 * DAY
     assert sum(times[index] > limit for index, limit in limits.items()) <= 0.05 * len(limits)
+
+
+def test_tighten_is_more_generous_to_long_or_irregular_tasks_and_a_soft_minimum_is_typical():
+    def advice(times):
+        return array_limits.advise(done_in_turn(times), {len(times): 7 * DAY}, max(times), 0.05)
+
+    steady, irregular, long = advice([600] * 40), advice([600, 100, 100, 100] * 10), advice([60000] * 40)
+    assert 600 < steady.limits[40] < irregular.limits[40]
+    assert long.limits[40] > 100 * steady.limits[40]
+    assert irregular.soft_minimums[40] < 600 <= steady.soft_minimums[40]

@@ -1,4 +1,4 @@
-"""--time-min in the lines and in `submit`. The jobs are simulated: they take 600 s, and ask for 10 h."""
+"""--time-min at each kind of site. The jobs are simulated: they take 600 s, and ask for 10 h."""
 
 import getpass
 import os
@@ -64,6 +64,79 @@ def test_the_lines_keep_the_request_and_carry_the_minimum(site, script, config):
     assert answer[TIME] == 36000
     assert 540 <= answer[MINIMUM] <= 1800
     assert f"#SBATCH --time=10:00:00\n#SBATCH --time-min={sbatch_time(answer[MINIMUM])}\n" in answer["sbatch"]
+
+
+@pytest.mark.parametrize(
+    ("version", "is_soft", "gets"),
+    [
+        (None, False, "minimum"),
+        (None, True, "minimum"),
+        ("unknown", True, "minimum"),
+        ("22.05.8", False, "minimum"),
+        ("23.02.7", True, "minimum"),
+        ("23.11", True, "soft"),
+        ("23.11.0-0rc1", True, "soft"),
+        ("23.11.10", False, "minimum"),
+        ("24.11.10", False, "minimum"),
+        ("25.05", False, "minimum"),
+        ("25.05.0-0rc1", False, "minimum"),
+        ("25.05.2", False, "minimum"),
+        ("25.05.3", False, "gap"),
+        ("25.05.3", True, "soft"),
+        ("25.05.10", False, "gap"),
+        ("25.11", False, "gap"),
+        ("25.11.0-0pre1", False, "gap"),
+        ("26.05.1", False, "gap"),
+    ],
+)
+def test_a_sites_version_and_settings_say_what_the_minimum_does(kg, file, version, is_soft, gets):
+    config = f"SchedulerParameters = bf_window=60{',Time_Min_As_Soft_Limit' if is_soft else ''}"
+    if version:
+        config += f"\nSLURM_VERSION = {version}"
+    kg.import_site(file(slurm_site(config=config)))
+    assert {row["site"]: row["backfill"] for row in kg.sites()}["lab"] == gets
+
+
+def test_sites_list_and_show_tell_it(kg, file):
+    kg.import_site(file(slurm_site(config=SOFT)))
+    [line] = [line for line in run(kg, "sites", "list").stdout.splitlines() if line.startswith("lab")]
+    assert "soft" in line
+    assert "The scheduler plans with --time-min" in run(kg, "sites", "show", "lab").stderr
+
+
+@pytest.mark.parametrize("config", [GAP, SOFT])
+def test_jobs_and_batches_give_the_minimum_that_predict_does(site, file, config):
+    kg = site(config)
+    [answer] = kg.predict(name="align", nodes=1, cpus=2, time="10h", memory="32G")
+    [row] = kg.predict_batch(file("name,nodes,cpus,time_limit_s,memory_limit_bytes\nalign,1,2,36000,34359738368\n"))
+    assert row[MINIMUM] == answer[MINIMUM]
+    shortest = min(kg.jobs(), key=lambda job: job["runtime_s"])
+    assert f"Next time: --time-min={sbatch_time(answer[MINIMUM])} " in shortest["advice"]
+
+
+@pytest.mark.parametrize(
+    ("rules", "cap"),
+    [
+        ({"partition": "MaxTime=120"}, 7200),
+        ({"qos": ["normal MaxWall=120"]}, 7200),
+        ({"qos": ["normal MaxTRESMins=cpu=240"]}, 7200),
+    ],
+)
+def test_a_kept_request_that_would_be_refused_is_lowered_to_a_cap_that_is_enough(site, script, controller, rules, cap):
+    kg = site(SOFT, **rules)
+    controller(SOFT)
+    [answer] = kg.predict(script())
+    assert answer[TIME] == cap
+    assert answer["verdict"] == "fits"
+    assert answer[MINIMUM] < cap
+    assert "risk is higher" not in (answer["warnings"] or "")
+    assert kg.submit(script(), site="lab", dry_run=True)[0][TIME] == cap
+
+
+def test_a_minimum_does_not_slip_a_job_past_a_cap_that_is_too_low(site, script):
+    [answer] = site(SOFT, qos=["normal MaxTRESMins=cpu=16"]).predict(script())
+    assert answer["verdict"] == "no"
+    assert answer[MINIMUM] is None
 
 
 def test_an_old_site_gets_a_lower_limit_and_no_minimum(site, script):

@@ -4,7 +4,7 @@ import getpass
 import shutil
 
 import pytest
-from helpers import GIB, job_table, pick, run, simulated_jobs, slurm_site
+from helpers import GIB, job_table, pick, run, run_table, simulated_jobs, slurm_site, solver_runs
 
 from haps_kg import KnowledgeGraph
 from haps_kg.quantities import LEAST_MEMORY
@@ -130,3 +130,30 @@ def test_submit_cuts_no_job_down_to_a_cap(own, script, file):
     own.import_site(file(slurm_site("MaxTime=5", more=long)))
     listed, stuck = (own.submit(script(f"-c2 --mem=32G -p {names}"), site="lab", dry_run=True)[0] for names in ("main,long", "main"))  # fmt: skip
     assert 600 < listed[TIME] < 1200 and stuck[TIME] is None
+
+
+def test_a_job_too_large_for_a_site_with_no_mem_option_does_not_fit_there(kg, file):
+    runs = solver_runs(sizes=(4000, 8000, 12000, 16000) * 2, site="jean-zay", partition="cpu_p1")
+    kg.ingest(file(run_table(runs)))
+    kg.train()
+    job = {"application": "solver", "params": {"size": 21000}, "partition": "cpu_p1", "nodes": 1}
+    [answer] = kg.predict(site="jean-zay", **job)
+    [row] = kg.predict_batch(
+        file("application,param.size,site,partition,nodes,cpus\nsolver,21000,jean-zay,cpu_p1,1,32\n")
+    )
+    assert answer[MEMORY] < answer["predicted_memory_bytes"]
+    assert answer["verdict"] == kg.recommend(sites="jean-zay", **job)[0]["verdict"] == "no"
+    assert "memory: it is expected to need" in answer["warnings"]
+    assert "memory: it is expected to need" in row["warnings"]
+
+
+def test_a_time_limit_that_a_cap_holds_below_the_estimate_is_said(own, file):
+    own.import_site(file(slurm_site("MaxTime=5")))
+    job = file("#!/bin/sh\n#SBATCH -J align -t 4 -c2 --mem=32G\nsrun a\n")
+    [answer] = own.predict(job)
+    [row] = own.predict_batch(file("name,cpus,time_limit_s\nalign,2,300\n"))
+    assert answer[TIME] < answer["predicted_runtime_s"]
+    assert answer["verdict"] == "no"
+    assert "time: it is expected to need" in answer["warnings"]
+    assert "time: it is expected to need" in row["warnings"]
+    assert "it is expected to need" in run(own, "submit", "--site", "lab", "--dry-run", job).stderr

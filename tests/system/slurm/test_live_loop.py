@@ -303,7 +303,7 @@ def test_a_task_that_starts_after_it_was_listed_keeps_its_limit(alice, monkeypat
     listed = [job for job in queue.own_jobs() if job.array_id == array]
     alice.run("scontrol", "release", array)
     wait_for(lambda: [row[1] for row in queued(array)].count("RUNNING") == 2, "two tasks to start")
-    assert "no longer pending" in queue.lower_if_pending(sorted(listed, key=lambda job: job.task), 600)
+    assert "no longer pending" in queue.lower_if_pending(sorted(listed, key=lambda job: job.task), "TimeLimit", 600)
     assert sorted(row[1:3] for row in queued(array)) == [["PENDING", "10:00"]] * 2 + [["RUNNING", "1:00:00"]] * 2
 
 
@@ -337,6 +337,72 @@ def test_tighten_all_takes_only_jobs_that_opted_in(trained):
     )
     assert trained.rows("tighten", by_labels) == []
     assert trained.haps("tighten", "99999", check=False).returncode == 2
+
+
+def claiming(alice, version, parameters="(null)"):
+    """An environment in which the real controller is reported to be another, since only one is installed."""
+    (alice.home / "bin").mkdir()
+    settings = (
+        f"s/^SLURM_VERSION.*/SLURM_VERSION = {version}/; s/^SchedulerParameters.*/SchedulerParameters = {parameters}/"
+    )
+    real = shutil.which("scontrol")
+    wrapper = alice.home / "bin" / "scontrol"
+    wrapper.write_text(
+        f"""#!/bin/sh\ncase "$*" in *config) {real} "$@" | sed '{settings}';; *) exec {real} "$@";; esac\n"""
+    )
+    wrapper.chmod(0o755)
+    return {"PATH": f"{wrapper.parent}:{alice.environment['PATH']}"}
+
+
+def limits_of(job):
+    """The --time and --time-min of each of its tasks."""
+    shown = client.run(["squeue", "-h", "-r", "-j", job, "-O", "TimeLimit,MinTime"])
+    return [tuple(line.split()) for line in shown.splitlines()]
+
+
+@pytest.mark.parametrize(("version", "parameters"), [("24.11.5", "time_min_as_soft_limit"), ("25.05.3", "(null)")])
+def test_tighten_sets_the_minimum_and_keeps_the_limit_where_that_serves(trained, version, parameters):
+    newer = claiming(trained, version, parameters)
+    held = ["sbatch", "--parsable", "--hold", "--output=/dev/null"]
+    array = trained.run(*held, "--array=0-23", "--time=60", "--wrap=true").stdout.strip()
+    trained.run("scontrol", "update", f"JobId={array}_23", "TimeMin=50")
+    trained.run("scontrol", "release", f"{array}_[0-20]")
+    wait_for(lambda: len(queued(array)) == 3, "the first tasks")
+    [row] = wait_for(lambda: trained.rows("tighten", array, "--apply", env=newer), "sacct")
+    assert pick(row, "lowered", "advised_time_limit_s") == (2, 3600)
+    ours = ("1:00:00", f"{row['advised_time_min_s'] // 60}:00")
+    assert sorted(limits_of(array)) == sorted([ours, ours, ("1:00:00", "50:00")])
+    assert trained.rows("tighten", array, "--apply", env=newer) == []
+
+    single = trained.run(*held, "job.sh").stdout.strip()
+    [row] = wait_for(
+        lambda: queue.attempts([single]) and trained.rows("tighten", single, "--apply", env=newer), "sacct"
+    )
+    assert limits_of(single) == [("3:00:00", f"{row['advised_time_min_s'] // 60}:00")]
+
+
+def test_a_job_that_dies_in_a_gap_is_our_kill_and_a_stale_description_gives_no_minimum(trained):
+    newer = claiming(trained, "25.05.3")
+    trained.haps("sites", "import", env=newer)
+    stale = trained.haps("submit", "--dry-run", "job.sh")
+    assert "--time-min" not in stale.stdout
+    assert "no --time-min is added" in stale.stderr
+
+    script = trained.script(f"{WORK}\n[ -e ran ] || {{ touch ran; sleep 600; }}")
+    job = trained.submit("--retry", "--hold", script, env=newer)
+    [(limit, minimum)] = limits_of(job)
+    assert limit == "3:00:00"
+    assert minimum != "0:00"
+    # What the backfill scheduler does to a job that it starts in a gap.
+    client.run(["scontrol", "update", f"JobId={job}", "TimeMin=1"])
+    client.run(["scontrol", "update", f"JobId={job}", "TimeLimit=1"])
+    trained.run("scontrol", "release", job)
+    time.sleep(45)
+    rows = trained.collect_all("--no-train")
+    [note] = [row["outcome"] for row in rows if "resubmitted" in row["outcome"]]
+    jobs = trained.jobs()
+    assert pick(jobs[job], "state", "time_limit_s", "original_time_limit_s") == ("TIMEOUT", 60, 10800)
+    assert pick(jobs[note.split(" as ")[1].split()[0]], "state", "time_limit_s") == ("COMPLETED", 10800)
 
 
 def test_a_benchmark_runs_as_jobs_and_a_hung_one_is_recorded(alice):
