@@ -78,14 +78,22 @@ class Models(Base):
         ] = None,
         risk: arguments.Risk = DEFAULT_RISK,
         by: Annotated[str | None, Arg("Give the advice's figures for each.", choices=tuple(KEYS))] = None,
+        queue: Annotated[bool, Arg("Replay the site's queue, with and without the advice.")] = False,
+        cores: Annotated[int | None, Arg("For --queue: the site's cores. Default: its description.", least=1)] = None,
         out: Annotated[File | None, Arg("Write each job's answer as CSV.")] = None,
         report: Annotated[File | None, Arg("Write an HTML report with plots.")] = None,
     ) -> Table:
         """Replay past jobs with only what was known then, to see how far the advice can be trusted."""
         from haps_kg.reports import backtest
 
+        options = backtest.Options(
+            start=parsing.instant(start, "--from"),
+            risk=risk,
+            by=by,
+            queue=queue,
+            cores=cores,
+            out=Path(out) if out else None,
+            report=Path(report) if report else None,
+        )
         with self._read() as snapshot:
-            files = [Path(file) if file else None for file in (out, report)]
-            return backtest.run(
-                snapshot, site, parsing.instant(start, "--from"), risk, by, files[0], files[1], self._store.progress
-            )
+            return backtest.run(snapshot, site, options, self._store.progress)

@@ -14,4 +14,5 @@ def shower(target: str) -> Callable[[float], str]:
 
 
 # As they are stored, and as people read them.
+TIME_GAINS = "Advice on time gains only an earlier start: `haps-kg backtest --queue` shows how much."
 METHODS = {"catboost": "CatBoost", "like-jobs": "baseline", "scaling-laws": "scaling laws", "like-runs": "baseline"}

@@ -2,6 +2,7 @@
 
 import io
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,19 +13,27 @@ import pandas as pd
 from haps_kg.errors import HapsError, unknown
 from haps_kg.models import registry
 from haps_kg.models.history import scores, training, usual_methods
+from haps_kg.models.history.calibration import allowed_work
+from haps_kg.models.history.model import Past
 from haps_kg.models.history.replay import Replay, replay
 from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.history.usual_methods import Guess
+from haps_kg.models.limits import time_limit_pays
 from haps_kg.models.scoring import fewest_jobs
-from haps_kg.models.targets import TARGETS, WAIT, Ints
+from haps_kg.models.shown import TIME_GAINS
+from haps_kg.models.site_limits import SiteLimits
+from haps_kg.models.targets import MEMORY, TARGETS, TIME, WAIT, Ints
 from haps_kg.progress import Progress
 from haps_kg.quantities import counted, show_instant
 from haps_kg.records.executions import Executions
+from haps_kg.reports.queue import comparison, pools
+from haps_kg.reports.queue.advice import advice_under
 from haps_kg.reports.waste import KEYS
 from haps_kg.results import Row, Table, write_csv
 from haps_kg.sizing.answer import ESTIMATE_COLUMNS
 from haps_kg.sizing.answering import check_risk, figures
+from haps_kg.slurm.backfill import Backfill
 from haps_kg.store import disk
 from haps_kg.store.snapshot import Snapshot
 
@@ -35,6 +44,8 @@ COLUMNS = [
 OURS = "haps-kg"
 _DEFAULT_SHARE = 0.3
 _HOURS_WORTH_SAYING = 10
+
+Replays = list[tuple[SimilarJobs, Replay]]
 
 
 def _advance(progress: Progress, task: str, index: int, total: int, share: float) -> None:
@@ -59,7 +70,7 @@ def _accounts(snapshot: Snapshot, site: str, jobs: pd.DataFrame) -> "pd.Series[s
     return jobs[keys].merge(every.drop_duplicates(keys), how="left", on=keys).account.set_axis(jobs.index)
 
 
-def _by_key(keys: pd.DataFrame, replays: list[tuple[SimilarJobs, Replay]]) -> list[Row]:
+def _by_key(keys: pd.DataFrame, replays: Replays) -> list[Row]:
     """This product's figures for each, those with most unused first. `keys` has a row for each job replayed."""
     found = []
     groups = keys.groupby(list(keys.columns), dropna=False, sort=False).ngroup().to_numpy()
@@ -76,82 +87,187 @@ def _by_key(keys: pd.DataFrame, replays: list[tuple[SimilarJobs, Replay]]) -> li
     return found
 
 
+def _against(share: float, most: float) -> str:
+    return "within" if share <= most else "ABOVE"
+
+
 def verdict(row: Row, risk: float) -> str | None:
-    """One of this product's rows, as a sentence."""
+    """One of this product's rows, in sentences."""
     if row["method"] != OURS or row["killed"] is None:
         return None
-    kept = "within" if row["killed"] <= risk else "ABOVE"
-    few = f" But {counted(row['jobs'], 'job')} cannot show such a risk." * (row["jobs"] < fewest_jobs(risk))
-    saved = "" if row["saved"] is None else f", and given back {row['saved']:.0%} of what was reserved and not used"
-    unit = "GiB-hours" if row["target"] == "memory" else "core-hours"
-    if (row["unused_hours"] or 0) >= _HOURS_WORTH_SAYING:
-        saved += f" ({row['saved_hours']:,.0f} of {row['unused_hours']:,.0f} {unit})"
+    said = (
+        f"The advised {row['target']} limits would have killed {row['killed']:.1%} of jobs, "
+        f"{_against(row['killed'], risk)} the risk of {risk * 100:g}%."
+    )
+    if row["killed"] and row["killed_work"] is not None:
+        most = allowed_work(risk)
+        said += (
+            f" Those jobs held {row['killed_work']:.1%} of the work, "
+            f"{_against(row['killed_work'], most)} the {most * 100:g}% that this risk allows."
+        )
+    if row["jobs"] < fewest_jobs(risk):
+        said += f" But {counted(row['jobs'], 'job')} cannot show such a risk."
+    if row["target"] == MEMORY.name and row["saved"] is not None:
+        said += f" They would have freed {row['saved']:.0%} of the memory that was held and not used"
+        if row["unused_hours"] >= _HOURS_WORTH_SAYING:
+            said += f" ({row['saved_hours']:,.0f} of {row['unused_hours']:,.0f} GiB-hours)"
+        said += "."
+    return said
+
+
+def _what_the_minimum_did(among: SimilarJobs, done: Replay, backfill: Backfill) -> str:
+    judged = among.outcomes.settled[done.rows]
+    minimums = done.time_min[judged]
+    is_given = ~np.isnan(minimums)
+    if not is_given.any():
+        return "At this site the advice keeps --time, and no job had the evidence for a --time-min."
+    ran_past = among.outcomes.value[done.rows][judged][is_given] > minimums[is_given]
+    fate = "That kills none, since the minimum is soft."
+    if backfill is Backfill.GAP:
+        fate = "Such a job dies only if it is backfilled into too short a gap, which only --queue counts."
     return (
-        f"The advised {row['target']} limits would have killed {row['killed']:.1%} "
-        f"of jobs, {kept} the risk of {risk * 100:g}%{saved}.{few}"
+        f"At this site the advice keeps --time. It gave {is_given.mean():.0%} of jobs a --time-min, "
+        f"and {ran_past.mean():.1%} of those ran past it. {fate}"
     )
 
 
-def run(
-    snapshot: Snapshot,
-    site: str | None,
-    start: float | None,
-    risk: float,
-    by: str | None,
-    out: Path | None,
-    report: Path | None,
-    progress: Progress,
-) -> Table:
-    check_risk(risk)
-    if by and by not in KEYS:
-        raise unknown("key to sum by", by, KEYS)
+@dataclass(frozen=True)
+class Options:
+    start: float | None
+    risk: float
+    by: str | None
+    queue: bool
+    cores: int | None
+    out: Path | None
+    report: Path | None
+
+    def check(self) -> None:
+        check_risk(self.risk)
+        if self.by and self.by not in KEYS:
+            raise unknown("key to sum by", self.by, KEYS)
+        if self.by and self.queue:
+            raise HapsError("--by and --queue give different tables. Run `haps-kg backtest` once with each.")
+        if self.cores is not None and not self.queue:
+            raise HapsError("--cores is the size of the machine for --queue. Add --queue, or leave it out.")
+        if self.cores is not None and self.cores < 1:
+            raise HapsError(f"--cores is {self.cores}. Give the number of cores that the site has.")
+
+
+def _histories(models: SiteModels, jobs: pd.DataFrame, options: Options) -> list[Past]:
+    """One for each target that enough jobs show."""
+    everything = Evidence(models, jobs)
+    is_only_for_queue = options.queue and not (options.out or options.report)
+    pasts = (everything.past(target) for target in ((TIME, MEMORY) if is_only_for_queue else TARGETS.values()))
+    histories = [past for past in pasts if past.among.outcomes.settled.sum() >= training.FEWEST_JOBS]
+    if not histories:
+        raise HapsError(
+            f"{models.site} has too few completed jobs with submit times to replay. "
+            "Ingest more, with sacct's Submit and Elapsed, as `haps-kg ingest --from-sacct` does."
+        )
+    return histories
+
+
+def _first_instant(site: str, jobs: pd.DataFrame, start: float | None) -> float:
+    if start is None:
+        return float(jobs.submitted.iloc[int(len(jobs) * (1 - _DEFAULT_SHARE))])
+    last = jobs.submitted.max()
+    if start > last:
+        raise HapsError(f"--from is after the last job of {site}, of {show_instant(last)}. Give an earlier one.")
+    return start
+
+
+def _replays(histories: list[Past], start: float, options: Options, progress: Progress) -> Replays:
+    replays = []
+    for index, history in enumerate(histories):
+        target = history.among.target
+        advance = partial(_advance, progress, f"Replaying {target.name}", index, len(histories))
+        other_sites = {Backfill.SOFT} - {history.backfill} if options.queue and target is TIME else set()
+        replays.append((history.among, replay(history, start, options.risk, advance, other_sites)))
+    return replays
+
+
+def _beside_usual_methods(replays: Replays) -> list[Row]:
+    results = []
+    for among, done in replays:
+        guesses = {OURS: (done.estimate, done.low, done.limit)} | usual_methods.guesses(among, done.rows)
+        results += [_scored(among, done.rows, method, guess, done.group) for method, guess in guesses.items()]
+    return results
+
+
+def _verdicts(results: list[Row], replays: Replays, backfill: Backfill, options: Options) -> list[str]:
+    notes: list[str] = []
+    for among, done in replays:
+        verdicts = (verdict(row, options.risk) for row in results if row["target"] == among.target.name)
+        notes += filter(None, verdicts)
+        if among.target is TIME and not time_limit_pays(backfill):
+            notes.append(_what_the_minimum_did(among, done, backfill))
+        if among.target is TIME and not options.queue:
+            notes.append(TIME_GAINS)
+    return notes
+
+
+def _answers_as_csv(jobs: pd.DataFrame, replays: Replays) -> str:
+    answers: dict[str, list[Any]] = {
+        "job_id": [None if pd.isna(job_id) else job_id for job_id in jobs.job_id.tolist()],
+        "submitted": [show_instant(instant) for instant in jobs.submitted],
+    }
+    for among, done in replays:
+        answers |= figures(among.target, done.estimate, done.low, done.limit, done.time_min)
+    lines = [dict(zip(answers, values, strict=True)) for values in zip(*answers.values(), strict=True)]
+    text = io.StringIO()
+    write_csv(Table(["job_id", "submitted", *ESTIMATE_COLUMNS], lines), text)
+    return text.getvalue()
+
+
+def _summed_by(snapshot: Snapshot, site: str, by: str, jobs: pd.DataFrame, replays: Replays) -> list[Row]:
+    keys = jobs.assign(site=site)
+    if by == "account":
+        keys = keys.assign(account=_accounts(snapshot, site, keys))
+    return _by_key(keys[list(KEYS[by].values())].set_axis(list(KEYS[by]), axis=1), replays)
+
+
+def run(snapshot: Snapshot, site: str | None, options: Options, progress: Progress) -> Table:
+    options.check()
     site = registry.choose_site(snapshot, site)
     if site not in snapshot.manifest.sites_with_jobs:
         raise HapsError(f"The store holds no jobs of {site} to replay. Add some with `haps-kg ingest`.")
+    rules = SiteLimits.of(snapshot, site)
+    # Whatever the queue lacks is said before any training.
+    site_pools = pools.pools(rules.site, options.cores) if options.queue else None
+
     with ExitStack() as stack:
-        files = [stack.enter_context(disk.writing(path)) if path else None for path in (out, report)]
+        out = stack.enter_context(disk.writing(options.out)) if options.out else None
+        report = stack.enter_context(disk.writing(options.report)) if options.report else None
         progress.advance(f"Querying the features of {site}", 0, None)
         models = SiteModels(snapshot, site)
-        everything = Evidence(models, jobs := models.jobs.whole())
-        pasts = (everything.past(target) for target in TARGETS.values())
-        histories = [past for past in pasts if past.among.outcomes.settled.sum() >= training.FEWEST_JOBS]
-        if not histories:
-            raise HapsError(
-                f"{site} has too few completed jobs with submit times to replay. Ingest more, with Submit and Elapsed."
-            )
-        start = float(jobs.submitted.iloc[int(len(jobs) * (1 - _DEFAULT_SHARE))]) if start is None else start
+        jobs = models.jobs.whole()
+        histories = _histories(models, jobs, options)
+        start = _first_instant(site, jobs, options.start)
         rows = np.flatnonzero(jobs.submitted >= start)
-        if not len(rows):
-            raise HapsError(
-                f"--from is after the last job of {site}, of {show_instant(jobs.submitted.max())}. Give an earlier one."
-            )
-        answers: dict[str, list[Any]] = {"job_id": [None if i != i else i for i in jobs.job_id.iloc[rows].tolist()]}
-        answers["submitted"] = [show_instant(instant) for instant in jobs.submitted.iloc[rows]]
-        results, replays = [], []
-        for index, history in enumerate(histories):
-            among = history.among
-            advance = partial(_advance, progress, f"Replaying {among.target.name}", index, len(histories))
-            done = replay(history, start, risk, advance)
-            answers |= figures(among.target, done.estimate, done.low, done.limit, done.time_min)
-            guesses = {OURS: (done.estimate, done.low, done.limit)} | usual_methods.guesses(among, rows)
-            results += [_scored(among, rows, method, guess, done.group) for method, guess in guesses.items()]
-            replays.append((among, done))
+        machine = pools.machine(site_pools, jobs, rows) if site_pools else None
+
+        replays = _replays(histories, start, options, progress)
+        results = _beside_usual_methods(replays)
         scope = (
-            f"{counted(len(rows), 'simulated job' if models.summary.simulated else 'job')} of "
-            f"{site}, submitted from {show_instant(start)[:10]} on"
+            f"Replayed {counted(len(rows), 'simulated job' if models.summary.simulated else 'job')} of "
+            f"{site}, submitted from {show_instant(start)[:10]} on."
         )
-        table = Table(COLUMNS, results, [f"Replayed {scope}.", *filter(None, (verdict(row, risk) for row in results))])
-        if files[0]:
-            lines = [dict(zip(answers, values, strict=True)) for values in zip(*answers.values(), strict=True)]
-            write_csv(Table(["job_id", "submitted", *ESTIMATE_COLUMNS], lines), text := io.StringIO())
-            files[0].write(text.getvalue().encode())
-        if files[1]:
+        table = Table(COLUMNS, results, [scope, *_verdicts(results, replays, rules.backfill, options)])
+        queue = None
+        if machine:
+            advice, soft = (advice_under(backfill, replays) for backfill in (rules.backfill, Backfill.SOFT))
+            queue = comparison.compare(machine, advice, soft, progress)
+
+        if out:
+            out.write(_answers_as_csv(jobs.iloc[rows], replays).encode())
+        if report:
             from haps_kg.reports.backtest_page import page
 
-            files[1].write(page(site, table, replays, risk).encode())
-    if not by:
-        return table
-    keys = jobs.iloc[rows].assign(site=site)
-    keys = keys.assign(account=_accounts(snapshot, site, keys)) if by == "account" else keys
-    keys = keys[list(KEYS[by].values())].set_axis(list(KEYS[by]), axis=1)
-    return Table([*KEYS[by], *COLUMNS], _by_key(keys, replays), table.notes)
+            report.write(page(site, table, replays, options.risk, queue).encode())
+
+    if queue:
+        return replace(queue, notes=[scope, *queue.notes])
+    if options.by:
+        summed = _summed_by(snapshot, site, options.by, jobs.iloc[rows], replays)
+        return Table([*KEYS[options.by], *COLUMNS], summed, table.notes)
+    return table

@@ -16,10 +16,12 @@ from haps_kg.models.history.groups import Group
 from haps_kg.models.history.replay import Replay
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.shown import shower
+from haps_kg.models.targets import MEMORY
 from haps_kg.quantities import counted
+from haps_kg.reports.queue import comparison
 from haps_kg.results import Row, Table
 
-_BLUE, _RED, _GREY = "#2166ac", "#d6402b", "#777777"
+_BLUE, _RED, _GREY, _GREEN = "#2166ac", "#d6402b", "#777777", "#1b7837"
 _MOST_POINTS = 4000
 _MOST_TICKS = 6
 _TICKS = {
@@ -29,8 +31,8 @@ _TICKS = {
 }
 _TITLES = {"time": "Run time", "memory": "Memory", "energy": "Energy", "wait": "Queue wait"}
 _HEADINGS = {
-    "method": "Method", "jobs": "Jobs", "accuracy": "Accuracy", "killed": "Killed", "killed_work": "Work killed",
-    "saved": "Waste saved", "saved_hours": "Hours saved", "within_range": "Within range",
+    "method": "Method", "jobs": "Jobs", "killed_work": "Work burnt", "killed": "Jobs killed", "saved": "Memory freed",
+    "saved_hours": "GiB-hours freed", "accuracy": "Accuracy", "within_range": "Within range",
 }  # fmt: skip
 _STYLE = """body{font:16px/1.5 system-ui,sans-serif;max-width:70rem;margin:2rem auto;padding:0 1rem;color:#222}
 table{border-collapse:collapse;margin:.5rem 0}th,td{padding:.25rem .9rem;text-align:right;border-bottom:1px solid #ddd}
@@ -38,14 +40,14 @@ th:first-child,td:first-child{text-align:left}.ours{font-weight:600;background:#
 .summary{background:#f4f6f8;border-left:4px solid #2166ac;padding:.4rem 1rem}dt{font-weight:600}dd{margin:0 0 .5rem}"""
 _TERMS = {
     "Accuracy": "The smaller of estimate and use over the larger, averaged. 1 is exact; 0.5 is out by a factor of two.",
-    "Killed": (
+    "Jobs killed": (
         "Jobs whose limit was lowered below what they used. Lowering a job that died at its own limit counts too."
     ),
-    "Work killed": "The same, weighted by CPU-hours.",
-    "Waste saved": (
-        "The share of reserved but unused resource given back. A killed job is charged its attempt and a rerun."
+    "Work burnt": "The share of all CPU-hours that killed jobs held. In the queue, only those up to the kill count.",
+    "Memory freed": (
+        "The share of held but unused memory given back. A killed job is charged its attempt and a rerun."
     ),
-    "Hours saved": "The same in core-hours of time limits, or in GiB-hours of memory.",
+    "GiB-hours freed": "The same, as an amount.",
     "Within range": "Jobs whose wait fell in the range given, which aims at 80%.",
     "Last 2": "The mean of the user's last two jobs, doubled for a limit.",
     "Similar jobs": (
@@ -111,15 +113,44 @@ def _picture(among: SimilarJobs, replay: Replay, risk: float) -> str:
         panels[2].legend(frameon=False, loc="upper right")
     for axes in panels:
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(data := io.BytesIO(), format="png", dpi=100, metadata={"Software": None})
-    return (
-        f'<img alt="{name}: each job\'s answer against its outcome" '
-        f'src="data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}">'
-    )
+    return _image(figure, f"{name}: each job's answer against its outcome")
+
+
+def _image(figure: Figure, meaning: str) -> str:
+    data = io.BytesIO()
+    figure.savefig(data, format="png", dpi=100, metadata={"Software": None})
+    return f'<img alt="{meaning}" src="data:image/png;base64,{base64.b64encode(data.getvalue()).decode()}">'
+
+
+def _waits_picture(queue: Table) -> str:
+    """Each wait of the table as a bar, so that a gain for most jobs is seen beside its cost to the wide ones."""
+    titles = {name: title for name, title in comparison.WAITS.items() if queue[0][f"{name}_s"]}
+    if not titles:
+        return ""
+    figure = Figure(figsize=(13, 2.2), layout="constrained")
+    panels = figure.subplots(1, len(titles), squeeze=False, sharey=True)[0]
+    for axes, (name, title) in zip(panels, titles.items(), strict=True):
+        waits = [row[f"{name}_s"] for row in queue]
+        bars = axes.barh([row["scenario"] for row in queue], waits, color=[_GREY, _BLUE, _GREEN])
+        axes.bar_label(bars, [comparison.shown(row)[title] or "" for row in queue], padding=4)
+        axes.set(title=title.capitalize(), xticks=[], xlim=(0, 1.45 * max(waits)), ylim=(len(waits) - 0.5, -0.5))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    return _image(figure, "the waits of the table, as bars")
+
+
+def _queue(queue: Table) -> list[str]:
+    rows = [comparison.shown(row) for row in queue]
+    headings = [heading for heading, cell in rows[0].items() if cell is not None]
+    lines = ["<tr>" + "".join(f"<th>{escape(heading.capitalize())}</th>" for heading in headings) + "</tr>"]
+    lines += ["<tr>" + "".join(f"<td>{escape(row[name] or '')}</td>" for name in headings) + "</tr>" for row in rows]
+    notes = [f"<p>{escape(note)}</p>" for note in queue.notes]
+    return ["<h2>The queue</h2>", f"<table>{''.join(lines)}</table>", _waits_picture(queue), *notes]
 
 
 def _table(rows: list[Row]) -> str:
     columns = [name for name in _HEADINGS if any(row[name] is not None for row in rows)]
+    if rows[0]["target"] != MEMORY.name:  # an unused time limit is neither held nor billed
+        columns = [name for name in columns if name not in ("saved", "saved_hours")]
     forms = {"method": "{}", "jobs": "{:,}", "accuracy": "{:.3f}", "saved_hours": "{:,.0f}"}
     lines = ["<tr>" + "".join(f"<th>{_HEADINGS[name]}</th>" for name in columns) + "</tr>"]
     for index, row in enumerate(rows):
@@ -146,13 +177,15 @@ def _groups(rows: list[Row]) -> str:
     return f"<table><tr>{headings}</tr>{''.join(lines)}</table>" if lines else ""
 
 
-def page(site: str, table: Table, replays: list[tuple[SimilarJobs, Replay]], risk: float) -> str:
+def page(site: str, table: Table, replays: list[tuple[SimilarJobs, Replay]], risk: float, queue: Table | None) -> str:
     parts = [
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Backtest of {escape(site)}</title>',
         f"<style>{_STYLE}</style><h1>Would the advice have worked at {escape(site)}?</h1>",
         '<div class="summary">' + "".join(f"<p>{escape(note)}</p>" for note in table.notes) + "</div>",
         "<p>Each job was answered with only what was known when it was submitted.</p>",
     ]
+    if queue:
+        parts += _queue(queue)
     for among, replay in replays:
         name, boosted = among.target.name, replay.methods.count("catboost")
         parts += [

@@ -3,8 +3,22 @@
 from haps_kg.cli.tables import paragraph, print_rows
 from haps_kg.cli.views.cells import percent, shown
 from haps_kg.models.history.groups import Group
-from haps_kg.models.shown import METHODS
+from haps_kg.models.shown import METHODS, TIME_GAINS
 from haps_kg.results import Row, Table
+
+_MEANINGS = (
+    "Killed is the share of jobs that the limits would have killed, and work burnt their share of the core-hours. "
+    "Freed is the share of unused memory given back."
+)
+
+
+def _outcomes(row: Row) -> Row:
+    """Only memory is freed: SLURM neither holds nor bills a time limit that is not used."""
+    return {
+        "work burnt": percent(row["killed_work"], 1),
+        "killed": percent(row["killed"], 1),
+        "freed": percent(row["saved"]) if row["target"] == "memory" else None,
+    }
 
 
 def models(table: Table) -> None:
@@ -15,14 +29,15 @@ def models(table: Table) -> None:
             "target": row["target"].removeprefix("metric."),
             "method": METHODS.get(row["method"], row["method"]),
             "status": row["status"],
+            **_outcomes(row),
             "accuracy": shown("{:.2f}".format, row["accuracy"]),
             "baseline": shown("{:.2f}".format, row["baseline_accuracy"]),
-            "killed": percent(row["killed"], 1),
-            "saved": percent(row["saved"]),
             "why": None if row["status"] == "published" else row["reason"],
         }
 
     print_rows(table, line)
+    if any(row["killed_work"] is not None and not row["application"] for row in table):
+        print(f"\n{paragraph(f'{_MEANINGS} {TIME_GAINS}')}")
     listed = [row for row in table if row["features"] and row["status"] != "rejected"]
     if listed:
         print("\nFeatures, each with the accuracy that is lost without it, unless that is slight:")
@@ -48,19 +63,20 @@ def _kills_by_group(rows: dict[str, Row]) -> None:
 
 
 def backtest(table: Table) -> None:
+    if "scenario" in table.columns:
+        from haps_kg.reports.queue import comparison
+
+        print_rows(table, comparison.shown)
+        return
     keys = table.columns[: table.columns.index("target")]
     named = [*keys[len(keys) > 1 :], "target"] if keys else ["target", "method"]
 
     def line(row: Row) -> Row:
         return {
             **{column: row[column] or "?" for column in (*named, "jobs")},
+            **_outcomes(row),
+            "GiB-h freed": shown("{:,.0f}".format, row["saved_hours"]) if row["target"] == "memory" else None,
             "accuracy": shown("{:.3f}".format, row["accuracy"]),
-            "killed": percent(row["killed"], 1),
-            "work killed": percent(row["killed_work"], 1),
-            "waste saved": percent(row["saved"], 1),
-            "hours saved": shown(
-                lambda hours: f"{hours:,.0f} {'GiB' if row['target'] == 'memory' else 'core'}-h", row["saved_hours"]
-            ),
             "within range": percent(row["within_range"]),
         }
 

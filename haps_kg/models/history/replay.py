@@ -1,7 +1,7 @@
 """Replaying a history: each job is answered with what was known when it was submitted, with periodic refits."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from haps_kg.models.history.groups import Group
 from haps_kg.models.history.model import HistoryModel, Past
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.targets import Floats, Ints
+from haps_kg.slurm.backfill import Backfill
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Replay:
     time_min: Floats
     group: Ints
     methods: list[str]  # which answered, after each refit
+    elsewhere: dict[Backfill, Floats]  # what the same models would advise at other kinds of site: `limit`, `time_min`
 
 
 def _as_kept(among: SimilarJobs, count: int) -> SimilarJobs:
@@ -33,12 +35,15 @@ def _as_kept(among: SimilarJobs, count: int) -> SimilarJobs:
     return SimilarJobs(jobs, among.target, among.features, among.sampling_interval_s)
 
 
-def replay(history: Past, start: float, risk: float, advance: Callable[[float], None]) -> Replay:
+def replay(
+    history: Past, start: float, risk: float, advance: Callable[[float], None], other_sites: Collection[Backfill] = ()
+) -> Replay:
     among = history.among
     total, first = len(among.submitted), int(np.searchsorted(among.submitted, start))
     rows = np.arange(first, total)
     estimate, low, limit, time_min = np.full((4, len(rows)), np.nan)
-    result = Replay(rows, estimate, low, limit, time_min, np.full(len(rows), Group.FIRST), [])
+    elsewhere = {backfill: np.full((2, len(rows)), np.nan) for backfill in other_sites}
+    result = Replay(rows, estimate, low, limit, time_min, np.full(len(rows), Group.FIRST), [], elsewhere)
     estimator: Estimator | None = None
     at = first
     while at < total:
@@ -48,9 +53,14 @@ def replay(history: Past, start: float, risk: float, advance: Callable[[float], 
         end = min(training.due_at(at) if estimator else at + max(at // 20, 1), total)
         if estimator:
             model, part = HistoryModel(past, estimator), slice(at - first, end - first)
-            said = model.answer(among.columns.take(slice(at, end)), risk, with_remarks=False)
+            questions = among.columns.take(slice(at, end))
+            said = model.answer(questions, risk, with_remarks=False)
             estimate[part], low[part], limit[part], result.group[part] = said.estimate, said.low, said.limit, said.group
             time_min[part] = said.time_min
             result.methods.append(model.method)
+            for backfill, advice in elsewhere.items():
+                there = HistoryModel(replace(past, backfill=backfill), estimator)
+                said = there.answer(questions, risk, with_remarks=False)
+                advice[:, part] = said.limit, said.time_min
         at = end
     return result
