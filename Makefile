@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+ON_DEBIAN := tests/system/slurm/debian.sh
 
-.PHONY: install demo test test-system test-slurm test-slow test-oldest soak lint reference bench bundle
+.PHONY: install demo test test-system slurm-tools test-slurm test-slow test-oldest soak lint reference bench bundle
 
 install: .venv/.installed
 
@@ -19,7 +20,9 @@ test: install
 
 # SLURM's tests mostly wait, so they run beside the others.
 test-system: install
-	$(MAKE) -j2 --output-sync test-slurm test-slow
+	$(ON_DEBIAN) 22.05 make slurm-tools
+	$(ON_DEBIAN) 24.11 make slurm-tools
+	$(MAKE) -j3 --output-sync test-slurm-22.05 test-slurm-24.11 test-slow
 
 # Snakemake has an environment of its own, as it would have on a cluster.
 build/snakemake/.installed: tests/system/slurm/snakemake-requirements.txt
@@ -27,8 +30,14 @@ build/snakemake/.installed: tests/system/slurm/snakemake-requirements.txt
 	build/snakemake/bin/pip install --quiet --requirement $<
 	touch $@
 
-test-slurm: install build/snakemake/.installed
-	tests/system/slurm/cluster.sh $(BIN)/pytest -q tests/system/slurm
+slurm-tools: install build/snakemake/.installed
+
+# With the SLURM that is installed here.
+test-slurm: slurm-tools
+	tests/system/slurm/cluster.sh $(BIN)/pytest -q -o cache_dir=build/pytest tests/system/slurm
+
+test-slurm-%:
+	$(ON_DEBIAN) $* make test-slurm
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 -m 'slow and not slurm'

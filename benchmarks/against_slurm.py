@@ -1,6 +1,8 @@
 """Verdicts and lines for made-up sites and jobs, against a real controller.
 
 tests/system/slurm/cluster.sh .venv/bin/python benchmarks/against_slurm.py [PAIRS] [FIRST_SEED]
+
+For SLURM 24.11, put `tests/system/slurm/debian.sh 24.11` before that, and before `make install`.
 """
 
 import importlib

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Runs a command beside a real, throw-away SLURM: cluster.sh COMMAND...
-# Needs root, and Debian's slurm-wlm, slurmdbd, munge, mariadb-server and iproute2.
+# Needs root, and Debian's slurm-wlm, slurmdbd, munge, mariadb-server and iproute2. debian.sh gives it either version.
 #
 # Everything lives in private namespaces: slurmdbd listens on every address whatever it is told, so it must have no
 # network but loopback, and the daemons all end when the command does.

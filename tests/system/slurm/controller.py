@@ -27,7 +27,8 @@ def _settings(settings):
 
 def _write_configuration(site, folder):
     base = Path(os.environ["SLURM_CONF"])
-    lines = [line for line in base.read_text().splitlines() if line.partition("=")[0] not in _REPLACED.split()]
+    replaced = {*_REPLACED.split(), *site.config}
+    lines = [line for line in base.read_text().splitlines() if line.partition("=")[0] not in replaced]
     lines = [re.sub(rf"={base.parent.parent}/(state|spool|run/slurm|log)", rf"={folder}/\1", line) for line in lines]
     lines += _settings({"ClusterName": site.name, "SlurmctldPort": 17817, "AccountingStorageTRES": TRES, **site.config})
     ports, gres = iter(range(17820, 17900)), []
@@ -117,7 +118,7 @@ def _soon(condition):
     raise TimeoutError("the controller does not move")
 
 
-def _shown(job):
+def shown(job):
     return dict(re.findall(r"(\w+)=(\S*)", _run("scontrol", "-o", "show", "job", job).splitlines()[-1]))
 
 
@@ -134,9 +135,12 @@ def outcome(alice, script, variables, options=()):
     for _ in range(3):
         later = _run("sbatch", "--parsable", "--output=/dev/null", "-pwatch", "-t1", "--mem=1", "--wrap=true").strip()
         _soon(lambda: _has_started(job) or _has_started(later))  # noqa: B023
-        if (started := _has_started(job)) or _shown(job)["Reason"] not in _PASSING:
+        if (started := _has_started(job)) or shown(job)["Reason"] not in _PASSING:
             break
-    shown = _shown(job)
+    fields = shown(job)
     _run("scancel", "--state=PENDING", "--user=alice")
     _soon(lambda: not _run("squeue", "-h", "-u", "alice"))
-    return Outcome(started, f"{shown['NodeList']} {shown['TRES']}" if started else shown["Reason"])
+    if not started:
+        return Outcome(False, fields["Reason"])
+    allocated = fields.get("AllocTRES") or fields["TRES"]  # its name up to 22.05
+    return Outcome(True, f"{fields['NodeList']} {allocated}")
