@@ -22,6 +22,12 @@ def become(user):
     return ["setpriv", "--reuid", user, "--regid", user, "--init-groups"]
 
 
+def slurm_release():
+    """Such as (24, 11)."""
+    year, month, *_ = client.run(["sinfo", "--version"]).split()[-1].split(".")
+    return int(year), int(month)
+
+
 def sbatch(*options, user="alice"):
     command = [*become(user), "sbatch", "--parsable", "--output=/dev/null", "--time=5", *options]
     return subprocess.check_output(command, cwd=os.environ["HAPS_KG_TEST_WORK"], text=True).strip()
