@@ -7,7 +7,7 @@ from haps_kg.models.shown import METHODS, TIME_GAINS
 from haps_kg.results import Row, Table
 
 _MEANINGS = (
-    "Killed is the share of jobs that the limits would have killed, and work burnt their share of the core-hours. "
+    "Killed is the share of jobs that the limits would have killed, and burnt is their share of the core-hours. "
     "Freed is the share of unused memory given back."
 )
 
@@ -15,7 +15,7 @@ _MEANINGS = (
 def _outcomes(row: Row) -> Row:
     """Only memory is freed: SLURM neither holds nor bills a time limit that is not used."""
     return {
-        "work burnt": percent(row["killed_work"], 1),
+        "burnt": percent(row["killed_work"], 1),
         "killed": percent(row["killed"], 1),
         "freed": percent(row["saved"]) if row["target"] == "memory" else None,
     }
