@@ -117,17 +117,6 @@ def passes_cap(wanted: Any, request: Any, cap: Any, enough: Any) -> Any:
     return (wanted > cap) & ((wanted != request) | (enough <= cap))
 
 
-def round_time(seconds: float) -> int:
-    """Up to a figure that a person would type."""
-    step = 60 if seconds <= 1800 else 300 if seconds <= 4 * 3600 else 900 if seconds <= 86400 else 3600
-    return math.ceil(seconds / step) * step
-
-
-def round_memory(size: float) -> int:
-    step = 16 * MIB if size <= GIB else 128 * MIB if size <= 8 * GIB else GIB
-    return math.ceil(size / step) * step
-
-
 def evenly_spaced(count: int, most: int) -> set[int]:
     """Up to `most` positions among `count`, with the first and the last."""
     return {round(at * (count - 1) / (most - 1)) for at in range(most)} if count else set()

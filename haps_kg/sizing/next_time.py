@@ -60,7 +60,7 @@ def asked_columns(snapshot: Snapshot, columns: Iterable[str]) -> list[str]:
 
 
 def _with_room(used: float, target: Target) -> int:
-    return int(limits.rounded_up(np.array(_ROOM * used), target))
+    return int(limits.rounded_up(np.array(round(_ROOM * used)), target))
 
 
 def _covering(answer: Answer, job: Row, backfill: Backfill) -> Answer:

@@ -141,7 +141,7 @@ def test_the_advice_for_an_array_covers_its_longest_task(learnt, kg):
         tasks[2] | {"job_id": "900_2", "state": "FAILED"},
     ]
     usual, [array] = learnt([*tasks, *simulated_jobs(150)])(), kg.jobs(job="900", arrays=True)
-    assert usual["advised_time_limit_s"] < 7200 and "--time=02:15:00" in array["advice"]
+    assert usual["advised_time_limit_s"] < 7200 and "--time=02:12:00" in array["advice"]
 
 
 def test_a_letter_holds_only_its_users_jobs_and_names_stay_text(kg, ingest, file, tmp_path):

@@ -36,7 +36,7 @@ def test_a_user_finds_the_jobs_that_wasted_most_in_a_month_and_what_to_ask_for(v
     expected = [f"{len(own)}", *(f"{sum(job[at] for job in own):,.0f}" for at in (1, 2))]
     assert [tiles(page)[name] for name in ("Jobs", "Core-hours", "Unused memory")] == expected
     listed = cells(page, "Jobs")
-    assert "Next time: --time=" in listed[0][-1]
+    assert "--mem=" in listed[0][-1].partition("Next time: ")[2]
     while page.get_by_role("link", name="Next").count():
         with page.expect_navigation():
             page.get_by_role("link", name="Next").press("Enter")
