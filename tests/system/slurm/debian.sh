@@ -94,7 +94,7 @@ enter() {
     lend "$scratch" /tmp
     # What pip needs to reach the indexes that it uses on this machine, some of which may be folders.
     local settings=(/etc/pip.conf ~/.config/pip ~/.pip ${PIP_CONFIG_FILE:-}) folders
-    folders=$(grep -rhosP '(?<=file://)/\S+' "${settings[@]}" || true)
+    folders=$(grep -rhosP '(?<=file://)/\S+(?=/simple\b)' "${settings[@]}" || true)  # with the files that it links to
     for path in "${settings[@]}" $folders ${PIP_FIND_LINKS:-} ${PIP_CERT:-} /etc/ssl/certs/ca-certificates.crt ~/.cache/pip; do
         [ ! -e "$path" ] || lend "$path"
     done
