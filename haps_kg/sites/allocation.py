@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from haps_kg.quantities import MIB
 from haps_kg.sites import constraints
 from haps_kg.sites.rulebook import NodeType, Partition
+from haps_kg.slurm.releases import Change
 from haps_kg.slurm.resources import ALL, Resources
 
 
@@ -63,6 +64,18 @@ def least_nodes(job: Resources, partition: Partition) -> int:
     return max(job.nodes or partition.min_nodes, job.node_count or 1)
 
 
+def asked_nodes(job: Resources, partition: Partition) -> int | None:
+    """The count that sbatch sends to the controller, if it sends one."""
+    if not job.nodes and job.tasks and job.tasks_per_node and partition.site.has(Change.TASKS_IMPLY_NODES):
+        return job.node_count
+    return job.nodes
+
+
+def submitted_nodes(job: Resources, partition: Partition) -> int:
+    """As the controller counts them, before it has chosen any."""
+    return job.nodes or max(asked_nodes(job, partition) or 1, partition.min_nodes)
+
+
 def _with_defaults(job: Resources, partition: Partition) -> Resources:
     defaults = {
         "gpu": job.gpus and partition.default_memory_per_gpu,
@@ -82,8 +95,9 @@ def _with_defaults(job: Resources, partition: Partition) -> Resources:
     )
 
 
-def _with_cpus_for_memory(job: Resources, most_per_cpu: int | None, node: NodeType) -> Resources:
+def _with_cpus_for_memory(job: Resources, partition: Partition, node: NodeType) -> Resources:
     """Memory above MaxMemPerCPU brings more CPUs."""
+    most_per_cpu = partition.max_memory_per_cpu
     memory = node.usable_memory if job.memory == ALL else job.memory
     if not (most_per_cpu and memory) or memory <= most_per_cpu or job.memory_per == "gpu":
         return job
@@ -94,7 +108,13 @@ def _with_cpus_for_memory(job: Resources, most_per_cpu: int | None, node: NodeTy
         return replace(job, cpus_per_task=(job.cpus_per_task or 1) * times, memory=each, least_cpus=least)
     if job.tasks_per_node and times > job.tasks_per_node * (job.cpus_per_task or 1):
         return replace(job, cpus_per_task=math.ceil(times / job.tasks_per_node))
-    return replace(job, least_cpus=max(job.least_cpus or 1, times))
+    if times <= max(job.least_cpus or 1, job.cpus_per_task or 1):
+        return job
+    if job.tasks and not job.tasks_per_node and partition.site.has(Change.MEMORY_RESIZES_TASKS):
+        nodes = submitted_nodes(job, partition)
+        per_task = math.ceil(times * nodes / job.tasks)
+        return replace(job, cpus_per_task=per_task, least_cpus=per_task * job.tasks // nodes)
+    return replace(job, least_cpus=times)
 
 
 def _share(job: Resources, partition: Partition, node: NodeType, tasks: int, whole: bool, of_job: int = 1) -> Share:
@@ -194,10 +214,16 @@ def _layout(job: Resources, partition: Partition, node: NodeType) -> tuple[list[
     return [_Group(node, tasks, count)], [one for one, room in rooms.items() if room >= tasks] or [node], False
 
 
-def allocate(job: Resources, partition: Partition, node: NodeType) -> Allocation:
-    """On this type of node as far as that goes, and then on the partition's others."""
+def allocate(job: Resources, partition: Partition, node: NodeType, of_range: int | None = None) -> Allocation:
+    """On this type of node as far as that goes, and then on the partition's others.
+
+    `of_range` is the count to take from a range of nodes, where that is not the fewest that will do.
+    """
     asked = _with_defaults(job, partition)
-    job = _with_cpus_for_memory(asked, partition.max_memory_per_cpu, node)
+    job = _with_cpus_for_memory(asked, partition, node)
+    if of_range:
+        asked = replace(asked, nodes=of_range, most_nodes=None)
+        job = replace(job, nodes=of_range, most_nodes=None)
     groups, usable, placed = _layout(job, partition, node)
     nodes = sum(one.count for one in groups)
     whole = job.exclusive or partition.gives_whole(nodes)

@@ -12,10 +12,19 @@ from haps_kg.rdf.sparql import bind
 from haps_kg.rdf.terms import RDF, Iri
 from haps_kg.results import Row
 from haps_kg.sites import constraints, measures, places
-from haps_kg.sites.allocation import Allocation, allocate, fewest_nodes, meets_constraint, used_threads
+from haps_kg.sites.allocation import (
+    Allocation,
+    allocate,
+    asked_nodes,
+    fewest_nodes,
+    meets_constraint,
+    submitted_nodes,
+    used_threads,
+)
 from haps_kg.sites.places import Place
-from haps_kg.sites.rulebook import Association, NodeType, Rulebook
+from haps_kg.sites.rulebook import Association, NodeType, Rulebook, Site
 from haps_kg.sites.verdict import FITS, NO, UNSURE, Finding, Verdict, worst
+from haps_kg.slurm.releases import Change
 from haps_kg.slurm.resources import ALL, UNLIMITED, Resources
 
 NOT_DESCRIBED = "its limits are not known; add them with `haps-kg sites import`"
@@ -107,7 +116,7 @@ def allocations(place: Place, job: Resources) -> list[Allocation]:
             job.most_nodes
             and (most := min(filter(None, (job.most_nodes, job.tasks, least.available, cap)))) > least.nodes
         ):
-            found.append(allocate(replace(job, nodes=most, most_nodes=None), partition, node))
+            found.append(allocate(job, partition, node, of_range=most))
         if partition.allocation_unit == "socket" and job.gpus and node.cores_per_node and least.placed:
             # For its GPUs, SLURM may take a core of each socket, and so give it them all.
             wide = replace(job, least_cpus=node.cores_per_node * used_threads(job, node))
@@ -193,6 +202,44 @@ def _assumed_by_slurm(place: Place, one: Allocation) -> Iterator[Finding]:
             if (one.node.usable_memory or 0) > (most or math.inf):
                 cause = f"with --mem-per-gpu and no default, all of a node's memory is held against {name}"
                 yield Finding(UNSURE, f"{cause}; give --mem")
+
+
+def _refusal_since(change: Change, site: Site, finding: Finding) -> Iterator[Finding]:
+    """It is a doubt where the site's version is not known."""
+    has_change = site.has(change)
+    if has_change is None:
+        yield replace(finding, verdict=UNSURE, reason=f"on a newer SLURM, {finding.reason}")
+    elif has_change:
+        yield finding
+
+
+def _by_release(place: Place, one: Allocation) -> Iterator[Finding]:
+    """What a newer SLURM refuses of a job that gives no --nodes."""
+    job, partition, site = one.job, one.partition, one.partition.site
+    nodes = asked_nodes(job, partition) or 1
+    has_minimum = site.enforces_partition_limits and not (place.qos and place.qos.overrides_partition_min_nodes)
+    if has_minimum and not job.nodes and nodes < partition.min_nodes:
+        reason = f"the partition takes {partition.min_nodes} nodes or more, and only from a job that gives --nodes"
+        too_few = Finding(NO, reason, "nodes", nodes, partition.min_nodes, "partition")
+        yield from _refusal_since(Change.CONTROLLER_COUNTS_TASKS, site, too_few)
+    if job.gpus and job.gpus_per == "task" and not (job.tasks or job.nodes):
+        no_count = Finding(NO, "--gpus-per-task needs --ntasks or --nodes")
+        yield from _refusal_since(Change.CONTROLLER_COUNTS_TASKS, site, no_count)
+
+
+def _of_cpus_for_memory(one: Allocation) -> Iterator[Finding]:
+    job, partition, site = one.job, one.partition, one.partition.site
+    if job.least_cpus == one.asked.least_cpus or job.memory_per != "node" or not job.tasks or job.tasks_per_node:
+        return
+    named = submitted_nodes(job, partition)
+    cause = f"with --mem above MaxMemPerCPU, its tasks' CPUs must fit on {named:,} node{'s' if named > 1 else ''}"
+    crowded = Finding(NO, f"{cause}; give --ntasks-per-node or --mem-per-cpu")
+    if site.slurm_version:
+        is_crowded = (job.least_cpus or 0) > (one.node.cores_per_node or math.inf) * used_threads(job, one.node)
+    else:
+        is_crowded = one.placed and one.nodes > named
+    if is_crowded:
+        yield from _refusal_since(Change.MEMORY_RESIZES_TASKS, site, crowded)
 
 
 def _values(index: int, place: Place, job: Resources, case: Case) -> Row:
@@ -308,6 +355,7 @@ def _concluded(place: Place, case: Case, by_the_rules: Iterator[list[Finding]]) 
     ruled = next(by_the_rules) if case.allocation.job.time_s else _with_default_time(next(by_the_rules))
     ruled.sort(key=lambda finding: finding.reason)
     case = case.finding(*ruled, *_unchecked(case), *_assumed_by_slurm(place, case.allocation))
+    case = case.finding(*_by_release(place, case.allocation), *_of_cpus_for_memory(case.allocation))
     if not case.allocation.placed and case.verdict is FITS:
         return case.finding(Finding(NO, "its nodes cannot take its tasks, CPUs, memory and GPUs together"))
     return case

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from haps_kg.quantities import show_duration, show_size
 from haps_kg.results import Row
-from haps_kg.sites.allocation import Allocation
+from haps_kg.sites.allocation import Allocation, submitted_nodes
 from haps_kg.sites.billing import Holding, billing_units
 from haps_kg.sites.rulebook import Partition
 from haps_kg.slurm import hosts
@@ -43,7 +43,7 @@ _SCOPES = {
 
 def _as_asked(job: Resources, partition: Partition) -> Holding:
     """As SLURM counts a job when it is submitted, before it has chosen nodes."""
-    nodes = job.nodes or partition.min_nodes
+    nodes = submitted_nodes(job, partition)
     cpus = max(job.task_count, nodes) * (job.cpus_per_task or 1)
     gpus = job.gpus * nodes if job.gpus_per == "node" else job.gpu_count
     memory = (job.memory or 0) * {"node": nodes, "cpu": cpus, "gpu": gpus}[job.memory_per]

@@ -11,6 +11,7 @@ from haps_kg import resources
 from haps_kg.rdf.definitions import Definitions
 from haps_kg.rdf.sparql import Graph
 from haps_kg.rdf.terms import Iri, mint
+from haps_kg.slurm import releases
 from haps_kg.slurm.backfill import Backfill
 
 KINDS = {
@@ -59,6 +60,7 @@ class Qos:
     is_default: bool = False
     max_time: int | None = None
     overrides_partition_max_nodes: bool = False
+    overrides_partition_min_nodes: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,7 @@ class Site:
     name: str
     iri: Iri | None = None  # None where nobody has described it
     dialect: str = "sbatch"
+    slurm_version: str | None = None
     accepts_memory_option: bool = True
     accepts_qos_option: bool = True
     needs_account: bool = False
@@ -100,6 +103,10 @@ class Site:
         """One that is not described has no node types."""
         described = (one for one in self.partitions if (one.name or "").lower() == (name or "").lower())
         return next(described, None) or Partition(self, name)
+
+    def has(self, change: releases.Change) -> bool | None:
+        """Whether its SLURM has this change. None if its version is not known."""
+        return releases.has(self.slurm_version, change)
 
     @property
     def takes_memory(self) -> bool:

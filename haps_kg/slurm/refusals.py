@@ -87,6 +87,15 @@ def check_amounts(job: Resources, options: Options) -> None:
         raise refused(options["ntasks-per-core"], f"no more than --threads-per-core, which is {job.threads_per_core}")
 
 
+def _has_task_count(job: Resources) -> bool:
+    """Whether some release of sbatch can tell how many tasks there are."""
+    if job.tasks:
+        return True
+    if job.most_nodes:
+        return False
+    return bool(job.tasks_per_node or (job.nodes and not job.cpus_per_task))
+
+
 def check_gpus(job: Resources, asked: Mapping[str, tuple[int, Option]]) -> None:
     """`asked` has the GPUs for the job, a node, a socket or a task, each with the option that asks for them."""
     counts = {per: count for per, (count, _) in asked.items()}
@@ -105,6 +114,6 @@ def check_gpus(job: Resources, asked: Mapping[str, tuple[int, Option]]) -> None:
         raise refused(asked["job"][1], f"{counts['task']} for each of its {job.tasks} tasks")
     if "node" in counts and job.tasks_per_node and counts["node"] != job.tasks_per_node * counts["task"]:
         raise refused(asked["node"][1], f"{counts['task']} for each of the {job.tasks_per_node} tasks of a node")
-    if "job" not in counts and not (job.tasks or job.tasks_per_node or job.nodes):
+    if "job" not in counts and not _has_task_count(job):
         place = asked["task"][1].place
         raise HapsError(f"{place} needs a count of tasks, or sbatch would refuse the job. Add --ntasks.")

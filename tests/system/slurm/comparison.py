@@ -18,7 +18,7 @@ from haps_kg.slurm import script as scripts
 from haps_kg.slurm.resources import Need
 
 
-def _verdict(alice, site, script, variables):
+def verdict_of(alice, site, script, variables):
     (path := alice.home / "job.sh").write_text(script)
     try:
         with mock.patch.dict(os.environ, variables):
@@ -63,7 +63,7 @@ def compare(seeds, requests):
             for index in range(requests):
                 script, variables = random_sites.job(chance, site)
                 (verdict, why), real = (
-                    _verdict(alice, site, script, variables),
+                    verdict_of(alice, site, script, variables),
                     controller.outcome(alice, script, variables),
                 )
                 result = verdict if verdict == "unsure" or real.started == (verdict == "fits") else f"wrong {verdict}"

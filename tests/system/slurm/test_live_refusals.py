@@ -15,7 +15,9 @@ OPTIONS = """
 -m foo | -m plane | -m plane=2 | -m block:cyclic,Pack | -m *:block | --no-requeue=1 | --tmp=1.5G
 -d foo | -d afterok:$JOB | -d singleton
 --sockets-per-node=0 | --ntasks-per-socket=x | --gpus-per-task=1 | --gpus-per-task=1 -N1
---gpus-per-task=1 --ntasks-per-node=2 | --gpus-per-task=1 --gres=gpu:2 -n2 --ntasks-per-node=1
+--gpus-per-task=1 -N1 -c2 | --gpus-per-task=1 -N1-2 | --gpus-per-task=1 -N1 --ntasks-per-node=2
+--gpus-per-task=1 -N1-2 --ntasks-per-node=2 | --gpus-per-task=1 --gres=gpu:2 -N1 -c2
+--gpus-per-task=1 --gres=gpu:2 -n2 --ntasks-per-node=1
 --gpus-per-socket=1 | --gpus-per-socket=1 -B 2 | --gpus-per-socket=1 --sockets-per-node=2 --gres=gpu:1
 --gpus=1 --gres=gpu:2 | --gpus=1 --gpus-per-task=2 | --gpus=2 --gpus-per-task=1 -n1 | --gpus=2 --gpus-per-task=1 -n2
 --gpus=2 --gpus-per-node=2 -N2 | --gpus=2 --gpus-per-node=1 -N1 | --gpus=2 --gpus-per-node=2 -N1
