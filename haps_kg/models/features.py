@@ -15,7 +15,10 @@ from haps_kg.sources import input_size
 
 REQUEST = ("time_limit_s", "memory_limit_bytes", "cpus", "nodes", "gpus", "gpu_type")
 # The methods give these a part of their own: whose job it is, of what kind, and what it asks SLURM for.
-_WITH_A_ROLE = ("user", "name", "application", "partition", "array_task_id", *REQUEST)
+# Groupings that SLURM records. Those of the second kind are a user's own, and say nothing of another's job.
+_OF_THE_PLACE = ("partition", "qos", "haps.constraint", "gpu_type")
+_OF_THE_USER = ("submit_line", "work_dir", "array_task_id")
+_WITH_A_ROLE = ("user", "name", "application", *_OF_THE_PLACE, *_OF_THE_USER, *REQUEST)
 _MARK = re.compile(r"(?m)^( *)# FEATURES$")
 
 
@@ -39,8 +42,17 @@ class Features:
 
     @cached_property
     def groupings(self) -> tuple[str, ...]:
-        """Jobs that differ in one of these are of different kinds."""
+        """Those of the work that are no amounts."""
         return tuple(column for column in self.of_the_work if column not in self.sizes)
+
+    @cached_property
+    def shared_groupings(self) -> tuple[str, ...]:
+        """Those whose values mean the same to every user."""
+        return (*(column for column in _OF_THE_PLACE if column in self.by_column), *self.groupings)
+
+    @cached_property
+    def all_groupings(self) -> tuple[str, ...]:
+        return (*self.shared_groupings, *(column for column in _OF_THE_USER if column in self.by_column))
 
     @property
     def dtypes(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from haps_kg.models.distribution import Distribution, one_of_each_row
 from haps_kg.models.targets import MEMORY, TIME, Flags, Floats, Target
-from haps_kg.quantities import LEAST_MEMORY, MIB
+from haps_kg.quantities import LEAST_MEMORY, MIB, passes_cap
 from haps_kg.slurm.backfill import Backfill
 
 # A job with no request is treated as if it had asked for twice the amount that one such job in a hundred passes.
@@ -82,15 +82,6 @@ def generous(need: Distribution, most_chance: float) -> Floats:
     return np.asarray(_GENEROUS_FACTOR * np.fmin(seldom_passed, need.amounts[:, -1]))
 
 
-def capped(wanted: Floats, request: Floats, cap: Floats, enough: Floats) -> Floats:
-    """Advice never goes past the cap.
-
-    A request that does so itself is lowered only if the cap is enough for the job. If not, the verdict refuses it.
-    """
-    is_refused = (wanted == request) & ~(enough <= cap)
-    return np.where((wanted > cap) & ~is_refused, cap, wanted)
-
-
 def choose(need: Distribution, costs: Costs, bounds: Bounds, target: Target, whole_minutes: bool = True) -> Limits:
     """The limit with the least expected cost: that of holding it, plus the chance of a kill times a kill's cost.
 
@@ -121,7 +112,7 @@ def choose(need: Distribution, costs: Costs, bounds: Bounds, target: Target, who
     least_allowed = need.passed_with(costs.most_chance)
     enough = np.fmin(wanted, rounded(np.maximum(least_allowed * costs.margin, bounds.estimate)))
     enough = np.where(bounds.has_evidence & ~is_raised, enough, wanted)
-    limit = capped(wanted, bounds.request, bounds.cap, enough)
+    limit = np.where(passes_cap(wanted, bounds.request, bounds.cap, enough), bounds.cap, wanted)
     chance = np.where(is_lowered & ~is_raised, one_of_each_row(need.chances, best), np.nan)
     return Limits(limit, np.where(enough <= limit, limit, wanted), enough, chance)
 

@@ -17,7 +17,7 @@ def one(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Mod
     site = request.site or ""
     sizer = Sizer(snapshot, site, request.private)
     row = request.row() | {"site": site, "user": request.user or sizer.default_user()}
-    answers = sizer.answer([row | {"array_task_id": 0 if request.job.array else None}], risk)
+    answers = sizer.answer([row | {"array_task_id": -1 if request.job.array else None}], risk)
     answer = answers.each()[0].about(row)
     needs = {name: one for name, one in answers.by_target.items() if name != "wait"}
     if all(getattr(answer, TARGETS[name].estimate) is None for name in needs):

@@ -25,9 +25,10 @@ def _dtypes(site: SiteModels) -> dict[str, str]:
 
 
 def distinct(site: SiteModels, requests: list[Row]) -> tuple[list[Row], list[int]]:
-    """Those that a model can tell apart, and each request's place among them. An array's tasks are all alike."""
-    columns, places = [name for name in _dtypes(site) if name != "array_task_id"], dict[object, tuple[int, Row]]()
-    keys = ((*map(one.get, columns), one.get("array_task_id") is None) for one in requests)
+    """Those that a model can tell apart, and each request's place among them."""
+    columns = list(_dtypes(site))
+    places: dict[object, tuple[int, Row]] = {}
+    keys = (tuple(map(one.get, columns)) for one in requests)
     found = [places.setdefault(key, (len(places), one))[0] for key, one in zip(keys, requests, strict=True)]
     return [one for _, one in places.values()], found
 
@@ -49,7 +50,7 @@ def framed(site: SiteModels, requests: list[Row]) -> Columns:
     given, manifest = _after_rules(site, requests), site.snapshot.manifest
     disguised = {
         column: mapped(given[column], partial(pseudonyms.as_stored, manifest, site.site, column))
-        for column in ("user", "name", "account")
+        for column in ("user", "name", "account", "work_dir")
         if site.site in manifest.keys
     }
     spellings = {name.lower(): name for name in site.summary.partitions}
@@ -80,9 +81,9 @@ def known_kinds(evidence: Evidence, given: Columns, private: bool) -> Columns:
 def completed(evidence: Evidence, given: Columns, private: bool) -> Columns:
     """What a question leaves out is taken from the latest past job that agrees with most of what it says."""
     past, filled = evidence.columns, {name: given[name].copy() for name in ASSUMABLE}
-    for rows, says in given.by_what_they_have(("name", "application", *ASSUMABLE)):
+    for rows, says in given.by_what_they_have(("telling_name", "application", *ASSUMABLE)):
         said, kind = [name for name in ASSUMABLE if name in says], "application" if "application" in says else "family"
-        own, sources = ["user", *[kind] * bool(says & {"name", "application"})], np.full(len(rows), -1)
+        own, sources = ["user", *[kind] * bool(says & {"telling_name", "application"})], np.full(len(rows), -1)
         for fields in ([*own, *said], own, ["user", *said], said, ["user"], []):
             if (sources < 0).any() and ("user" in fields or not private):
                 last = past.last_with(fields, given.keys(fields, rows))

@@ -19,6 +19,7 @@ class Basis(IntEnum):
     NOTHING = 0
     CALIBRATED = 1  # the site's past jobs
     RELATIVES = 2  # the number of its own finished relatives
+    STEADY = 3  # a few relatives that hardly differ
 
 
 @dataclass(frozen=True)

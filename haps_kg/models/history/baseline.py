@@ -11,8 +11,9 @@ from haps_kg.models.targets import Floats
 
 
 def chances(description: Description, amounts: Floats) -> Floats:
-    values, new = description.closest, description.kinds_known[:, None] > 0
-    return exceeded(np.where(new, description.other_kinds, values) if new.any() else values, amounts, SETTINGS.fading)
+    has_stand_ins = description.stand_in_count[:, None] > 0
+    values = np.where(has_stand_ins, description.stand_ins.values, description.closest)
+    return exceeded(values, amounts, SETTINGS.fading)
 
 
 def _spread(logs: Matrix, prior: float) -> Floats:

@@ -5,26 +5,33 @@ from functools import cached_property
 
 import numpy as np
 
+from haps_kg.models.history.amounts import Scaling, scaling
 from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.doubts import Doubts, doubts
+from haps_kg.models.history.groupings import Differences, differences, risen_since
 from haps_kg.models.history.groups import Group
-from haps_kg.models.history.scaling import Scaling, other_kinds, scaling
+from haps_kg.models.history.new_kinds import StandIns, stand_ins
 from haps_kg.models.history.similar import DEPTH, OWN, RELATIVES, Found, Level, SimilarJobs
-from haps_kg.models.targets import WAIT, Floats, Ints
+from haps_kg.models.history.timelines import taken
+from haps_kg.models.targets import WAIT, Flags, Floats, Ints
 
-_FEWEST_KINDS = 10
 _CHUNK = 2000
 
 
 @dataclass(frozen=True)
 class Description:
-    found: Found
-    levels: list[Level]  # with the relatives' values scaled to each question's sizes
-    scaling: Scaling | None  # a wait follows no size
+    found: Found  # with only the relatives that are evidence
+    levels: list[Level]  # with the relatives' values scaled to each question's amounts
+    scaling: Scaling | None  # a wait follows no amount
+    differences: Differences
+
+    @cached_property
+    def stand_ins(self) -> StandIns:
+        return stand_ins(self.found)
 
     @cached_property
     def doubts(self) -> Doubts | None:
-        return doubts(self.scaling) if self.scaling else None
+        return doubts(self.scaling, self.differences, self.stand_ins.floor) if self.scaling else None
 
     @property
     def groups(self) -> Ints:
@@ -37,19 +44,14 @@ class Description:
         for level in self.levels[1:]:
             empty = np.isnan(values[:, 0])
             values[empty, : level.values.shape[1]] = level.values[empty]
-        return np.where(self.scaling.follows_size[:, None], self.scaling.values, values) if self.scaling else values
+        if not self.scaling:
+            return values
+        values = np.where(self.scaling.follows_size[:, None], self.scaling.values, values)
+        return np.where(self.stand_ins.users[:, None] > 0, self.stand_ins.values, values)
 
     @cached_property
-    def other_kinds(self) -> Floats:
-        """For the first job of a kind, what its user's other kinds began with, if they are enough to tell; else NaN."""
-        shares, same_request = other_kinds(self.found)
-        count, same = ((~np.isnan(values)).sum(axis=1, keepdims=True) for values in (shares, same_request))
-        wanted = (self.levels[RELATIVES].count[:, None] == 0) & (count >= _FEWEST_KINDS)
-        return np.where(wanted, np.where(same >= _FEWEST_KINDS / 2, same_request, shares), np.nan)
-
-    @cached_property
-    def kinds_known(self) -> Ints:
-        return np.asarray((~np.isnan(self.other_kinds)).sum(axis=1))
+    def stand_in_count(self) -> Ints:
+        return np.asarray((~np.isnan(self.stand_ins.values)).sum(axis=1))
 
     @cached_property
     def rescaled(self) -> Floats:
@@ -76,7 +78,23 @@ def in_chunks(rows: Ints) -> list[Ints]:
 def describe(among: SimilarJobs, questions: Columns, hidden: frozenset[str] = frozenset()) -> Description:
     found = among.find(questions, hidden)
     if among.target is WAIT:
-        return Description(found, found.levels, None)
+        return Description(found, found.levels, None, Differences())
     sized = scaling(found)
+    differing = differences(sized)
+    if differing.matters:
+        sized = scaling(_sharing(found, differing))
+    since = risen_since(sized)
+    if np.isfinite(since).any():
+        sized = scaling(sized.found.keeping(lambda rows: taken(among.outcomes.known, rows) >= since[:, None]))
+
+    found = sized.found
     related = [replace(one, values=sized.scaled(one.values, one.rows)) for one in found.levels[: RELATIVES + 1]]
-    return Description(found, related + found.levels[RELATIVES + 1 :], sized)
+    return Description(found, related + found.levels[RELATIVES + 1 :], sized, differing)
+
+
+def _sharing(found: Found, differing: Differences) -> Found:
+    def is_evidence(rows: Ints) -> Flags:
+        shared = [found.shares(name, rows) | ~matters[:, None] for name, matters in differing.matters.items()]
+        return np.asarray(np.all(shared, axis=0))
+
+    return found.keeping(is_evidence, differing.sharers)

@@ -1,30 +1,22 @@
-"""How a job may need more than its finished relatives show: its group, and the least limit that the doubt allows.
+"""The least limit that a job's evidence allows. A kill costs too much to wait for a model to learn these things.
 
-A model learns these things only where a history has many examples. A kill costs too much to wait for those.
+There are two reasons for a floor. The job may need more than its nearest relatives, by as much as it differs from them;
+and its relatives may have shown more than those that finished. Either can be without bound, and the request is kept.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from haps_kg.models.history.amounts import Scaling, gap
+from haps_kg.models.history.groupings import Differences
 from haps_kg.models.history.groups import MOST_FEW, MOST_SOME, Group
-from haps_kg.models.history.scaling import Scaling, gap, other_kinds
-from haps_kg.models.history.similar import DEPTH, OWN_REQUEST, RELATIVES, SAME_REQUEST, Found
+from haps_kg.models.history.settings import SETTINGS
+from haps_kg.models.history.similar import DEPTH, RELATIVES, SAME_REQUEST, Found
 from haps_kg.models.history.timelines import taken
-from haps_kg.models.targets import MEMORY, TIME, Flags, Floats, Ints
+from haps_kg.models.targets import TIME, Flags, Floats, Ints
 
-# A job is covered once this many relatives were at least as large. One could have been a trial that ended early.
-_COVERING = 3
-# Past the sizes seen, a need is allowed to grow in proportion, and always by this power more than was fitted.
-_LEAST_WIDENING = 0.15
-_MOST_WIDENING = 2
-_NOTICEABLE = 1.05
-_MARGIN = 1.1
-ABOVE_A_BOUND, ABOVE_A_KILL = 1.25, 2
-_ABOVE_OTHER_KINDS = 1.25
-# In natural logarithms: how much relatives are taken to vary before they show it, and the most margin for being few.
-_PRIOR_SPREAD, _MOST_MARGIN = 0.4, 0.5
-_OVERDUE = 1.25  # times the longest that a finished relative took
+LATELY = 5  # relatives
 
 
 @dataclass(frozen=True)
@@ -33,164 +25,158 @@ class Doubts:
 
     group: Ints
     floor: Floats  # the least limit; infinite where nothing shows how much is enough
-    growth: Floats  # how many times more it may need than the relatives that cover it best
-    excess: dict[str, Floats]  # the logarithm of that, for each cause alone
+    growth: Floats  # how many times more it may need than the relatives that cover it best, by its amounts
+    excess: dict[str, Floats]  # the logarithm of that for each feature alone; infinite where it is not known
     overdue: Floats  # relatives that have run for longer than any that finished
     killed_at: Floats  # what a relative had when it was killed, if no other shows that to be enough
     brief: Flags  # no relative ran long enough for its memory to be sampled
-    unsaid: dict[str, Flags]  # the features that it does not give, and that its relatives' use depends on
+    unsaid: dict[str, Flags]  # the features that it does not give, and that its relatives differ in
+    is_session: Flags  # its user decides how long it lasts
 
 
 def _most(values: Floats) -> Floats:
     return np.asarray(np.fmax.reduce(values, axis=1))
 
 
-def _rise(gaps: Floats) -> Floats:
-    return np.fmax(gaps, 0)
-
-
 def _covered(excess: Floats, counts: Flags) -> Floats:
     """The excess over the relatives that come nearest to covering the job."""
-    rank = np.clip((counts.sum(axis=1) + 1) // 2, 1, _COVERING) - 1
-    ordered = np.sort(np.where(counts, excess, np.inf), axis=1)[np.arange(len(rank)), rank]
+    rank = np.clip((counts.sum(axis=1) + 1) // 2, 1, SETTINGS.fewest_to_cover) - 1
+    ordered = np.sort(np.where(counts, np.fmax(excess, 0), np.inf), axis=1)[np.arange(len(rank)), rank]
     return np.where(np.isfinite(ordered), ordered, 0)
 
 
-def _allocation_excess(found: Found, rows: Ints) -> dict[str, Floats]:
-    """At worst, work divides evenly among CPUs or GPUs, data among nodes, and each CPU has its own memory."""
-    cpus = gap(found, "cpus", rows)
-    if found.among.target is MEMORY:
-        nodes = np.nan_to_num(gap(found, "nodes", rows))
-        return {"cpus": _rise(cpus - nodes), "nodes": _rise(-nodes)}
-    if found.among.target is TIME:
-        return {"cpus": _rise(-cpus), "gpus": _rise(-gap(found, "gpus", rows))}
-    return {"cpus": np.zeros(rows.shape)}
+def _excess_by_amounts(scaling: Scaling) -> tuple[Floats, dict[str, Floats], Flags]:
+    """The logarithm of the growth, its causes, and whether the job is larger than every relative in some way."""
+    found = scaling.found
+    rows, asked = found.relatives, found.among.target.asked
+    excess = scaling.excess(rows)
+    counts = rows >= 0
+    for one in excess.values():  # a relative of unknown size cannot cover a job of known size
+        is_known = counts & ~np.isnan(one)
+        counts = np.where(is_known.any(axis=1, keepdims=True), is_known, counts)
+    total = _covered(sum((np.fmax(one, 0) for one in excess.values()), np.zeros(rows.shape)), counts)
+    causes = {cause: _covered(one, counts) for cause, one in excess.items()}
 
-
-def _size_excess(scaling: Scaling, gaps: list[Floats]) -> dict[str, Floats]:
-    """What scaling the relatives may have missed. It is never trusted to make them smaller than any has been."""
-    excess = {}
-    for index, (size, apart) in enumerate(zip(scaling.sizes, gaps, strict=True)):
-        power, error = scaling.powers[:, [index]], np.minimum(scaling.errors[:, [index]], _MOST_WIDENING)
-        up = np.maximum(error, _LEAST_WIDENING * (power != 0)) + _rise(-power)
-        if size in scaling.found.among.features.sizes:
-            up = np.maximum(up, np.maximum(1 - power, _LEAST_WIDENING))
-        excess[size] = up * _rise(apart) + np.where(power < 0, error, power) * _rise(-apart)
-    return excess
-
-
-def _growth(scaling: Scaling) -> tuple[Floats, dict[str, Floats], Flags]:
-    """The growth, its causes, and whether the job is larger than every relative in some way."""
-    found, rows, asked = scaling.found, scaling.found.relatives, scaling.found.among.target.asked
-    gaps, counts = scaling.gaps(rows), rows >= 0
-    for apart in gaps:  # one of unknown size cannot cover a job of known size
-        counts = counts & (~np.isnan(apart) | ~(counts & ~np.isnan(apart)).any(axis=1, keepdims=True))
-    sizes, allocation = _size_excess(scaling, gaps), _allocation_excess(found, rows)
-    growth = _covered(sum(sizes.values()) + np.max(list(allocation.values()), axis=0), counts)
-    causes = {cause: _covered(excess, counts) for cause, excess in (sizes | allocation).items()}
-    amounts = [*gaps[: len(found.among.features.sizes)], gap(found, "cpus", rows)]
+    gaps = [gap(found, amount, rows) for amount in (*found.among.features.sizes, "cpus")]
     if asked:
         # A user who raises a request knows something. It may be one of the causes above, so the two do not add up.
-        untried = found.levels[SAME_REQUEST].count[:, None] < _COVERING
-        amounts.append(raised := gap(found, asked, rows[:, :DEPTH]) * untried)
-        causes[asked] = _covered(_rise(raised), ~np.isnan(raised))
-        growth = np.maximum(growth, causes[asked])
-    beyond = np.any([np.fmin.reduce(apart, axis=1) > 0 for apart in amounts], axis=0)
-    return np.exp(np.minimum(growth, 20)), causes, beyond
+        is_untried = found.levels[SAME_REQUEST].count[:, None] < SETTINGS.fewest_to_cover
+        raised = gap(found, asked, rows[:, :DEPTH]) * is_untried
+        causes[asked] = _covered(raised, ~np.isnan(raised))
+        total = np.maximum(total, causes[asked])
+        gaps.append(raised)
+    is_largest = np.any([np.fmin.reduce(apart, axis=1) > 0 for apart in gaps], axis=0)
+    return np.minimum(total, 20), causes, np.asarray(is_largest)
 
 
-def _nearest(scaling: Scaling, raised: Floats | float = 0) -> Floats:
+def _nearest(scaling: Scaling, raised: Floats) -> Floats:
     """The most that a near relative used. One that asked for more than this job, before its raise, counts for less."""
     found, rows, asked = scaling.found, scaling.rows[:, :DEPTH], scaling.found.among.target.asked
-    lower = np.fmin(gap(found, asked, rows) - np.reshape(raised, (-1, 1)), 0) if asked else 0
+    lower = np.fmin(gap(found, asked, rows) - raised[:, None], 0) if asked else 0
     return _most(scaling.values[:, :DEPTH] * np.exp(lower))
 
 
+def _excess_by_fewness(scaling: Scaling) -> Floats:
+    """How far the largest of a few relatives may be from the largest to come: the more they vary, the further."""
+    logs = np.log(scaling.values[:, :DEPTH])
+    count = np.maximum((~np.isnan(logs)).sum(axis=1), 1)
+    squares = np.nansum((logs - (np.nansum(logs, axis=1) / count)[:, None]) ** 2, axis=1)
+    excess = np.fmin(np.sqrt(squares + SETTINGS.prior_spread**2) / count, SETTINGS.prior_spread)
+    return np.where(scaling.found.levels[RELATIVES].count <= MOST_SOME, excess, 0)
+
+
 def last_ended(found: Found) -> Ints:
-    """The relatives that ended last, in whatever way: those with this request, if any has."""
+    """The relatives that ended last, in whatever way, and that had no larger a request.
+
+    That includes those whose limit was lowered by advice, of which accounting shows only the lower limit.
+    """
     same, any_request = found.levels[SAME_REQUEST].ended, found.levels[RELATIVES].ended
+    asked = found.among.target.asked
     # With no name, a job with another request is most likely another program.
-    named = found.questions.has("kind")[:, None]
-    return np.where((same[:, :1] >= 0) | ~named, same, any_request)
+    is_named = found.questions.has("kind")[:, None]
+    is_lower = gap(found, asked, any_request[:, :1]) > 0 if asked else False
+    return np.where(is_named & (is_lower | (same[:, :1] < 0)), any_request, same)
 
 
 def _killed_at(scaling: Scaling) -> Floats:
-    seen, ended = scaling.found.among.outcomes, last_ended(scaling.found)
-    values, killed = scaling.scaled(taken(seen.value, ended), ended), taken(seen.killed, ended) == 1
-    bound = _most(np.where(killed, values, np.nan)[:, :5])
-    lived = _most(np.where(~killed & (taken(seen.settled, ended) == 1), values, np.nan))
+    """A kill counts until a relative has lived through more. One at the user's own limit soon fades."""
+    found, seen = scaling.found, scaling.found.among.outcomes
+    ended = last_ended(found)
+    values = scaling.scaled(taken(seen.value, ended), ended)
+    is_killed = taken(seen.killed, ended) == 1
+    was_lowered = is_killed & (SETTINGS.least_margin * taken(seen.value, ended) < found.request[:, None])
+    counts = (is_killed & (np.arange(DEPTH) < LATELY)) | (was_lowered & (was_lowered.sum(axis=1, keepdims=True) > 1))
+    bound = _most(np.where(counts, values, np.nan))
+    lived = _most(np.where(~is_killed & (taken(seen.settled, ended) == 1), values, np.nan))
     return np.where(lived > bound, np.nan, bound)
 
 
 def _shown_already(scaling: Scaling) -> Floats:
     """No limit goes below what the last such job used, nor below what one that did not finish has already shown."""
-    found, same = scaling.found, scaling.found.levels[SAME_REQUEST]
-    shown = np.fmax(np.where(same.bound_age > same.age, np.nan, same.bound), same.longest_running)
-    last = np.where(scaling.follows_size, scaling.values[:, 0], same.values[:, 0])
-    least = np.fmax(_NOTICEABLE * last, np.where(shown <= _most(same.values), np.nan, ABOVE_A_BOUND * shown))
-    return np.fmax(least, np.where(found.levels[RELATIVES].count == 0, _for_a_new_kind(found), np.nan))
-
-
-def _for_a_new_kind(found: Found) -> Floats:
-    """It may be like any of the user's programs, or a larger one."""
-    shares, same_request = other_kinds(found)
-    most = np.fmax(_most(found.levels[OWN_REQUEST].values), _most(same_request))
-    covered = (~np.isnan(same_request)).sum(axis=1) > 1
-    return _ABOVE_OTHER_KINDS * np.where(covered, most, np.fmax(most, _most(shares)))
-
-
-def _thin_margin(values: Floats) -> Floats:
-    """How far the largest of a few relatives may be from the largest to come: the more they vary, the further."""
-    logs, count = np.log(values), np.maximum((~np.isnan(values)).sum(axis=1), 1)
-    squares = np.nansum((logs - (np.nansum(logs, axis=1) / count)[:, None]) ** 2, axis=1)
-    return np.asarray(np.exp(np.fmin(np.sqrt((squares + _PRIOR_SPREAD**2) / count / count), _MOST_MARGIN)))
-
-
-def _unsaid(scaling: Scaling) -> dict[str, Flags]:
-    found, rows = scaling.found, scaling.found.relatives
-    unsaid = dict(zip(scaling.sizes, scaling.unsaid.T, strict=True))
-    for grouping in (one for one in found.among.features.groupings if one in found.hidden):
-        keys = found.among.keys([grouping], rows)
-        unsaid[grouping] = ((keys != keys[:, :1]) & (rows >= 0)).any(axis=1)
-    return unsaid
-
-
-def doubts(scaling: Scaling) -> Doubts:
     found, seen = scaling.found, scaling.found.among.outcomes
-    count, nearest = found.levels[RELATIVES].count, _nearest(scaling)
-    growth, causes, beyond = _growth(scaling)
-    killed_at, unsaid = _killed_at(scaling), _unsaid(scaling)
-    lacking = np.any([np.zeros(len(count), bool), *unsaid.values()], axis=0)
+    same = found.levels[SAME_REQUEST]
+    ended = last_ended(found)[:, :1]
+    newest = np.where(taken(seen.settled, ended) == 1, scaling.scaled(taken(seen.value, ended), ended), np.nan)[:, 0]
+    last = np.fmax(newest, np.where(scaling.follows_size, scaling.values[:, 0], same.values[:, 0]))
+    unfinished = np.fmax(np.where(same.bound_age > same.age, np.nan, same.bound), same.longest_running)
+    unfinished = np.where(unfinished <= _most(same.values), np.nan, unfinished)
+    return np.fmax(SETTINGS.least_margin * last, SETTINGS.above_a_bound * unfinished)
+
+
+def doubts(scaling: Scaling, differences: Differences, new_kind_floor: Floats) -> Doubts:
+    found, seen = scaling.found, scaling.found.among.outcomes
+    count = found.levels[RELATIVES].count
+    none = np.zeros(len(count))
+
+    # How it differs from its relatives.
+    by_amounts, causes, is_largest = _excess_by_amounts(scaling)
     # The first of a burst to end are its smallest, and memory has no clock that would show by how much.
     longest = _most(found.past("runtime_s", found.relatives))
-    overdue = (found.running_for > _OVERDUE * longest[:, None]).sum(axis=1).astype(float)
+    overdue = (found.running_for > SETTINGS.above_a_bound * longest[:, None]).sum(axis=1).astype(float)
     outrun = overdue / np.clip(count, 1, found.running_for.shape[1])
+    by_running = np.where(outrun >= 1, np.inf, np.log1p(outrun))
+    by_groupings = np.max([none, *differences.excess.values()], axis=0)
+    differs = by_amounts + by_groupings > np.log(SETTINGS.least_margin)
+    by_difference = np.where(differs, by_amounts + by_groupings + 2 * np.log(SETTINGS.least_margin), 0)
+    excess = np.max([by_difference, by_running, _excess_by_fewness(scaling)], axis=0)
+    nearest = _nearest(scaling, causes.get(found.among.target.asked or "", none))
+
+    # Where it may be like any of them, the largest counts as the nearest.
+    unsaid = dict(zip(scaling.amounts, scaling.unsaid.T, strict=True))
+    unsaid |= {name: like_any & ~found.questions.has(name) for name, like_any in differences.like_any.items()}
+    is_unsaid = np.any([none, *unsaid.values()], axis=0)
+    is_like_any = np.any([none, *differences.like_any.values()], axis=0)
+    largest = np.where(is_like_any, _most(scaling.values), np.nan)
+    largest = np.where(scaling.unsaid.any(axis=1), _most(taken(seen.value, found.relatives)), largest)
+
+    # What they have shown, and what they cannot show.
+    killed_at = _killed_at(scaling)
     briefs = taken(seen.brief, scaling.rows)
-    sampled, brief = (
-        _most(np.where(briefs == 0, scaling.values, np.nan)),
-        (briefs == 1).any(axis=1) & ((briefs == 0).sum(axis=1) < MOST_FEW),
-    )
+    brief = (briefs == 1).any(axis=1) & ((briefs == 0).sum(axis=1) < MOST_FEW)
+    is_mixed = (briefs[:, :DEPTH] == 1).any(axis=1)
+    largest = np.fmax(largest, np.where(is_mixed, _most(np.where(briefs == 0, scaling.values, np.nan)), np.nan))
+    is_session = (found.questions["is_session"] == 1) & (found.among.target is TIME)
+    shares_nothing = (count == 0) & np.any([none, *differences.matters.values()], axis=0)
+    is_unbounded = brief | is_session | shares_nothing | np.isinf(excess) | ((killed_at > 0) & ~np.isnan(found.asked))
+
     floors = [
+        np.where(excess > 0, nearest * np.exp(np.minimum(excess, 20)), np.nan),
+        new_kind_floor,
+        SETTINGS.least_margin * largest * np.exp(by_amounts),
         _shown_already(scaling),
-        np.where(count <= MOST_SOME, nearest * _thin_margin(scaling.values[:, :DEPTH]), np.nan),
-        np.where(
-            growth > _NOTICEABLE,
-            _MARGIN * growth * _nearest(scaling, causes.get(found.among.target.asked or "", 0)),
-            np.nan,
-        ),
-        np.where(np.isnan(found.asked), ABOVE_A_KILL * killed_at * growth, np.inf * killed_at),
-        np.where(lacking, ABOVE_A_BOUND * _most(taken(seen.value, found.relatives)), np.nan),
-        np.where(outrun >= 1, np.inf, np.where(overdue > 0, (1 + outrun) * nearest, np.nan)),
-        np.where(brief, np.inf, np.where((briefs[:, :DEPTH] == 1).any(axis=1), _NOTICEABLE * sampled, np.nan)),
+        SETTINGS.above_a_kill * killed_at * np.exp(by_amounts),
     ]
+    floor = np.where(is_unbounded, np.inf, np.fmax.reduce(floors))
+
     members = {
         Group.FIRST: (count == 0) & ~(killed_at > 0),
         Group.AFTER_KILL: killed_at > 0,
         Group.UNFINISHED: overdue > 0,
-        Group.LARGER: beyond | (growth > _NOTICEABLE),
-        Group.UNSAID: lacking,
+        Group.LARGER: is_largest | differs,
+        Group.UNSAID: is_unsaid,
         Group.FEW: count <= MOST_FEW,
         Group.SOME: count <= MOST_SOME,
     }
     group = np.select(list(members.values()), list(members), Group.ROUTINE)
-    return Doubts(group, np.fmax.reduce(floors), growth, causes, overdue, killed_at, brief, unsaid)
+    causes |= differences.excess
+    return Doubts(group, floor, np.exp(by_amounts), causes, overdue, killed_at, brief, unsaid, is_session)

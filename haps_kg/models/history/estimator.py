@@ -50,7 +50,7 @@ class Setting:
             trained_until=float(among.submitted[count - held]),
             stride=math.ceil(held / SETTINGS.most_tested),
             span=(float(np.quantile(values, 0.01)), float(2 * values.max())),
-            has_names=bool(recent.name.notna().mean() > 0.5),
+            has_names=bool(recent.telling_name.notna().mean() > 0.5),
             has_requests=bool(among.target.asked and recent[among.target.asked].notna().mean() > 0.2),
             typical_reservation=reservation,
             typical_work=work,
@@ -78,14 +78,17 @@ class Estimator:
         chances = baseline.chances(description, amounts)
         if self.exceedance:
             # A long series of similar jobs knows its own shape better than trees that were fitted to everyone's.
-            count = (description.levels[SAME_REQUEST].count + description.kinds_known)[:, None]
+            count = (description.levels[SAME_REQUEST].count + description.stand_in_count)[:, None]
             weight = SETTINGS.baseline_weight * count / (count + SETTINGS.baseline_half_jobs)
+            weight[description.stand_ins.users > 0] = 1  # the trees are not told of other users' runs
             odds = weight * _log_odds(chances) + (1 - weight) * _log_odds(self.exceedance.chances(description, amounts))
             chances = 1 / (1 + np.exp(-odds))
         return Distribution(amounts, chances, description.found.asked)
 
     def estimates(self, description: Description, distribution: Distribution) -> Floats:
         blind = np.all([level.count == 0 for level in description.levels], axis=0)
+        if description.scaling:
+            blind &= description.stand_ins.users == 0
         return np.where(blind, np.nan, np.maximum(np.round(distribution.estimate()), 1))
 
     def stakes(self, description: Description, distribution: Distribution) -> Stakes:
@@ -111,14 +114,13 @@ class Estimator:
         return self._has_grounds(description) & ~np.isinf(description.doubts.floor)
 
     def _has_grounds(self, description: Description) -> Flags:
-        """Others' jobs can suggest an estimate, but only the user's own can justify a limit."""
-        levels, named = description.levels, description.found.questions.has("name")
+        """Anyone's jobs can suggest an estimate. A limit takes the user's own, or others' runs of the same kind."""
+        levels, named = description.levels, description.found.questions.has("kind")
         if self.exceedance:
-            return levels[OWN].count > 0
+            return (levels[OWN].count > 0) | (description.stand_ins.users > 0)
         # The baseline cannot judge how far a user's other jobs speak for this one.
-        return (
-            (levels[SAME_REQUEST].count > 0) | (named & (levels[RELATIVES].count > 0)) | (description.kinds_known > 0)
-        )
+        has_relatives = (levels[SAME_REQUEST].count > 0) | (named & (levels[RELATIVES].count > 0))
+        return has_relatives | (description.stand_in_count > 0)
 
     def save(self, folder: Path) -> None:
         disk.make_folder(folder)

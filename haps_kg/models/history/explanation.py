@@ -9,8 +9,7 @@ from haps_kg.models.history.description import Description
 from haps_kg.models.history.exceedance import Exceedance
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.inputs import NEAREST, THE_REQUEST
-from haps_kg.models.history.kinds import NAME_NUMBERS
-from haps_kg.models.history.remarks import why_kept
+from haps_kg.models.history.remarks import label, why_kept
 from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import DEPTH, RELATIVES, SAME_JOB
 from haps_kg.models.shown import shower
@@ -28,10 +27,13 @@ def _alike(description: Description, level: int) -> str:
     shared = found.among.levels[RELATIVES if level == NEAREST else level]
     said = [name for name in shared if question.has(name)[0]]
     is_application = "kind" in said and question["application"][0] == question["kind"][0]
-    traits = ["this application" if is_application else "this name" if "name" in said else "a name like this"]
+    traits = ["this application" if is_application else "this name" if "telling_name" in said else "a name like this"]
     traits = traits * ("kind" in said) + [
         f"this {features.label(name)}" for name in said if name in features.of_the_work
     ]
+    if level <= RELATIVES:
+        shared_groupings = (name for name, matters in description.differences.matters.items() if matters[0])
+        traits += dict.fromkeys(f"this {label(features, name)}" for name in shared_groupings)
     traits += ["this request"] if "nodes" in shared else [_TRAITS[name] for name in said if name in _TRAITS]
     who = "your jobs" if "user" in shared else "everyone's jobs"
     return f"{who} with {' and '.join(traits)}" if traits else who
@@ -69,9 +71,19 @@ def _span(description: Description, level: int) -> str:
     return f"{which} {used} {show(values.min())} to {show(values.max())}, median {show(float(np.median(values)))}"
 
 
+def _pooled(advice: Advice) -> str | None:
+    users = advice.description.stand_ins.users[0]
+    if not users:
+        return None
+    show = shower(advice.description.found.among.target.name)
+    return f"the first such runs of {counted(users, 'other user')} typically used {show(advice.estimate[0])}"
+
+
 def evidence(advice: Advice, private: bool) -> str | None:
     """In one line."""
     description, decision = advice.description, advice.decision
+    if pooled := _pooled(advice):
+        return f"{description.found.among.target.name}: {pooled}"
     if (level := closest_level(description, private)) is None:
         return None
     text = f"{description.found.among.target.name}: of {_alike(description, level)}, {_span(description, level)}"
@@ -89,6 +101,8 @@ def evidence(advice: Advice, private: bool) -> str | None:
 def lines(advice: Advice, trees: Exceedance | None, private: bool) -> list[str]:
     """Why this advice was given, the similar jobs themselves, and what moves the chance of passing the limit."""
     description, among = advice.description, advice.description.found.among
+    if pooled := _pooled(advice):
+        return [f"Why this {among.target.name}: {pooled}.", *_why_this_limit(advice)]
     if (level := closest_level(description, private)) is None:
         return _why_this_limit(advice)
     target, show, features = among.target, shower(among.target.name), among.features
@@ -110,11 +124,9 @@ def _powers(description: Description) -> list[str]:
     if not (scaling := description.scaling):
         return []
     features = description.found.among.features
-    names = dict(zip(NAME_NUMBERS, ("first", "second", "third"), strict=True))
     return [
-        f"Twice the {f'{names[size]} number in the name' if size in names else features.label(size)} "
-        f"multiplies it by {2**power:.2f}."
-        for size, power in zip(scaling.sizes, scaling.powers[0], strict=True)
+        f"Twice the {label(features, amount)} multiplies it by {2**power:.2f}."
+        for amount, power in zip(scaling.amounts, scaling.powers[0], strict=True)
         if abs(power) > 0.02
     ]
 
@@ -176,7 +188,7 @@ def _what_widened_it(advice: Advice) -> list[str]:
     if work > SETTINGS.half_heavy:
         said.append(f"  A kill would burn {work:,.1f} times the work of a typical job here, so it gets more room.")
     level = decision.calibrations[0].level
-    if decision.basis[0] == Basis.RELATIVES:
+    if decision.basis[0] != Basis.CALIBRATED:
         said.append("  Too few of the site's jobs have been tested, so it covers the largest recent similar job.")
     elif level:
         margin = SETTINGS.margin_step**level - 1

@@ -100,7 +100,7 @@ def _nearest(description: Description, amounts: Matrix) -> Inputs:
         return Inputs([], [], [])
     values = scaling.values[:, :DEPTH].astype(np.float32)
     relative = [values[:, 0], median(values[:, :5]), median(values), np.fmax.reduce(values, axis=1)]
-    relative.append(np.fmax.reduce(description.other_kinds, axis=1))
+    relative.append(np.fmax.reduce(description.stand_ins.values, axis=1))
     plain = [scaling.distances[:, 0], scaling.distances[:, 4], doubts.growth, doubts.overdue]
     return Inputs(relative, plain, [_fading_share(values, amounts)])
 
@@ -110,7 +110,7 @@ def pairs(description: Description, amounts: Floats) -> tuple[Matrix, list[int]]
     found, amounts32 = description.found, amounts.astype(np.float32)
     jobs, target = found.questions, found.among.target
     facts = [jobs[name] for name in ("time_limit_s", "memory_limit_bytes", "cpus", "nodes", "gpus", "memory_cap")]
-    facts += [jobs.has("array_task_id"), np.full(len(jobs), float("name" in found.hidden))]
+    facts += [jobs["is_array"], np.full(len(jobs), float("kind" in found.hidden))]
     request = [found.asked, np.ones(len(jobs)), jobs[target.cap or "time_cap"]]
     rescaled, like = description.rescaled, description.closest
     with np.errstate(all="ignore"):

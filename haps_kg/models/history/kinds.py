@@ -1,11 +1,13 @@
-"""The kind of work that a job does, and the numbers in its name."""
+"""The kind of work that a job does, and what its name and its command say beyond that."""
 
 import re
 
 import numpy as np
 import pandas as pd
 
-from haps_kg.models.history.columns import Cells, Columns, mapped
+from haps_kg.models.history import commands
+from haps_kg.models.history.columns import Cells, Columns, is_given, mapped
+from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
 from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.records.identity.naming import as_in_job_names
 from haps_kg.records.privacy.pseudonyms import PSEUDONYM
@@ -17,9 +19,13 @@ _NUMBER = re.compile(r"(?<![0-9.])0\.[0-9]{1,15}|[0-9]+")
 
 
 def kinds(jobs: Columns) -> dict[str, Cells]:
-    """`family`, the name without its digits; `kind`, the application or else that; and the name's numbers."""
-    applications, named = jobs["application"], jobs.has("application")
-    names = np.where(jobs.has("name"), jobs["name"], applications)
+    """`family`, the name without its digits; `kind`, the application or else that; and the parts of both texts."""
+    parts = _command_parts(jobs["submit_line"])
+    applications = jobs["application"]
+    is_named = jobs.has("name") & ~_matches("unnamed", jobs["name"])
+    unnamed = np.where(jobs.has("application"), applications, parts["program"])
+    names = np.where(is_named, jobs["name"], unnamed)
+
     codes, distinct = pd.factorize(names)
     plain = [_RANDOM_ID.sub("#", name) for name in distinct]
     family = np.array([*(_DIGITS.sub("#", name) for name in plain), None], object)[codes]
@@ -29,8 +35,37 @@ def kinds(jobs: Columns) -> dict[str, Cells]:
         numbers[row, : len(found)] = [float(text[:18]) for text in found]
     # In a workflow's job they belong to the sample's name.
     numbers = numbers[np.where(jobs.has(ENGINE), -1, codes)]
-    kind = np.where(named, mapped(applications, as_in_job_names), family)
-    return {"name": names, "family": family, "kind": kind, **dict(zip(NAME_NUMBERS, numbers.T, strict=True))}
+
+    kind = np.where(jobs.has("application"), mapped(applications, as_in_job_names), family)
+    is_shell = ~is_given(parts["program"]) & (jobs["name"] == "bash")
+    is_session = (parts["is_session"] == 1) | _matches("session_names", jobs["name"]) | is_shell
+    return parts | {
+        "telling_name": names,
+        "family": family,
+        "kind": kind,
+        "is_session": is_session.astype(float),
+        **dict(zip(NAME_NUMBERS, numbers.T, strict=True)),
+    }
+
+
+def _matches(name: str, texts: Cells) -> Cells:
+    codes, distinct = pd.factorize(texts)
+    return np.array([*(bool(commands.pattern(name).fullmatch(text)) for text in distinct), False])[codes]
+
+
+def _command_parts(submit_lines: Cells) -> dict[str, Cells]:
+    """Each distinct line is read once. The last row of each table is for a job with no line."""
+    codes, distinct = pd.factorize(submit_lines)
+    read = [commands.read(line) for line in distinct]
+    unknown = [None] * len(ARGUMENT_WORDS)
+    words = np.array([*(command.words for command in read), unknown], object)[codes]
+    numbers = np.array([*(command.numbers for command in read), unknown], float)[codes]
+    return {
+        "program": np.array([*(command.program for command in read), None], object)[codes],
+        "is_session": np.array([*(command.is_session for command in read), False], float)[codes],
+        **dict(zip(ARGUMENT_WORDS, words.T, strict=True)),
+        **dict(zip(ARGUMENT_NUMBERS, numbers.T, strict=True)),
+    }
 
 
 def with_kinds(jobs: pd.DataFrame) -> pd.DataFrame:

@@ -24,6 +24,7 @@ from haps_kg.models.history.stakes import Stakes
 from haps_kg.models.history.trial import Trial
 from haps_kg.models.scoring import fewest_jobs
 from haps_kg.models.targets import ENERGY, TIME, WAIT, Flags, Floats, Ints
+from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.slurm.backfill import Backfill
 
 _EVERY_LEVEL = np.arange(SETTINGS.levels)[:, None]
@@ -58,7 +59,7 @@ class Forecast:
     enough: Floats  # the least limit that keeps the risk
     time_min: Floats
     group: Ints
-    own_jobs: Floats  # how many of the user's have shown the target
+    own_jobs: Floats  # how many of the user's have shown the target, or of the other users whose runs are pooled
     said: list[list[str]]
     first: Advice | None  # all that the first question's answer rests on
 
@@ -94,10 +95,11 @@ class HistoryModel:
     @cached_property
     def features(self) -> list[str]:
         """Those declared that it reads, and that any job has."""
-        read = {name for level in self.among.levels for name in level} | {"array_task_id"}
-        read |= {"application", "partition"} if "kind" in read else set()
-        declared = self.among.features.by_column
-        return [column for column in declared if column in read and self.among.jobs[column].notna().any()]
+        return [column for column in self.among.features.by_column if self._reads(column)]
+
+    def _reads(self, column: str) -> bool:
+        is_read = self.target is not WAIT or any(column in level for level in self.among.levels)
+        return is_read and bool(self.among.jobs[column].notna().any())
 
     def hidden(self, no_name: bool, no_request: bool) -> frozenset[str]:
         """A question is short of a field only where jobs have it; a request is no clue where they have none."""
@@ -106,17 +108,19 @@ class HistoryModel:
 
     def ways(self, questions: Columns) -> dict[frozenset[str], Ints]:
         """The questions by what they leave unsaid."""
-        optional, request = () if self.target is WAIT else self.among.features.of_the_work, self.target.asked
+        optional, request = () if self.target is WAIT else self.among.features.sizes, self.target.asked
         ways: dict[frozenset[str], list[Ints]] = {}
-        for rows, said in questions.by_what_they_have(["name", request or "submitted", *optional]):
-            hidden = self.hidden("name" not in said, bool(request) and request not in said) | (set(optional) - said)
+        for rows, said in questions.by_what_they_have(["telling_name", request or "submitted", *optional]):
+            hidden = self.hidden("telling_name" not in said, bool(request) and request not in said) | (
+                set(optional) - said
+            )
             ways.setdefault(hidden, []).append(rows)
         return {hidden: np.sort(np.concatenate(parts)) for hidden, parts in ways.items()}
 
     def usual_ways(self) -> set[frozenset[str]]:
         """What questions are likely to leave unsaid: the name or the request, and features as the last job did."""
         [latest] = self.ways(self.among.columns.take(slice(-1, None)))
-        lacking = latest & set(self.among.features.of_the_work)
+        lacking = latest & set(self.among.features.sizes)
         return {self.hidden(no_name, no_request) | lacking for no_name in (False, True) for no_request in (False, True)}
 
     def _described(self, questions: Columns) -> Iterator[tuple[Ints, Description]]:
@@ -197,9 +201,10 @@ class HistoryModel:
         basis = _basis(description, calibrations, risk)
         has_evidence = self.estimator.has_evidence(description) & (basis != Basis.NOTHING)
 
-        # Of so many relatives, the next is the largest too seldom to break the risk.
-        largest_relative = np.fmax.reduce(description.closest[:, : max(fewest_jobs(risk), 1)], axis=1)
-        least = np.fmax(stakes.estimate, np.where(basis == Basis.RELATIVES, largest_relative, np.nan))
+        # Of so many relatives, the next is the largest too seldom to break the risk. Fewer need a wide margin.
+        largest = np.fmax.reduce(description.closest[:, : max(fewest_jobs(risk), SETTINGS.fewest_examples)], axis=1)
+        margins = np.select([basis == Basis.RELATIVES, basis == Basis.STEADY], [1, SETTINGS.above_a_kill], np.nan)
+        least = np.fmax(stakes.estimate, margins * largest)
         short = shortfall(description.scaling, description.doubts)
         cap = found.questions[self.target.cap or ""]
         bounds = limits.Bounds(found.request, cap, least, has_evidence, short.need)
@@ -239,6 +244,7 @@ class HistoryModel:
             groups[at] = advice.description.groups
             own_jobs[at] = advice.description.levels[OWN].count
             if advice.decision:
+                own_jobs[at] += advice.description.stand_ins.users
                 enough[at] = advice.decision.limits.enough
                 time_min[at] = advice.decision.time_min
             if at[0] == 0:
@@ -266,6 +272,9 @@ def _calibrations(trial: Trial, as_of: Floats, groups: Ints, risk: float) -> lis
 def _basis(description: Description, calibrations: list[Calibration], risk: float) -> Ints:
     is_guaranteed = np.array([one.is_guaranteed for one in calibrations], bool)
     did_well = np.array([one.level is not None for one in calibrations], bool)
-    has_many_relatives = description.levels[RELATIVES].count >= fewest_jobs(risk)
-    cases = [is_guaranteed, did_well & has_many_relatives]
-    return np.select(cases, [Basis.CALIBRATED, Basis.RELATIVES], Basis.NOTHING)
+    relatives = description.levels[RELATIVES].count + description.stand_ins.users
+    values = description.levels[RELATIVES].values
+    is_steady = np.fmax.reduce(values, axis=1) <= SETTINGS.steady * np.fmin.reduce(values, axis=1)
+    is_steady &= (relatives >= SETTINGS.fewest_examples) & (risk >= DEFAULT_RISK)
+    cases = [is_guaranteed, did_well & (relatives >= fewest_jobs(risk)), did_well & is_steady]
+    return np.select(cases, [Basis.CALIBRATED, Basis.RELATIVES, Basis.STEADY], Basis.NOTHING)

@@ -21,6 +21,16 @@ class Outcomes:
     begun: Floats  # when the quantity began to run like a clock; NaN for those that do not
     seen_until: Floats  # for a job last seen running, when that was
 
+    @property
+    def can_judge(self) -> Flags:
+        """Whether a limit can be held against it: it ran its course, or it was killed at a known limit."""
+        return self.settled | (self.killed & ~np.isnan(self.value))
+
+    @property
+    def least_need(self) -> Floats:
+        """A killed job needed more than it had, so that same limit kills it too."""
+        return np.where(self.killed & ~self.settled, np.nextafter(self.value, np.inf), self.value)
+
 
 def outcomes(jobs: pd.DataFrame, target: Target, sampling_interval_s: float) -> Outcomes:
     completed, killed = jobs.state.eq("COMPLETED"), jobs.cut_cause.eq(target.name)

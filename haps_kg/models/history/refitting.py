@@ -28,13 +28,18 @@ def _why_refit(site: SiteModels, past: Past, entry: ModelEntry, current: Estimat
         return f"{counted(site.summary.jobs - last.history_jobs, 'new job')}"
     if new := [name for name in HistoryModel(past, current).features if name not in importance.used_by(last)]:
         return f"the feature {new[0]}"
-    rows = np.flatnonzero((among.submitted > (last.evidence_until or 0)) & among.outcomes.settled)[-2000:]
+    rows = np.flatnonzero((among.submitted > (last.evidence_until or 0)) & among.outcomes.can_judge)[-2000:]
     if len(rows) < SETTINGS.drift_jobs:
         return None
     now, then = training.measure(past, current, rows), entry.figures.get("accuracy") or 0
-    if (now["accuracy"] or 0) < then - max(SETTINGS.drift, 1 / math.sqrt(len(rows))):
+    if now["accuracy"] is not None and now["accuracy"] < then - max(SETTINGS.drift, 1 / math.sqrt(len(rows))):
         return f"drift: accuracy fell from {then:.2f} to {now['accuracy']:.2f}"
-    return f"drift: it {fault}" if (fault := kills_too_many(now)) else None
+    if fault := kills_too_many(now):
+        return f"drift: it {fault}"
+    # The advice may have learnt from these kills since, but it was its own limits that caused them.
+    killed = (among.outcomes.killed & ~among.outcomes.at_limit)[rows].mean()
+    fault = kills_too_many({"killed": killed, "jobs": len(rows)})
+    return f"drift: lowered limits {fault}" if fault else None
 
 
 def _refit(site: SiteModels, past: Past, if_needed: bool, notes: list[str]) -> list[Made]:

@@ -5,19 +5,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from haps_kg.models.features import Features
 from haps_kg.models.history.advice import Advice, Basis
+from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
 from haps_kg.models.history.estimator import Setting
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.kinds import NAME_NUMBERS
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import OWN, RELATIVES
 from haps_kg.models.scoring import fewest_jobs
 from haps_kg.models.shown import shower
 from haps_kg.models.targets import MEMORY
-from haps_kg.quantities import counted
+from haps_kg.quantities import DEFAULT_RISK, counted
 from haps_kg.sites.nearest import past_cap
 
 _NOTABLE = math.log(1.1)
 _NEW_KIND = "this user has finished no job of this kind, so the answer leans on how much of a request their others use"
+_OTHER_USERS = "this user has finished no job of this kind, so the answer rests on other users' first runs of it"
+_NO_NAME = "no --name says what it runs, so all of this user's jobs count as similar; a name does better"
+_ALLOCATIONS = {"nodes": "fewer nodes", "gpus": "fewer GPUs", "cpus": "fewer CPUs", "node_cpus": "more CPUs a node"}
 _QUALITIES = {
     "cache": "similar jobs' peaks seem to include file cache, so less may do",
     "estimated": "similar jobs' peaks on one node are estimated, not measured",
@@ -37,18 +43,32 @@ def of(advice: Advice, setting: Setting) -> list[list[str]]:
     for row in range(count):
         said = [*_doubts(advice, row), *_outcome(advice, row), *(remark for remark in shown if shown[remark][row])]
         remarks.append([f"{name}: {remark}" for remark in said])
-        if setting.has_names and found.levels[OWN].count[row] and kinds[row]:
-            remarks[-1].append("no --name was given, so all of this user's jobs count as similar; a name does better")
+        if advice.description.stand_ins.users[row]:
+            remarks[-1].append(_OTHER_USERS)
+        elif setting.has_names and found.levels[OWN].count[row] and kinds[row]:
+            remarks[-1].append(_NO_NAME)
         elif found.levels[OWN].count[row] and not found.levels[RELATIVES].count[row]:
             remarks[-1].append(_NEW_KIND)
     return remarks
 
 
+def label(features: Features, column: str) -> str:
+    """A feature's name in a sentence. An argument's text is never shown, since it may be a secret."""
+    if column in (*ARGUMENT_WORDS, *ARGUMENT_NUMBERS):
+        return "argument" if column in ARGUMENT_WORDS else "number in an argument"
+    if column in NAME_NUMBERS:
+        return "number in the name"
+    return "CPUs a node" if column == "node_cpus" else features.label(column)
+
+
 def _excess(advice: Advice, row: int, cause: str) -> str:
     found = advice.description.found
-    features, target = found.among.features, found.among.target
-    if cause in NAME_NUMBERS:
-        return "a number in its name may be a size, and few similar jobs had one like it"
+    features = found.among.features
+    if cause in (*NAME_NUMBERS, *ARGUMENT_NUMBERS):
+        text = "name" if cause in NAME_NUMBERS else "arguments"
+        return f"a number in its {text} may be a size, and few similar jobs had one like it"
+    if cause in found.among.groupings:
+        return f"no similar job had its {label(features, cause)}"
     if cause in features.sizes:
         sizes = found.past(cause, found.relatives[row])
         own, low, high = found.questions[cause][row], np.fmin.reduce(sizes), np.fmax.reduce(sizes)
@@ -56,11 +76,9 @@ def _excess(advice: Advice, row: int, cause: str) -> str:
         shown = features.shown(cause, float(own))
         place = "is near few" if low <= own <= high or shown in seen.split(" to ") else "is outside those"
         return f"its {features.label(cause)} of {shown} {place} of similar jobs ({seen})"
-    allocations = {"nodes": "fewer nodes", "gpus": "fewer GPUs", "cpus": "fewer CPUs"}
-    allocations |= {"cpus": "more CPUs a node"} if target is MEMORY else {}
-    return (
-        f"it has {allocations[cause]} than similar jobs" if cause in allocations else "it asks for more than they did"
-    )
+    if cause in _ALLOCATIONS:
+        return f"it has {_ALLOCATIONS[cause]} than similar jobs"
+    return "it asks for more than they did"
 
 
 def _doubts(advice: Advice, row: int) -> Iterator[str]:
@@ -69,8 +87,13 @@ def _doubts(advice: Advice, row: int) -> Iterator[str]:
         return
     if causes := [_excess(advice, row, cause) for cause, excess in doubts.excess.items() if excess[row] > _NOTABLE]:
         causes[0] = causes[0].replace("they", "similar jobs")
-        yield f"{' and '.join(dict.fromkeys(causes))}, so the limit allows for {doubts.growth[row]:.2g} times as much"
-    for column in (column for column, unsaid in doubts.unsaid.items() if unsaid[row] and column in features.by_column):
+        by_groupings = max((excess[row] for excess in advice.description.differences.excess.values()), default=0)
+        growth = doubts.growth[row] * math.exp(by_groupings)
+        if math.isfinite(doubts.floor[row]):
+            yield f"{' and '.join(dict.fromkeys(causes))}, so the limit allows for {growth:.2g} times as much"
+    for column in (
+        column for column, unsaid in doubts.unsaid.items() if unsaid[row] and column in features.of_the_work
+    ):
         yield (
             f"similar jobs differ by their {features.label(column)}, which was not given, so the limit covers the "
             f"largest of them; give {features.option(column)}"
@@ -112,8 +135,14 @@ def why_kept(advice: Advice, row: int) -> str:
     show = shower(description.found.among.target.name)
     calibration, group = decision.calibrations[row], Group(description.groups[row])
     risk = f"a risk of {advice.risk * 100:g}%"
-    if not description.levels[OWN].count[row]:
+    doubts, features = description.doubts, description.found.among.features
+    if doubts.is_session[row]:
+        return "an interactive session lasts for as long as its user wants"
+    if not description.levels[OWN].count[row] and not description.stand_ins.users[row]:
         return "no finished job of this user is known"
+    unknown = dict.fromkeys(label(features, name) for name, excess in doubts.excess.items() if np.isinf(excess[row]))
+    if unknown:
+        return f"no similar job had its {' or its '.join(unknown)}, and it is not known yet how much that matters"
     if group is Group.AFTER_KILL:
         return f"a similar job was killed at {show(description.doubts.killed_at[row])}"
     if np.isinf(description.doubts.floor[row]):
@@ -121,8 +150,12 @@ def why_kept(advice: Advice, row: int) -> str:
     if calibration.level is None:
         return f"no limit kept {risk} on recent jobs of its group ({group.meaning})"
     if decision.basis[row] == Basis.NOTHING:
-        finished = counted(description.levels[RELATIVES].count[row], "finished similar job")
-        return f"{finished} cannot show {risk}, which takes {fewest_jobs(advice.risk)}"
+        finished = int(description.levels[RELATIVES].count[row])
+        more = max(fewest_jobs(advice.risk) - finished, 1)
+        needed = f"{more:,} more {'is' if more == 1 else 'are'} needed"
+        if finished < SETTINGS.fewest_examples and advice.risk >= DEFAULT_RISK:
+            needed += f", or {SETTINGS.fewest_examples - finished} more if they all use about the same"
+        return f"{counted(finished, 'finished similar job')} cannot show {risk} ({needed})"
     if not decision.has_evidence[row]:
         return "none of this user's finished jobs is like it"
     if not np.isnan(decision.time_min[row]):

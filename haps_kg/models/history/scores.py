@@ -24,14 +24,17 @@ def requests(among: SimilarJobs, rows: Ints) -> Floats:
 def score(
     among: SimilarJobs, rows: Ints, estimate: Floats, limit: Floats | None = None, groups: Ints | None = None
 ) -> Figures:
-    """Over those of the rows that ran their course. A job with no answer keeps its request."""
-    judged = among.outcomes.settled[rows]
+    """Over those of the rows that ran their course or were killed. A job with no answer keeps its request."""
+    judged = among.outcomes.can_judge[rows]
     rows = rows[judged]
-    used, asked = among.outcomes.value[rows], requests(among, rows)
+    used, asked = among.outcomes.least_need[rows], requests(among, rows)
     figures: Figures = {"jobs": len(rows), "accuracy": None, "killed": None, "killed_work": None, "saved": None}
     if not len(rows):
         return figures
-    figures["accuracy"] = scoring.accuracy(np.where(np.isnan(estimate[judged]), asked, estimate[judged]), used)
+    settled = among.outcomes.settled[rows]
+    if settled.any():
+        estimated = np.where(np.isnan(estimate[judged]), asked, estimate[judged])
+        figures["accuracy"] = scoring.accuracy(estimated[settled], used[settled])
     if limit is None or not among.target.limit or np.isnan(limit := np.fmin(limit[judged], asked)).all():
         return figures
     killed, spent = scoring.kills(limit, asked, used, among.outcomes.at_limit[rows]), work(among, rows)

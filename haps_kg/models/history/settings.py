@@ -55,6 +55,38 @@ class Settings:
     # A job with this many times the typical work gets half of that stretch.
     half_heavy: float = 1.5
 
+    # How a job differs from its relatives. A job is covered by so many that were at least as large, since one of them
+    # could have been a trial that ended early.
+    fewest_to_cover: int = 3
+    # So many values, users or jobs show what the next will do. It is also the fewest users whose runs are pooled.
+    fewest_examples: int = 5
+    # A grouping matters if it moves the logarithm of the use by twice its spread, and by this much more.
+    least_difference: float = 0.15
+    # Of the rises that new values have brought at a site, this share is allowed for.
+    covered_rises: float = 0.9
+    # How far uses are taken to lie from their power law, before any job shows it.
+    prior_scatter: float = 0.2
+    # Relatives come in bursts of one size, so in that fit they count as no more than this, however many they are.
+    most_weight: int = 24
+    # The logarithm of the ratio of amounts at which a relative counts half, and another user's run no longer counts.
+    half_weight_gap: float = 0.7
+    # Most numbers in names are mere counts, so one is a size only if its power is this many standard errors from 0.
+    clear_errors: float = 3
+    # For an allocation's power, the standard error must also be below this.
+    precise_power: float = 0.08
+    # Few programs grow faster than a cube.
+    most_power: float = 3
+    # Past the amounts that were seen, a power may always be this much higher than was fitted.
+    least_leeway: float = 0.15
+    # Over what a job has used; over what an unfinished one has used so far; and over what a killed one had.
+    least_margin: float = 1.05
+    above_a_bound: float = 1.25
+    above_a_kill: float = 2
+    # After so many time-outs in a row, jobs are taken to be meant to stop there, as those that checkpoint are.
+    meant_timeouts: int = 8
+    # Relatives are steady if the largest is within this many times the smallest.
+    steady: float = 1.5
+
     # Calibration. Level 0 is what the costs alone choose; no level is bolder, so the risk is no budget to spend.
     levels: int = 16
     # Each level makes a second wait this much dearer, which spares jobs with a doubtful need,

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from haps_kg.models.history.doubts import ABOVE_A_KILL, Doubts, last_ended
+from haps_kg.models.history.amounts import Scaling
+from haps_kg.models.history.doubts import LATELY, Doubts, last_ended
 from haps_kg.models.history.inputs import median
-from haps_kg.models.history.scaling import Scaling
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import DEPTH
 from haps_kg.models.history.timelines import taken
-from haps_kg.models.targets import Floats
+from haps_kg.models.targets import TIME, Floats
 
-_MARGIN = 1.25
 _OFTEN = 0.2
 
 
@@ -31,17 +31,22 @@ def shortfall(scaling: Scaling, doubts: Doubts) -> Shortfall:
     had = scaling.scaled(taken(seen.value, ended), ended)
     died = (taken(seen.killed, ended) == 1) & (1.02 * had >= asked)
     told = np.maximum((died | (taken(seen.settled, ended) == 1)).cumsum(axis=1), 1)
-    lately, ever = died[:, :5].sum(axis=1), died.sum(axis=1)
-    dying = (lately >= told[:, 4] / 2) | ((lately > 0) & (ever >= np.maximum(2, _OFTEN * told[:, -1])))
+    lately, ever = died[:, :LATELY].sum(axis=1), died.sum(axis=1)
+    dying = (lately >= told[:, LATELY - 1] / 2) | ((lately > 0) & (ever >= np.maximum(2, _OFTEN * told[:, -1])))
+    if found.among.target is TIME:
+        is_meant = taken(found.among.stops_at_limit, ended[:, 0]) == 1
+        dying &= ~(is_meant | doubts.is_session)
     # With no name, a user's other jobs are too unlike each other to say that this one needs more.
     nearest = np.where(found.questions.has("kind")[:, None], scaling.values[:, :DEPTH], np.nan)
     nearest = np.where(taken(seen.killed, scaling.rows[:, :DEPTH]) == 1, np.nan, nearest)
     count, larger = (~np.isnan(nearest)).sum(axis=1), (nearest > asked).sum(axis=1)
     exceeded = (larger > 0) & (larger >= np.maximum(np.minimum(count, 2), _OFTEN * count))
-    exceeded &= (nearest[:, : DEPTH // 2] > asked).any(axis=1)
+    exceeded &= (nearest[:, : DEPTH // 2] > asked).any(axis=1) & ~doubts.is_session
     need = np.fmax(
-        np.where(dying, ABOVE_A_KILL * np.fmax.reduce(np.where(died, had, np.nan), axis=1), np.nan),
-        np.where(exceeded, _MARGIN * doubts.growth * np.fmax.reduce(nearest, axis=1), np.nan),
+        np.where(dying, SETTINGS.above_a_kill * np.fmax.reduce(np.where(died, had, np.nan), axis=1), np.nan),
+        np.where(exceeded, SETTINGS.above_a_bound * doubts.growth * np.fmax.reduce(nearest, axis=1), np.nan),
     )
-    mostly = exceeded & (larger > count / 2) & ((nearest[:, :5] > asked).sum(axis=1) > np.minimum(count, 5) / 2)
+    mostly = (
+        exceeded & (larger > count / 2) & ((nearest[:, :LATELY] > asked).sum(axis=1) > np.minimum(count, LATELY) / 2)
+    )
     return Shortfall(need, ever * dying * 1.0, larger * exceeded * 1.0, np.where(mostly, median(nearest), np.nan))

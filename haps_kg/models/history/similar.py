@@ -5,8 +5,8 @@ the last few jobs of each of a few groups, so an answer rests on a bounded set o
 """
 
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -14,10 +14,12 @@ import pandas as pd
 
 from haps_kg.models.features import REQUEST, Features
 from haps_kg.models.history.columns import Columns, Keys, combined, places
+from haps_kg.models.history.commands import ARGUMENT_WORDS
 from haps_kg.models.history.kinds import NAME_NUMBERS
 from haps_kg.models.history.outcomes import outcomes
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.timelines import SPAN, Events, Timeline, taken
-from haps_kg.models.targets import WAIT, Floats, Ints, Target
+from haps_kg.models.targets import MEMORY, WAIT, Flags, Floats, Ints, Target
 
 DEPTH = 20  # similar jobs taken at each level
 LONG_DEPTH = 60  # and at the three closest
@@ -42,8 +44,8 @@ def levels_of(target: Target, features: Features) -> tuple[tuple[str, ...], ...]
     """What jobs have in common at each level."""
     if target is WAIT:
         return _QUEUE_LEVELS
-    kind, asked = ("user", "kind", *features.groupings), (target.asked,) if target.asked else ()
-    same_job = (*kind, "name", *features.sizes, *REQUEST)
+    kind, asked = ("user", "kind"), (target.asked,) if target.asked else ()
+    same_job = (*kind, "telling_name", *features.sizes, *REQUEST)
     return same_job, (*kind, "cpus", *asked), kind, ("user", *(asked or ("cpus",))), ("user",), REQUEST
 
 
@@ -75,6 +77,26 @@ class Level:
     def take(self, questions: Ints) -> "Level":
         return Level(*(column[questions] for column in vars(self).values()))
 
+    def keeping(self, is_evidence: Callable[[Ints], Flags], values: Floats, rows: Ints | None = None) -> "Level":
+        """Without the jobs that are no evidence. `rows` are finished ones to choose from, in place of its own."""
+        is_changed = ((self.rows >= 0) & ~is_evidence(self.rows)).any(axis=1)
+        kept = _compacted(self.rows if rows is None else rows, is_evidence)[:, : self.rows.shape[1]]
+        kept = np.where(is_changed[:, None], kept, self.rows)
+        return replace(
+            self,
+            rows=kept,
+            values=taken(values, kept),
+            count=np.where(is_changed, (kept >= 0).sum(axis=1), self.count),
+            latest=np.where(is_changed, taken(values, kept[:, 0]), self.latest),
+            ended=_compacted(self.ended, is_evidence),
+        )
+
+
+def _compacted(rows: Ints, is_evidence: Callable[[Ints], Flags]) -> Ints:
+    """Those that are evidence, in their order, and then -1."""
+    rows = np.where(is_evidence(rows), rows, -1)
+    return np.take_along_axis(rows, np.argsort(rows < 0, axis=1, kind="stable"), axis=1)
+
 
 @dataclass(frozen=True)
 class Found:
@@ -87,7 +109,6 @@ class Found:
     levels: list[Level]
     relatives: Ints  # the rows of the newest, and of those near in size; each once, from the newest
     running_for: Floats  # of the relatives that started last, how long each had run; NaN once it had ended
-    pioneers: Ints  # the rows of the user's last jobs that were each the first of a kind
 
     @cached_property
     def asked(self) -> Floats:
@@ -96,6 +117,52 @@ class Found:
 
     def past(self, column: str, rows: Ints) -> Floats:
         return taken(self.among.columns[column], rows)
+
+    def shares(self, column: str, rows: Ints) -> Flags:
+        return np.asarray(self.among.keys([column], rows) == self.questions.keys([column])[:, None])
+
+    def keeping(self, is_evidence: Callable[[Ints], Flags], more: Sequence[Ints] = ()) -> "Found":
+        """With more relatives, and then only with those that are evidence."""
+        relatives = self.among.newest_first(np.hstack([self.relatives, *more])) if more else self.relatives
+        values = self.among.outcomes.value
+        levels = list(self.levels)
+        for at in range(RELATIVES + 1):
+            levels[at] = levels[at].keeping(is_evidence, values, relatives if at == RELATIVES else None)
+        return replace(self, levels=levels, relatives=_compacted(relatives, is_evidence))
+
+    def _fields(self, level: int) -> tuple[str, ...]:
+        return tuple(name for name in self.among.levels[level] if name not in self.hidden)
+
+    def _last(self, fields: tuple[str, ...], timeline: str, now: Floats, depth: int) -> Ints:
+        keys = self.questions.keys(fields)
+        index = self.among.index(fields, keys)
+        found: Timeline = getattr(index, timeline)
+        return found.last(index.groups(keys), now, depth)[0]
+
+    def sharing(self, column: str, wanted: Flags) -> Ints:
+        """The last relatives with the question's value, however long ago they ran."""
+        if not wanted.any():
+            return np.full((len(wanted), DEPTH), -1)
+        rows = self._last((*self._fields(RELATIVES), column), "settled", self.questions["submitted"], DEPTH)
+        return np.where(wanted[:, None], rows, -1)
+
+    def relatives_before(self, rows: Ints) -> Ints:
+        """Those that had finished last when each of these ended."""
+        ends = np.nan_to_num(taken(self.among.outcomes.known, rows))
+        return self._last(self._fields(RELATIVES), "settled", ends, DEPTH)
+
+    def first_of_own_kinds(self) -> Ints:
+        """The user's last jobs that were each the first of a kind."""
+        return self._last(self._fields(OWN), "firsts", self.questions["submitted"], LONG_DEPTH)
+
+    def first_of_other_users(self) -> Ints:
+        """The last jobs of this kind that were each their user's first."""
+        return self._last(("kind",), "firsts", self.questions["submitted"], LONG_DEPTH)
+
+    def rise_after_new(self, column: str) -> Floats:
+        """The logarithm of the rise in use that a new value has seldom passed at this site; infinite if unknown."""
+        instants, allowed = self.among.rises_after_new(column)
+        return np.asarray(allowed[np.searchsorted(instants, self.questions["submitted"])])
 
 
 class _Index:
@@ -111,6 +178,7 @@ class _Index:
         self._members = None if wanted is None else np.flatnonzero(np.max(self._groupings, axis=0) >= 0)
         self._timelines: dict[str, Timeline] = {}
         self._levels: dict[tuple[int, float, int], Level] = {}
+        self._first_row = first_row
 
     def groups(self, keys: Keys) -> Ints:
         if len(self._distinct) == 1:
@@ -127,9 +195,15 @@ class _Index:
         return self.timeline("known").only(self._among.outcomes.settled)
 
     @cached_property
-    def pioneers(self) -> Timeline:
+    def firsts(self) -> Timeline:
+        """Each user's first finished job of each kind."""
         among = self._among
-        return self.settled.only(~pd.Index(among.keys(among.levels[RELATIVES])).duplicated())
+        rows = np.flatnonzero(among.outcomes.settled) if self._members is None else self._members
+        rows = rows[among.outcomes.settled[rows] & (rows >= self._first_row)]
+        rows = rows[np.argsort(among.outcomes.known[rows], kind="stable")]
+        is_first = np.zeros(len(among.submitted), bool)
+        is_first[rows] = ~pd.Index(among.keys(among.levels[RELATIVES], rows)).duplicated()
+        return self.settled.only(is_first)
 
     @cached_property
     def _bounds(self) -> Timeline:
@@ -196,6 +270,18 @@ class _Index:
         return np.where(running, elapsed, np.nan)
 
 
+def with_allocation(jobs: Columns) -> Columns:
+    """An array index below 0 stands for any task of an array."""
+    index = jobs["array_task_id"]
+    return jobs.assign(
+        {
+            "node_cpus": jobs["cpus"] / np.where(jobs["nodes"] > 0, jobs["nodes"], 1),
+            "is_array": (~np.isnan(index)).astype(float),
+            "array_task_id": np.where(index < 0, np.nan, index),
+        }
+    )
+
+
 def bands(sizes: Floats, width: float) -> Ints:
     return np.nan_to_num(np.log(np.where(sizes > 0, sizes, np.nan)) // width, nan=-(2**20)).astype(np.int64)
 
@@ -212,10 +298,14 @@ class SimilarJobs:
     ) -> None:
         """The jobs before the row `first_shared` are evidence only where a level is of their own user's."""
         self.jobs, self.target, self.features, self._first_shared = jobs, target, features, first_shared
-        self.columns = columns or Columns.of(jobs)
+        self.columns = with_allocation(columns or Columns.of(jobs))
         self.keys = self.columns.keys
         self.levels, self.sampling_interval_s = levels_of(target, features), sampling_interval_s
-        self.outcomes = seen = outcomes(jobs, target, sampling_interval_s)
+        seen = outcomes(jobs, target, sampling_interval_s)
+        if target is MEMORY:  # a job that was meant to stop at its time limit has shown all its memory
+            is_measured = ~np.isnan(seen.value) & jobs.memory_quality.ne("partial").to_numpy(bool)
+            seen = replace(seen, settled=seen.settled | (self.stops_at_limit & is_measured))
+        self.outcomes = seen
         self.submitted, self.started = jobs.submitted.to_numpy(float), jobs.started.to_numpy(float)
         instants = {"known": seen.known, "submitted": self.submitted, "begun": seen.begun, "started": self.started}
         self.events = {name: Events(each) for name, each in instants.items()}
@@ -224,7 +314,55 @@ class SimilarJobs:
         self._has_applications = bool(jobs.application.notna().any())
         self._indexes: dict[tuple[object, ...], _Index] = {}
         self._columns: dict[tuple[str, object], Floats] = {}
+        self._recorded: dict[str, bool] = {}
+        self._rises: dict[str, tuple[Floats, Floats]] = {}
         self._searches = 0
+
+    def is_recorded(self, column: str) -> bool:
+        if column not in self._recorded:
+            self._recorded[column] = bool(self.jobs[column].iloc[self._first_shared :].notna().any())
+        return self._recorded[column]
+
+    @cached_property
+    def groupings(self) -> tuple[str, ...]:
+        """What no past job says cannot make a job unlike them."""
+        declared = [column for column in self.features.all_groupings if self.is_recorded(column)]
+        if "submit_line" not in declared:
+            return tuple(declared)
+        return (*(column for column in declared if column != "submit_line"), "program", *ARGUMENT_WORDS)
+
+    @cached_property
+    def stops_at_limit(self) -> Flags:
+        """Whether each job, and those of its kind that ended just before it, ran to their users' own time limits."""
+        jobs = self.jobs
+        timed_out = (jobs.state.eq("TIMEOUT") & ~(jobs.runtime_s < 0.98 * jobs.time_limit_s)).to_numpy(bool)
+        stops = np.zeros(len(jobs), bool)
+        if timed_out.sum() < SETTINGS.meant_timeouts:
+            return stops
+        kinds = self.keys(("user", "kind"))
+        ended = jobs.ended.to_numpy(float)
+        rows = np.flatnonzero(np.isin(kinds, kinds[timed_out]) & ~np.isnan(ended) & self.columns.has("kind"))
+        rows = rows[np.lexsort((ended[rows], kinds[rows]))]
+        starts_anew = ~timed_out[rows] | (kinds[rows] != np.roll(kinds[rows], 1))
+        run = pd.Series(timed_out[rows]).groupby(np.cumsum(starts_anew)).cumsum().to_numpy()
+        stops[rows] = run >= SETTINGS.meant_timeouts
+        return stops
+
+    def rises_after_new(self, column: str) -> tuple[Floats, Floats]:
+        """When jobs ended whose value was new to their relatives; and before and after each, the rise to allow for."""
+        if column not in self._rises:
+            seen = self.outcomes
+            rows = np.flatnonzero(seen.settled & self.columns.has(column))
+            rows = rows[rows >= self._first_shared]
+            rows = rows[np.argsort(seen.known[rows], kind="stable")]
+            logs = pd.Series(np.log(seen.value[rows]))
+            relatives = logs.groupby(self.keys(("user", "kind"), rows), sort=False)
+            before = np.fmax.reduce([relatives.shift(back + 1) for back in range(SETTINGS.fewest_to_cover)])
+            is_new = ~pd.Index(self.keys(("user", "kind", column), rows)).duplicated() & ~np.isnan(before)
+            rises = (logs - before)[is_new].clip(lower=0).rolling(LONG_DEPTH, SETTINGS.fewest_examples)
+            allowed = rises.quantile(SETTINGS.covered_rises, interpolation="higher").fillna(np.inf)
+            self._rises[column] = seen.known[rows[is_new]], np.append(np.inf, allowed)
+        return self._rises[column]
 
     def remembered(self, column: str, function: Callable[[Floats], Floats]) -> Floats:
         """A function of one of the jobs' columns."""
@@ -236,37 +374,36 @@ class SimilarJobs:
         """The columns to do without when a question leaves out the name, this target's request, or the features."""
         if self.target is WAIT:
             return frozenset()
-        unsaid = ("name", "family", "kind", *NAME_NUMBERS) * no_name + self.features.of_the_work * no_features
+        unsaid = ("telling_name", "family", "kind", *NAME_NUMBERS) * no_name + self.features.sizes * no_features
         return frozenset([*unsaid, *([self.target.asked] if no_request and self.target.asked else [])])
 
     def find(self, questions: Columns, hidden: frozenset[str] = frozenset()) -> Found:
         """`hidden` names what the questions do not say: jobs are then similar whatever it was."""
         request = questions[self.target.asked] if self.target.asked else np.full(len(questions), np.nan)
-        questions = questions.without(hidden)
+        questions = with_allocation(questions).without(hidden)
         keys, now = cache(questions.keys), questions["submitted"]
         self._searches += 1
         shared = [tuple(name for name in fields if name not in hidden) for fields in self.levels]
-        indexes = [self._index(fields, keys(fields)) for fields in shared]
+        indexes = [self.index(fields, keys(fields)) for fields in shared]
         levels = [
             index.level(keys(fields), now, LONG_DEPTH if level <= RELATIVES else DEPTH)
             for level, (index, fields) in enumerate(zip(indexes, shared, strict=True))
         ]
         if self.target is WAIT:
             no_rows, no_values = levels[0].rows[:, :0], levels[0].values[:, :0]
-            return Found(self, questions, hidden, request, levels, no_rows, no_values, no_rows)
+            return Found(self, questions, hidden, request, levels, no_rows, no_values)
         kind, rows = shared[RELATIVES], [level.rows[:, :DEPTH] for level in levels[:RELATIVES]]
         for size in (size for size in self.features.sizes if questions.has(size).any()):
             for width, steps, depth in _BANDS:
                 wanted = [combined(keys(kind), bands(questions[size], width) + step) for step in steps]
-                index = self._index(kind, np.concatenate(wanted), size, width)
+                index = self.index(kind, np.concatenate(wanted), size, width)
                 near = np.hstack([index.settled.last(index.groups(band), now, depth)[0] for band in wanted])
                 rows.append(np.where(questions[size][:, None] > 0, near, -1))
-        relatives = self._newest_first(np.hstack([levels[RELATIVES].rows, *rows]))
+        relatives = self.newest_first(np.hstack([levels[RELATIVES].rows, *rows]))
         running_for = indexes[RELATIVES].running_for(keys(kind), now)
-        pioneers, _ = indexes[OWN].pioneers.last(indexes[OWN].groups(keys(shared[OWN])), now, LONG_DEPTH)
-        return Found(self, questions, hidden, request, levels, relatives, running_for, pioneers)
+        return Found(self, questions, hidden, request, levels, relatives, running_for)
 
-    def _index(self, fields: tuple[str, ...], wanted: Keys, size: str | None = None, width: float = 0) -> _Index:
+    def index(self, fields: tuple[str, ...], wanted: Keys, size: str | None = None, width: float = 0) -> _Index:
         if index := self._indexes.get((fields, size, width)):
             return index
         by_name = tuple("family" if name == "kind" else name for name in fields)
@@ -286,7 +423,7 @@ class SimilarJobs:
         ranks[rows] = np.arange(len(rows))
         return rows, ranks
 
-    def _newest_first(self, rows: Ints) -> Ints:
+    def newest_first(self, rows: Ints) -> Ints:
         ordered, ranks = self._order_of_ending
         found = np.sort(ranks[rows], axis=1)
         found[:, 1:][found[:, 1:] == found[:, :-1]] = ranks[-1]

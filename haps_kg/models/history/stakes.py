@@ -66,7 +66,7 @@ class Stakes:
 
     def _chance_of_surprise(self, amounts: Floats) -> Floats:
         """A job that is unlike its relatives may need anything between their use and its request."""
-        relatives = self.description.levels[RELATIVES].count[:, None]
+        relatives = (self.description.levels[RELATIVES].count + self.description.stand_ins.users)[:, None]
         top = self.modelled.top[:, None]
         usual = np.fmin(self.estimate[:, None], top / 1.01)
         share_left = np.minimum(amounts / top, 1)

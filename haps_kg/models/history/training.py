@@ -35,6 +35,7 @@ def _accuracy(past: Past, estimator: Estimator, rows: Ints) -> float:
 
 
 def _importances(model: HistoryModel, rows: Ints) -> Figures:
+    rows = rows[model.among.outcomes.settled[rows]]
     return importance.measured(model, model.among.jobs.iloc[rows], model.among.outcomes.value[rows])
 
 
@@ -52,8 +53,9 @@ def contest(
     setting = Setting.of(among, past.now)
     first, end = map(int, np.searchsorted(among.submitted, [setting.trained_until, past.now]))
     rows = np.arange(first, end, setting.stride)
-    rows, plain = rows[usable[rows]], HistoryModel.baseline(past)
-    model = HistoryModel.fit(past) if len(rows) >= SETTINGS.fewest_tested else plain
+    can_judge = seen.can_judge & (seen.known < past.now)
+    rows, plain = rows[can_judge[rows]], HistoryModel.baseline(past)
+    model = HistoryModel.fit(past) if usable[rows].sum() >= SETTINGS.fewest_tested else plain
     boosted, tested = bool(model.estimator.exceedance), []
     baseline = _accuracy(past, plain.estimator, rows)
     rival = _accuracy(past, current, rows) if current and current.exceedance else 0
@@ -71,7 +73,7 @@ def contest(
             return tested, model.estimator
     if rival > baseline:
         return tested, current
-    rows = rows if boosted else np.flatnonzero(usable)[-SETTINGS.most_tested :]
+    rows = rows if boosted else np.flatnonzero(can_judge)[-SETTINGS.most_tested :]
     figures = measure(past, plain.estimator, rows) | _importances(plain, rows) if thorough else {}
     why = f"{'CatBoost did no better' if boosted else 'too few jobs for CatBoost'}, so the baseline answers"
     figures["baseline_accuracy"] = figures.get("accuracy")

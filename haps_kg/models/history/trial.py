@@ -15,7 +15,7 @@ from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import SimilarJobs
 from haps_kg.models.targets import Floats, Ints
 
-_OUTCOMES = ("value", "settled", "at_limit", "known", "begun", "seen_until")
+_OUTCOMES = ("least_need", "can_judge", "at_limit", "known", "begun", "seen_until")
 
 
 class Trial:
@@ -25,7 +25,7 @@ class Trial:
         self.table = table
         self._jobs = {name: table[name].to_numpy() for name in table.column_names}
         self._limits = np.column_stack([self._jobs.pop(f"limit_{level}") for level in range(SETTINGS.levels)])
-        asked, used, at_limit = (self._jobs[name][:, None] for name in ("asked", "value", "at_limit"))
+        asked, used, at_limit = (self._jobs[name][:, None] for name in ("asked", "least_need", "at_limit"))
         self._kills = scoring.kills(self._limits, asked, used, at_limit)
         # What was last asked is kept, since a service asks it again.
         self._last: tuple[tuple[float, float], Tally, dict[int, Calibration]] | None = None
@@ -71,8 +71,8 @@ class Trial:
 
         # A running job is counted once it has run past the limit. So that early finishers do not flatter the
         # figure, one that has ended is not counted until it would have, too.
-        is_settled = jobs["settled"][:, None] & ~(seconds_watched <= limits)
-        is_counted = np.where(has_ended, is_settled, seconds_watched > limits)
+        is_judged = jobs["can_judge"][:, None] & ~(seconds_watched <= limits)
+        is_counted = np.where(has_ended, is_judged, seconds_watched > limits)
         is_killed = is_counted & (self._kills[recent] | ~has_ended)
         work = np.where(has_ended, jobs["work"][:, None], jobs["cpus"][:, None] * np.nan_to_num(seconds_watched))
 

@@ -1,0 +1,121 @@
+"""Which of a job's relatives are evidence, where they differ from it in a feature that is no amount.
+
+A grouping is a partition, a type of GPU, a word of the command, an array index, or any text that the ontology declares.
+The relatives that share the job's value are set against those that do not, once all are scaled to its amounts:
+
+- If the others lie clearly apart, the difference matters, and only those that share the value are evidence.
+- If they do not, as with a random seed, all are.
+- If none shares it, the past shows what a new value has done: first among these relatives, then at the whole site.
+
+A job's age is treated likewise. If the newest relatives all used clearly more than the rest, only they are evidence.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from haps_kg.models.history.amounts import Scaling
+from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
+from haps_kg.models.history.settings import SETTINGS
+from haps_kg.models.history.similar import DEPTH, Found
+from haps_kg.models.history.timelines import taken
+from haps_kg.models.targets import Flags, Floats, Ints
+
+_NUMBER_OF = dict(zip(ARGUMENT_WORDS, ARGUMENT_NUMBERS, strict=True))
+
+
+@dataclass(frozen=True)
+class Differences:
+    """By grouping, and then for each question. A grouping that sets no question apart is left out."""
+
+    matters: dict[str, Flags] = field(default_factory=dict)
+    # Its value is new or not given, and the relatives have had several, so it may be like any of them.
+    like_any: dict[str, Flags] = field(default_factory=dict)
+    # Its value is new to relatives that have had few: the logarithm of the rise to allow for, infinite if unknown.
+    excess: dict[str, Floats] = field(default_factory=dict)
+    sharers: list[Ints] = field(default_factory=list)  # the rows of more relatives, that share a value which matters
+
+
+def differences(scaling: Scaling) -> Differences:
+    found = scaling.found
+    rows = found.relatives
+    result = Differences()
+    for grouping in found.among.groupings:
+        differs = (rows >= 0) & ~found.shares(grouping, rows)
+        if _NUMBER_OF.get(grouping) in scaling.amounts:  # a number that the need follows is an amount
+            differs &= scaling.powers[:, [scaling.amounts.index(_NUMBER_OF[grouping])]] == 0
+        if not differs.any():
+            continue
+
+        is_given = found.questions.has(grouping)
+        sharers = found.sharing(grouping, differs.any(axis=1) & is_given)
+        matters = _matters(scaling, grouping, sharers, np.where(differs, rows, -1))
+        if matters.any():
+            result.matters[grouping] = matters
+            result.sharers.append(np.where(matters[:, None], sharers, -1))
+
+        is_alone = differs.any(axis=1) & (sharers < 0).all(axis=1)
+        if is_alone.any():
+            values = _distinct_values(found, grouping, rows)
+            has_seen_enough = values >= SETTINGS.fewest_examples
+            result.like_any[grouping] = is_alone & np.where(is_given, has_seen_enough, values > 1)
+            is_unknown = is_alone & is_given & ~has_seen_enough
+            if is_unknown.any():
+                result.excess[grouping] = np.where(is_unknown, found.rise_after_new(grouping), 0)
+    return result
+
+
+def _logs(scaling: Scaling, rows: Ints) -> Floats:
+    return np.log(scaling.scaled(taken(scaling.found.among.outcomes.value, rows), rows))
+
+
+def _mean(values: Floats) -> Floats:
+    """Of each row's known values; NaN if it has none."""
+    count = (~np.isnan(values)).sum(axis=1)
+    return np.asarray(np.nansum(values, axis=1) / np.where(count > 0, count, np.nan))
+
+
+def _matters(scaling: Scaling, grouping: str, sharers: Ints, others: Ints) -> Flags:
+    own, other = _logs(scaling, sharers), _logs(scaling, others)
+    count = (sharers >= 0).sum(axis=1)
+    centre = _mean(own)[:, None]
+    other_variance = _mean((other - _mean(other)[:, None]) ** 2)
+    # A few sharers can be alike by chance, so the others' spread counts as one more of them.
+    spread = np.sqrt((np.nansum((own - centre) ** 2, axis=1) + other_variance) / np.maximum(count, 1))
+    bound = 2 * spread + SETTINGS.least_difference
+
+    lie_apart = np.sqrt(_mean((other - centre) ** 2)) > bound
+    is_larger = centre[:, 0] > _mean(other)
+    is_smaller = lie_apart & ~is_larger & (count >= SETTINGS.fewest_to_cover)
+    if is_smaller.any():
+        # The others may only be newer, and use may have risen since. So they must have been apart in its day too.
+        earlier = scaling.found.relatives_before(sharers[:, 0])
+        earlier = np.where(scaling.found.shares(grouping, earlier), -1, earlier)
+        earlier = np.hstack([earlier, np.where(_ended(scaling, others) < _ended(scaling, sharers[:, :1]), others, -1)])
+        is_smaller &= np.sqrt(_mean((_logs(scaling, earlier) - centre) ** 2)) > bound
+    return np.asarray((lie_apart & is_larger) | is_smaller)
+
+
+def _ended(scaling: Scaling, rows: Ints) -> Floats:
+    return taken(scaling.found.among.outcomes.known, rows)
+
+
+def _distinct_values(found: Found, grouping: str, rows: Ints) -> Ints:
+    keys = found.among.keys([grouping], rows)
+    ordered = np.sort(np.where(rows >= 0, keys, keys[:, :1]), axis=1)
+    return np.asarray(1 + (ordered[:, 1:] != ordered[:, :-1]).sum(axis=1))
+
+
+def risen_since(scaling: Scaling) -> Floats:
+    """When the oldest ended of the newest relatives that all used clearly more than those before; else -inf."""
+    rows = scaling.found.relatives[:, :DEPTH]
+    logs = _logs(scaling, rows)
+    least_of_newer = np.minimum.accumulate(logs, axis=1)[:, :-1]
+    most_of_older = np.fmax.accumulate(logs[:, ::-1], axis=1)[:, ::-1][:, 1:]
+    newer = np.arange(1, DEPTH)
+    older = (rows >= 0).sum(axis=1, keepdims=True) - newer
+    is_step = (least_of_newer - most_of_older > SETTINGS.least_difference) & (older >= newer)
+    is_step &= newer >= SETTINGS.fewest_to_cover
+    first_after = np.take_along_axis(rows, is_step.argmax(axis=1)[:, None], axis=1)
+    has_risen = is_step.any(axis=1) & scaling.found.questions.has("kind")
+    return np.where(has_risen, _ended(scaling, first_after)[:, 0], -np.inf)

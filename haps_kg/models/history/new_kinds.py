@@ -1,0 +1,83 @@
+"""What stands in for relatives, where a user has finished no job of a kind."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from haps_kg.models.history.amounts import gap
+from haps_kg.models.history.settings import SETTINGS
+from haps_kg.models.history.similar import LONG_DEPTH, OWN_REQUEST, RELATIVES, Found
+from haps_kg.models.history.timelines import taken
+from haps_kg.models.targets import Floats, Ints
+
+_ALLOCATION = ("cpus", "nodes", "gpus")
+
+
+@dataclass(frozen=True)
+class StandIns:
+    """For each question. NaN and 0 where it has relatives, or nothing can stand in for them."""
+
+    values: Floats
+    users: Ints  # the other users whose runs of this kind they are made from; 0 if they are of its user's other kinds
+    floor: Floats  # the least limit
+
+
+def stand_ins(found: Found) -> StandIns:
+    is_new = found.levels[RELATIVES].count == 0
+    values = np.full((len(is_new), LONG_DEPTH), np.nan)
+    if not is_new.any():
+        return StandIns(values, np.zeros(len(is_new), np.int64), values[:, 0])
+    own, own_floor = _other_kinds(found)
+    pooled, users = _other_users(found)
+    users = users * is_new
+    values = np.where(users[:, None] > 0, pooled, np.where(is_new[:, None], own, np.nan))
+    largest_pooled = np.fmax.reduce(pooled, axis=1)
+    floor = np.where(users > 0, SETTINGS.above_a_bound * largest_pooled, np.where(is_new, own_floor, np.nan))
+    return StandIns(values, users, floor)
+
+
+def _other_kinds(found: Found) -> tuple[Floats, Floats]:
+    """What the first jobs of the user's other kinds would use of this job's request, if they are enough to tell.
+
+    The floor allows for its being like any of the user's programs, or a larger one.
+    """
+    rows = found.first_of_own_kinds()
+    used, asked = taken(found.among.outcomes.value, rows), found.among.target.asked
+    apart = np.nan_to_num(gap(found, asked, rows)) if asked else np.zeros(used.shape)
+    rescaled = used * np.exp(apart)
+    same_request = np.where(apart == 0, used, np.nan)
+    kinds, same_kinds = ((~np.isnan(values)).sum(axis=1) for values in (rescaled, same_request))
+
+    values = np.where(same_kinds[:, None] >= SETTINGS.fewest_examples, same_request, rescaled)
+    values[kinds < 2 * SETTINGS.fewest_examples] = np.nan
+    covering = np.where(same_kinds[:, None] > 1, same_request, rescaled)
+    most = np.fmax.reduce(np.hstack([found.levels[OWN_REQUEST].values, covering]), axis=1)
+    return values, SETTINGS.above_a_bound * most
+
+
+def _other_users(found: Found) -> tuple[Floats, Ints]:
+    """Each other user's first run of this kind counts once, if it was like the question in every known way.
+
+    Only their mean and spread are used, so that the answer shows nothing of any one of them.
+    """
+    among = found.among
+    rows = found.first_of_other_users()
+    is_alike = (rows >= 0) & found.questions.has("kind")[:, None]
+    for grouping in among.features.shared_groupings:
+        is_alike &= found.shares(grouping, rows) | ~found.questions.has(grouping)[:, None]
+    for amount in _ALLOCATION:
+        is_alike &= ~(np.abs(gap(found, amount, rows)) > SETTINGS.half_weight_gap)
+    for amount in (*among.features.sizes, *filter(None, [among.target.asked])):
+        is_alike &= ~(gap(found, amount, rows) > SETTINGS.half_weight_gap)
+
+    users = is_alike.sum(axis=1)
+    users = np.where(users >= SETTINGS.fewest_examples, users, 0)
+    count = np.maximum(users, SETTINGS.fewest_examples)[:, None]
+    logs = np.where(is_alike & (users[:, None] > 0), np.log(taken(among.outcomes.value, rows)), np.nan)
+    mean = np.nansum(logs, axis=1, keepdims=True) / count
+    variance = (np.nansum((logs - mean) ** 2, axis=1, keepdims=True) + SETTINGS.prior_scatter**2) / (count - 1)
+    # Evenly spaced chances, from the middle outwards, so that the first few are typical ones.
+    chances = (np.arange(LONG_DEPTH) + 0.5) / LONG_DEPTH
+    chances = chances[np.argsort(np.abs(chances - 0.5), kind="stable")]
+    return np.exp(mean + np.sqrt(variance * (1 + 1 / count)) * stdtrit(count - 1, chances)), users
