@@ -4,6 +4,7 @@ import getpass
 import json
 import math
 import os
+import re
 
 import numpy as np
 import pytest
@@ -50,7 +51,8 @@ def test_advice_follows_the_input_size_and_widens_beyond_the_largest(learnt, pow
         assert (
             answer["predicted_runtime_s"] == pytest.approx(100 * size**power, rel=0.15) and answer[SIZE] == size * GIB
         )
-    assert 1.4 < beyond[TIME] / (100 * 40**power) > inside[TIME] / (100 * 4**power) > 1
+    assert beyond[TIME] / (100 * 40**power) > 1.4
+    assert 1 < inside[TIME] / (100 * 4**power) < 4
     assert "input size of 40 GiB is outside" in beyond["warnings"] and "input size" not in inside["warnings"]
 
 
@@ -173,7 +175,9 @@ def test_predict_track_and_submit_measure_inputs(kg, learnt, file):
     assert [record.values for record in Spool(kg.path).records().values()] == [{SIZE: 6000}]
     job = ["submit", "--dry-run", "--site", "lab", "-Jalign", "-c2", "-t600", "-i", "stdin.txt"]
     sized, unsized = (run(kg, *job, "--input", path, "--wrap=true") for path in (small, "nowhere"))
-    assert "-i stdin.txt" in sized.stdout and "--input" not in sized.stdout and "--time=00:2" in sized.stdout
+    assert (
+        "-i stdin.txt" in sized.stdout and "--input" not in sized.stdout and re.search("--time=00:[23]", sized.stdout)
+    )
     assert "--time" not in unsized.stdout and "cannot be measured" in unsized.stderr
 
 

@@ -149,7 +149,9 @@ def test_a_backtest_is_deterministic_and_answers_as_predict_would_have(new_kg, f
         then.predict(user="ann", name="solve1", cpus=4, time="10h", memory="16G"),
     )
     columns = [name for name in replayed if name.startswith(("predicted", "advised"))]
-    assert replayed["job_id"] == "7" and [int(replayed[name]) for name in columns] == [live[name] for name in columns]
+    assert replayed["job_id"] == "7" and [int(replayed[name]) if replayed[name] else None for name in columns] == [
+        live[name] for name in columns
+    ]
 
 
 def test_a_backtest_reports_beside_the_usual_methods_and_writes_a_page(kg, ingest, tmp_path):

@@ -161,8 +161,7 @@ def scaling(found: Found) -> Scaling:
     most_powers = np.maximum(most, np.where(is_allocation & (powers < 0), 0, np.maximum(powers, 0) + leeway))
     least_powers = np.minimum(least, np.where(powers < 0, powers - leeway, 0))
 
-    # A declared amount sets the order of relatives even where no power is seen.
-    pulls = np.maximum(np.abs(powers), SETTINGS.least_leeway * is_declared)
+    pulls = np.maximum(np.abs(powers), SETTINGS.least_pull * is_declared)
     follows = np.zeros(len(rows), bool)
     for at, one in enumerate(gaps):
         distances += pulls[:, [at]] * _apart(one)
@@ -171,9 +170,9 @@ def scaling(found: Found) -> Scaling:
     unsaid = is_clear & is_declared & (np.abs(powers) > SETTINGS.least_leeway) & is_missing
 
     order = np.argsort(distances, axis=1, kind="stable")[:, :LONG_DEPTH]
-    nearest, scaled, distances = (
-        np.take_along_axis(one, order, axis=1) for one in (rows, values * _factors(powers, gaps), distances)
-    )
+    nearest = np.take_along_axis(rows, order, axis=1)
+    scaled = np.take_along_axis(values * _factors(powers, gaps), order, axis=1)
+    distances = np.take_along_axis(distances, order, axis=1)
     return Scaling(found, amounts, powers, least_powers, most_powers, nearest, scaled, distances, follows, unsaid)
 
 

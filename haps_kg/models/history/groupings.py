@@ -115,6 +115,9 @@ def risen_since(scaling: Scaling) -> Floats:
     newer = np.arange(1, DEPTH)
     older = (rows >= 0).sum(axis=1, keepdims=True) - newer
     is_step = (least_of_newer - most_of_older > SETTINGS.least_difference) & (older >= newer)
+    # The last of a burst to end are its largest. So the newer ones must have been submitted after the others ended.
+    submitted_first = np.minimum.accumulate(taken(scaling.found.among.submitted, rows), axis=1)[:, :-1]
+    is_step &= submitted_first > _ended(scaling, rows)[:, 1:]
     is_step &= newer >= SETTINGS.fewest_to_cover
     first_after = np.take_along_axis(rows, is_step.argmax(axis=1)[:, None], axis=1)
     has_risen = is_step.any(axis=1) & scaling.found.questions.has("kind")

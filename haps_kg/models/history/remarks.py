@@ -22,7 +22,7 @@ from haps_kg.sites.nearest import past_cap
 _NOTABLE = math.log(1.1)
 _NEW_KIND = "this user has finished no job of this kind, so the answer leans on how much of a request their others use"
 _OTHER_USERS = "this user has finished no job of this kind, so the answer rests on other users' first runs of it"
-_NO_NAME = "no --name says what it runs, so all of this user's jobs count as similar; a name does better"
+_NO_NAME = "no --name was given that says what it runs, so all of this user's jobs count as similar; a name does better"
 _ALLOCATIONS = {"nodes": "fewer nodes", "gpus": "fewer GPUs", "cpus": "fewer CPUs", "node_cpus": "more CPUs a node"}
 _QUALITIES = {
     "cache": "similar jobs' peaks seem to include file cache, so less may do",

@@ -76,6 +76,8 @@ class Settings:
     precise_power: float = 0.08
     # Few programs grow faster than a cube.
     most_power: float = 3
+    # A declared amount sets the order of relatives as if it had this power, even where none is seen.
+    least_pull: float = 0.5
     # Past the amounts that were seen, a power may always be this much higher than was fitted.
     least_leeway: float = 0.15
     # Over what a job has used; over what an unfinished one has used so far; and over what a killed one had.

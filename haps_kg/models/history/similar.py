@@ -29,6 +29,8 @@ SAME_JOB, SAME_REQUEST, RELATIVES, OWN_REQUEST, OWN = range(5)
 # The newest relatives may all be of one size, so more are taken from bands of sizes around the question's. For narrow
 # bands and for wide ones: their width in natural logarithms, which of them, and how many jobs from each.
 _BANDS = ((0.15, range(-2, 3), 8), (1.0, range(-3, 3), 6))
+# The last of a burst to end are its largest, so a band's jobs are spread over up to this many times as many.
+_BAND_REACH = 20
 _REMEMBERED_LEVELS = 128  # for each index; one takes 4 kB
 _QUEUE_LEVELS = (
     ("user", "partition", *REQUEST),
@@ -79,7 +81,7 @@ class Level:
 
     def keeping(self, is_evidence: Callable[[Ints], Flags], values: Floats, rows: Ints | None = None) -> "Level":
         """Without the jobs that are no evidence. `rows` are finished ones to choose from, in place of its own."""
-        is_changed = ((self.rows >= 0) & ~is_evidence(self.rows)).any(axis=1)
+        is_changed = np.asarray(((self.rows >= 0) & ~is_evidence(self.rows)).any(axis=1))
         kept = _compacted(self.rows if rows is None else rows, is_evidence)[:, : self.rows.shape[1]]
         kept = np.where(is_changed[:, None], kept, self.rows)
         return replace(
@@ -397,7 +399,7 @@ class SimilarJobs:
             for width, steps, depth in _BANDS:
                 wanted = [combined(keys(kind), bands(questions[size], width) + step) for step in steps]
                 index = self.index(kind, np.concatenate(wanted), size, width)
-                near = np.hstack([index.settled.last(index.groups(band), now, depth)[0] for band in wanted])
+                near = np.hstack([index.settled.spread(index.groups(band), now, depth, _BAND_REACH) for band in wanted])
                 rows.append(np.where(questions[size][:, None] > 0, near, -1))
         relatives = self.newest_first(np.hstack([levels[RELATIVES].rows, *rows]))
         running_for = indexes[RELATIVES].running_for(keys(kind), now)

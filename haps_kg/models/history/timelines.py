@@ -76,6 +76,13 @@ class Timeline:
         positions = end[:, None] - 1 - np.arange(depth)
         return self.at(positions, positions >= first[:, None]), end - first
 
+    def spread(self, groups: Ints, instants: Floats, count: int, reach: int) -> Ints:
+        """So many rows, evenly spaced among up to `reach` times as many of the last."""
+        first, end = self.span(groups, instants)
+        steps = np.clip((end - first) // count, 1, reach)
+        positions = end[:, None] - 1 - steps[:, None] * np.arange(count)
+        return self.at(positions, positions >= first[:, None])
+
 
 def taken(values: Floats | Flags | Ints, rows: Ints) -> Floats:
     """NaN for the row -1."""

@@ -51,7 +51,7 @@ class Ledger:
     def _slim(self, jobs: pd.DataFrame) -> pa.Table:
         begun = jobs.started.fillna(jobs.submitted)
         ended = jobs.ended.fillna(begun + jobs.runtime_s.fillna(0)).mask(jobs.state.isin(UNFINISHED))
-        kind = with_kinds(jobs[["name", "application", "haps.workflow_engine"]]).kind
+        kind = with_kinds(jobs[["name", "application", "haps.workflow_engine", "submit_line"]]).kind.fillna(jobs.name)
         own = jobs.execution.where(jobs.array_task_id.isna())
         parameters = [name for name in jobs.columns if name.startswith("param.") and jobs[name].count()]
         slim = jobs[[*self._columns, *parameters]].assign(

@@ -183,7 +183,8 @@ class Sizing:
         if not answer["user"]:
             return []
         named = pd.DataFrame(
-            [{"name": answer["name"], "application": answer["application"], ENGINE: None}], dtype="str"
+            [{"name": answer["name"], "application": answer["application"], ENGINE: None, "submit_line": None}],
+            dtype="str",
         )
         kind = with_kinds(named).kind[0]
         filters = Filters(answer["site"], answer["user"], family=kind if isinstance(kind, str) else None)
