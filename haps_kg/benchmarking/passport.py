@@ -11,6 +11,8 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
+from haps_kg.slurm.secrets import masked
+
 _SLURM = (
     "JOB_PARTITION",
     "JOB_QOS",
@@ -21,7 +23,6 @@ _SLURM = (
     "GPUS",
     "CPU_FREQ_REQ",
 )
-_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?i:(?<=token=)|(?<=password=)|(?<=secret=)|(?<=key=))\S+")
 
 
 def _output(*command: str) -> str | None:
@@ -73,4 +74,4 @@ def capture(wanted: Mapping[str, Any], environment: Mapping[str, str]) -> dict[s
         "node": _node(),
         "slurm": "\n".join(slurm) or "none",
     }
-    return {f"passport_{name}": _CREDENTIALS.sub("(hidden)", text)[:20_000] for name, text in found.items() if text}
+    return {f"passport_{name}": masked(text)[:20_000] for name, text in found.items() if text}

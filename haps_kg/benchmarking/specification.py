@@ -10,14 +10,12 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from haps_kg.quantities import parse_duration
+from haps_kg.slurm.secrets import is_secret_name
 from haps_kg.sources import toml_tables
 from haps_kg.sources.parameter_file import Value
 from haps_kg.sources.toml_tables import Count, Needed, Setting, Text, TomlTable, listed, parsed_by
 
 MOST_RUNS = 1000
-SECRET = re.compile(
-    r"(?i)token|secret|passw|passphrase|credential|auth|cookie|private|(^|_)(key|pass|pwd)s?($|_)|apikey"
-)
 
 
 class Resources(TomlTable):
@@ -50,7 +48,7 @@ class Passport(TomlTable):
 
     @model_validator(mode="after")
     def _no_secret(self) -> Self:
-        for name in filter(SECRET.search, [*self.environment, *re.findall(r"\$\{?(\w+)", self.flags or "")]):
+        for name in filter(is_secret_name, [*self.environment, *re.findall(r"\$\{?(\w+)", self.flags or "")]):
             raise ValueError(f"{name} looks like a secret, and a passport is stored. Take it out.")
         return self
 
@@ -72,7 +70,7 @@ class Specification(TomlTable):
     @classmethod
     def _shell_variables(cls, parameters: dict[str, list[Value]]) -> dict[str, list[Value]]:
         for name in parameters:
-            if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or SECRET.search(name):
+            if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) or is_secret_name(name):
                 raise ValueError(f'"{name}" cannot be a parameter, which is a shell variable and is stored. Rename it.')
         return parameters
 

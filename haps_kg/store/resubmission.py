@@ -12,18 +12,8 @@ from pathlib import Path
 
 from haps_kg import resources
 from haps_kg.errors import HapsError
+from haps_kg.slurm.secrets import is_secret
 from haps_kg.store import disk
-
-_SECRET_NAME = re.compile(
-    r"TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|PASS$|WEBHOOK|CREDENTIAL|PRIVATE|APIKEY|ACCESSKEY|COOKIE"
-    r"|(^|_)(KEY|PASS|PW|PAT|AUTH|AUTHORIZATION|JWT|DSN)($|_)|_PWD$",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]+@|PRIVATE KEY|(token|password|secret)=|^Bearer ", re.IGNORECASE)
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
 @dataclass(frozen=True)
@@ -38,13 +28,13 @@ class Resubmission:
 
     def save(self) -> str:
         """Returns its file."""
-        secrets = [name for name, value in self.environment.items() if _is_secret(name, value)]
+        secrets = [name for name, value in self.environment.items() if is_secret(name, value)]
         plain = {name: value for name, value in self.environment.items() if name not in secrets}
 
         def named_only(setting: re.Match[str]) -> str:
             """With no value, --export takes it from the environment."""
-            secrets.extend([setting[1]] * _is_secret(*setting.groups()))
-            return setting[1] if _is_secret(*setting.groups()) else setting[0]
+            secrets.extend([setting[1]] * is_secret(*setting.groups()))
+            return setting[1] if is_secret(*setting.groups()) else setting[0]
 
         words = [
             re.sub(r"(?<![^,=])(\w+)=([^,]*)", named_only, word)
