@@ -31,6 +31,7 @@ ServerRoot = .
 ServerThreads = 10
 [SPARQL]
 ResultSetMaxRows = {cap}
+MaxConstructTriples = 10000
 """
 
 

@@ -51,6 +51,13 @@ def _mended(cell: dict[str, str], text: dict[str, str] | None) -> dict[str, str]
     return cell
 
 
+def _truth(found: dict[str, Any]) -> bool:
+    """Of an ASK. Virtuoso answers with a row of 1 for true; for false, with a row of 0, or in older versions none."""
+    if "boolean" in found:
+        return bool(found["boolean"])
+    return any(cell["value"] == "1" for row in found["results"]["bindings"] for cell in row.values())
+
+
 class ServerGraph(Graph):
     """Its own `store` stays empty. `steady` is held during each query, so that none meets half of a commit."""
 
@@ -68,8 +75,8 @@ class ServerGraph(Graph):
             if isinstance(form, ox.QueryTriples):
                 return self._constructed(query)
             if isinstance(form, ox.QueryBoolean):
-                found, _ = self._ask(query)  # Virtuoso gives a row for true
-                answer = {"head": {}, "boolean": found.get("boolean", bool(found.get("results", {}).get("bindings")))}
+                found, _ = self._ask(query)
+                answer = {"head": {}, "boolean": _truth(found)}
             else:
                 names = [variable.value for variable in form.variables]
                 answer = {"head": {"vars": names}, "results": {"bindings": self._rows(query, names)}}
