@@ -171,6 +171,7 @@ def test_a_requeued_job_is_stored_once_for_each_try(alice):
     alice.run("scontrol", "requeue", job)
     wait_for(lambda: queued(job)[0][1] == "PENDING", "the requeue")
     assert alice.rows("collect") == []
+    time.sleep(1.1)  # slurmd refuses a try that is launched in the second in which the last one was killed
     alice.run("scontrol", "update", f"JobId={job}", "StartTime=now")
     alice.collect_all()
     tries = [pick(one, "state", "application", "metric.try") for one in alice.rows("jobs")]
@@ -420,9 +421,11 @@ def test_collect_sends_a_server_only_pseudonyms_where_its_own_store_has_them(ali
     (alice.home / "one.txt").write_text("JobID|User\n999999|alice\n")
     alice.environment["HAPS_KG_KEY_FILE"] = str(alice.home / "key")
     alice.haps("ingest", "one.txt", "--site", "testbed", "--pseudonymise")
-    wait_until_recorded(alice.submit("-J", "plans", "--comment=mine", "--wrap=true"))
+    wait_until_recorded(alice.submit("-J", "hush-hush", "--comment=mine", "--wrap=true"))
     token = kg.create_token("ingest")[0]["token"]
     with served(kg) as server:
         alice.environment |= {"HAPS_KG_SERVER": server.url, "HAPS_KG_TOKEN": token}
         alice.collect_all("--no-train")
-    assert kg.jobs()[0]["user"] == alice.jobs()["999999"]["user"] and holding(kg, "alice") == holding(kg, "plans") == []
+    assert kg.jobs()[0]["user"] == alice.jobs()["999999"]["user"]
+    assert holding(kg, "alice") == []
+    assert holding(kg, "hush-hush") == []
