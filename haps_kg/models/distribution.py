@@ -1,8 +1,10 @@
 """What jobs may need, as a distribution for each. Every kind of model gives one, and `limits` chooses from it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from haps_kg.models.targets import Floats, Ints
 
@@ -51,7 +53,7 @@ class Distribution:
         return self.least_where(self.chances <= chance)
 
 
-def one_of_each_row(matrix: Floats, columns: Ints) -> Floats:
+def one_of_each_row(matrix: NDArray[Any], columns: Ints) -> NDArray[Any]:
     """`columns` has one for each row, and may have more axes before that one."""
     return np.asarray(matrix[np.arange(len(matrix)), columns])
 

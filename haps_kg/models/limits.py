@@ -21,7 +21,7 @@ _GAP_MOST_CHANCE = 0.15
 
 # A job that runs past a soft minimum delays the jobs that were planned after it, and a wide one delays more of them.
 # So this is the expected overrun that is allowed to a job of typical width. It falls with the root of the width.
-_SOFT_OVERRUN_S = 2000
+_SOFT_OVERRUN_S = 3000
 # A minimum that nearly every job passes would make the plan a fiction, and starve the widest jobs.
 _SOFT_MOST_CHANCE = 0.75
 

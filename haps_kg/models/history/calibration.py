@@ -15,7 +15,6 @@ can only end the sequence sooner, which leaves the guarantee whole. They carry n
 most of the work, and no test on so few can bound their share.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,11 +31,6 @@ class Calibration:
     is_guaranteed: bool  # the jobs were enough for the test; if not, the level only did well on those that there were
     jobs: int  # of the group, that it was checked on
     killed: int
-
-
-def fewest_for_guarantee(risk: float) -> int:
-    """The jobs that the test needs, if none of them is killed."""
-    return math.ceil(math.log(1 - SETTINGS.confidence) / math.log(1 - risk))
 
 
 def allowed_work(risk: float) -> float:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from haps_kg.models.distribution import one_of_each_row
 from haps_kg.models.history.amounts import Scaling
 from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
 from haps_kg.models.history.settings import SETTINGS
@@ -93,7 +94,18 @@ def _matters(scaling: Scaling, grouping: str, sharers: Ints, others: Ints) -> Fl
         earlier = np.where(scaling.found.shares(grouping, earlier), -1, earlier)
         earlier = np.hstack([earlier, np.where(_ended(scaling, others) < _ended(scaling, sharers[:, :1]), others, -1)])
         is_smaller &= np.sqrt(_mean((_logs(scaling, earlier) - centre) ** 2)) > bound
-    return np.asarray((lie_apart & is_larger) | is_smaller)
+    matters = (lie_apart & is_larger) | is_smaller
+
+    # One value among many can be heavy, and hardly move the others as a whole. Its own past shows whether it always is.
+    ceiling = np.fmax.reduce(own, axis=1) + SETTINGS.least_difference
+    has_outlier = ~matters & (count > 1) & (np.fmax.reduce(other, axis=1) > ceiling + np.log(SETTINGS.steady))
+    if has_outlier.any():
+        largest = one_of_each_row(others, np.nan_to_num(other, nan=-np.inf).argmax(axis=1))
+        theirs = scaling.found.sharing_with(grouping, np.where(has_outlier, largest, -1))
+        is_always_larger = np.fmin.reduce(_logs(scaling, theirs), axis=1) > ceiling + np.log(SETTINGS.steady)
+        overlaps = np.fmin.reduce(_ended(scaling, theirs), axis=1) < _ended(scaling, sharers[:, 0])
+        matters |= is_always_larger & overlaps & ((theirs >= 0).sum(axis=1) > 1)
+    return np.asarray(matters)
 
 
 def _ended(scaling: Scaling, rows: Ints) -> Floats:

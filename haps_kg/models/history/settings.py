@@ -33,10 +33,10 @@ class Prices:
 class Settings:
     # Choosing a limit.
     time: Prices = Prices(
-        per_log=0.3, small=600, least_cut=1.6, per_reservation=0, per_work=0.6, margin=1.2, new_kind_chance=0
+        per_log=0.3, small=600, least_cut=1.6, per_reservation=0, per_work=1.2, margin=1.2, new_kind_chance=0
     )
     memory: Prices = Prices(
-        per_log=0.04, small=4 * GIB, least_cut=1, per_reservation=2, per_work=2, margin=1, new_kind_chance=1
+        per_log=0.06, small=8 * GIB, least_cut=1, per_reservation=3, per_work=3, margin=1, new_kind_chance=1
     )
     # A job counts as its size to this power, since its run time is only estimated.
     size_power: float = 0.65
@@ -48,7 +48,7 @@ class Settings:
     # The chance of a new kind's needing a share of its request falls with this power of the share that is left.
     new_kind_power: float = 5
     # Heavy jobs are few, so the model has seen few like them. Their amounts are stretched by a logarithm of this much,
-    heavy_stretch: float = 0.17
+    heavy_stretch: float = 0.12
     # plus so many standard deviations of their relatives' use, up to a bound.
     heavy_stretch_per_spread: float = 1.2
     most_heavy_stretch: float = 0.5
@@ -92,16 +92,16 @@ class Settings:
     # Calibration. Level 0 is what the costs alone choose; no level is bolder, so the risk is no budget to spend.
     levels: int = 16
     # Each level makes a second wait this much dearer, which spares jobs with a doubtful need,
-    price_step: float = 1.8
+    price_step: float = 1.6
     # and adds this margin, which spares those that the model was wrongly sure of.
-    margin_step: float = 1.03
+    margin_step: float = 1.02
     # A higher confidence would leave a site with under 45 tested jobs with no advice.
     confidence: float = 0.8
     # The newest jobs that a calibration looks at, so that it follows a changing site.
     window: int = 6000
     # A burst is a day's jobs of one user and kind. They live or die together, so they count as no more than this.
     burst_jobs: int = 20
-    burst_jobs_in_a_group: int = 5
+    burst_jobs_in_a_group: int = 2
     # Killed jobs may hold this many times the risk of the core-hours,
     work_per_risk: float = 0.4
     # and always this share, since one heavy job often holds as much.

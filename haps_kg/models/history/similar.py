@@ -148,6 +148,11 @@ class Found:
         rows = self._last((*self._fields(RELATIVES), column), "settled", self.questions["submitted"], DEPTH)
         return np.where(wanted[:, None], rows, -1)
 
+    def sharing_with(self, column: str, rows: Ints) -> Ints:
+        """The last relatives that had the same value as each of these jobs."""
+        theirs = self.questions.assign({column: self.among.columns[column][rows]})
+        return replace(self, questions=theirs).sharing(column, rows >= 0)
+
     def relatives_before(self, rows: Ints) -> Ints:
         """Those that had finished last when each of these ended."""
         ends = np.nan_to_num(taken(self.among.outcomes.known, rows))
