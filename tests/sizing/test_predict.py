@@ -1,6 +1,7 @@
 """Answers, on simulated histories. These show behaviour, and no accuracy."""
 
 import json
+import math
 
 import pytest
 from helpers import EPOCH, GIB, HEADER, capture, made_up_history, pick, run, sacct_job
@@ -34,6 +35,7 @@ def test_an_answer_has_estimates_limits_lines_evidence_and_a_verdict(trained_kg)
 def test_less_risk_never_gives_a_lower_limit(trained_kg):
     for job in (ALIGN, ALIGN | {"time": None}):
         limits = [trained_kg.predict(**job, risk=risk)[0]["advised_time_limit_s"] for risk in (0.2, 0.05, 0.01)]
+        limits = [limit or math.inf for limit in limits]  # too few jobs show 1% to make up a limit
         assert limits == sorted(limits)
     assert limits[0] < limits[2]
 

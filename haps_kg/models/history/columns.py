@@ -41,6 +41,11 @@ def _hashed(cells: Cells) -> Keys:
     return pd.util.hash_array(np.where(given, cells, ""), categorize=False) * given
 
 
+@cache
+def _hash_of(text: str | None) -> np.uint64:
+    return np.uint64(_hashed(np.array([text], object))[0])
+
+
 class Columns:
     """Each column is worked out when it is first needed, and never changes."""
 
@@ -85,6 +90,10 @@ class Columns:
 
     def has(self, name: str) -> Flags:
         return is_given(self[name])
+
+    def equals(self, name: str, text: str | None) -> Flags:
+        """Comparing hashes is many times quicker than comparing texts."""
+        return np.asarray(self._hashes(name) == _hash_of(text))
 
     def by_what_they_have(self, names: Sequence[str]) -> Iterator[tuple[Ints, set[str]]]:
         """The rows that give the same of these columns, and which those are."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from haps_kg.models.history.columns import Columns, places
+from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.targets import ENERGY, MEMORY, TIME, Flags, Floats, Target
 
 
@@ -32,35 +34,71 @@ class Outcomes:
         return np.where(self.killed & ~self.settled, np.nextafter(self.value, np.inf), self.value)
 
 
-def outcomes(jobs: pd.DataFrame, target: Target, sampling_interval_s: float) -> Outcomes:
-    completed, killed = jobs.state.eq("COMPLETED"), jobs.cut_cause.eq(target.name)
-    whole = completed & ~jobs.cut_cause.isin(["time", "memory"])
-    known, begun, at_limit, brief = jobs.ended, jobs.ended * np.nan, killed, whole & False
-    seen_until = (jobs.started + jobs.runtime_s.fillna(0)).where(jobs.ended.isna())
+def outcomes(frame: pd.DataFrame | Columns, target: Target, sampling_interval_s: float) -> Outcomes:
+    jobs = Columns.of(frame)
+    count = len(jobs)
+    killed = jobs.equals("cut_cause", target.name)
+    was_cut = jobs.equals("cut_cause", "time") | jobs.equals("cut_cause", "memory")
+    whole = jobs.equals("state", "COMPLETED") & ~was_cut
+    runtime, started, known = jobs["runtime_s"], jobs["started"], jobs["ended"]
+    begun = np.full(count, np.nan)
+    at_limit = killed
+    brief = np.zeros(count, bool)
+    seen_until = np.where(np.isnan(known), started + np.nan_to_num(runtime), np.nan)
+
     if target is TIME:
-        value, begun = jobs.runtime_s.where(jobs.runtime_s > 0), jobs.started
+        value, begun = np.where(runtime > 0, runtime, np.nan), started
         # One that shows as FAILED may have stopped for a reason of its own, so it is only a lower bound.
-        at_limit = killed & ~(value < 0.98 * jobs.time_limit_s) & jobs.state.ne("FAILED")
+        at_limit = killed & _ran_to_limit(jobs) & ~jobs.equals("state", "FAILED")
         settled = whole | at_limit
     elif target is MEMORY:
-        at_limit = killed & ~(jobs.memory_granted < jobs.memory_limit_bytes)
+        at_limit = killed & ~(jobs["memory_granted"] < jobs["memory_limit_bytes"])
         # A sampled peak can miss the moment of the kill, but the need was above the limit.
-        value = jobs.memory_bytes.mask(killed, np.fmax(jobs.memory_bytes, jobs.memory_granted))
-        settled, brief = whole & jobs.memory_quality.ne("partial"), jobs.runtime_s < sampling_interval_s
+        value = np.where(killed, np.fmax(jobs["memory_bytes"], jobs["memory_granted"]), jobs["memory_bytes"])
+        settled = whole & ~jobs.equals("memory_quality", "partial")
+        brief = runtime < sampling_interval_s
     elif target is ENERGY:
-        value, settled = jobs.energy_j.where(jobs.energy_scope != "shared"), whole
+        value = np.where(jobs.equals("energy_scope", "shared"), np.nan, jobs["energy_j"])
+        settled = whole
     else:
-        timed = jobs.queued_for.notna() | jobs.started.isna()
-        known, begun = jobs.started.fillna(jobs.ended), jobs.submitted.where(timed)
-        value, settled = (known - jobs.submitted).where(timed), jobs.queued_for.notna()
-        seen_until = pd.Series(jobs.submitted.max(), jobs.index).where(known.isna())
+        settled = jobs.has("queued_for")
+        begun = np.where(settled | np.isnan(started), jobs["submitted"], np.nan)
+        known = np.where(np.isnan(started), known, started)
+        value = known - begun
+        seen_until = np.where(np.isnan(known), np.fmax.reduce(jobs["submitted"], initial=-np.inf), np.nan)
+
+    value = np.where(np.isnan(known), np.nan, np.maximum(value, target.floor))
     return Outcomes(
-        value=value.clip(lower=target.floor).where(known.notna()).to_numpy(float),
-        settled=(settled & value.notna() & known.notna()).to_numpy(bool),
-        killed=killed.to_numpy(bool),
-        at_limit=at_limit.to_numpy(bool),
-        brief=brief.to_numpy(bool),
-        known=known.fillna(np.inf).to_numpy(float),
-        begun=begun.to_numpy(float),
-        seen_until=seen_until.fillna(np.inf).to_numpy(float),
+        value=value,
+        settled=settled & ~np.isnan(value),
+        killed=killed,
+        at_limit=at_limit,
+        brief=brief,
+        known=np.where(np.isnan(known), np.inf, known),
+        begun=begun,
+        seen_until=np.where(np.isnan(seen_until), np.inf, seen_until),
     )
+
+
+def _ran_to_limit(jobs: Columns) -> Flags:
+    """To the time limit that its user set."""
+    return np.asarray(~(jobs["runtime_s"] < 0.98 * jobs["time_limit_s"]))
+
+
+def stops_at_limit(jobs: Columns) -> Flags:
+    """Whether each job, and those of its kind that ended just before it, ran to their users' own time limits."""
+    timed_out = jobs.equals("state", "TIMEOUT") & _ran_to_limit(jobs)
+    stops = np.zeros(len(jobs), bool)
+    if timed_out.sum() < SETTINGS.meant_timeouts:
+        return stops
+    kinds = jobs.keys(("user", "kind"))
+    distinct, counts = np.unique(kinds[timed_out & ~jobs.equals("kind", None)], return_counts=True)
+    rows = np.flatnonzero((places(distinct[counts >= SETTINGS.meant_timeouts], kinds) >= 0) & jobs.has("ended"))
+    rows = rows[np.lexsort((jobs["ended"][rows], kinds[rows]))]
+
+    # Each job's distance from the last one that broke the run, or from the start of its kind.
+    positions = np.arange(len(rows))
+    starts_kind = (kinds[rows] != np.roll(kinds[rows], 1)) | (positions == 0)
+    breaks = np.where(~timed_out[rows], positions, np.where(starts_kind, positions - 1, -1))
+    stops[rows] = positions - np.maximum.accumulate(breaks) >= SETTINGS.meant_timeouts
+    return stops

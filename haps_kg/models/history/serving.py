@@ -122,9 +122,12 @@ class Evidence:
         return self.site.snapshot.remembered((self, target.name), lambda: self._published(target))
 
     def _published(self, target: Target) -> tuple[ModelEntry, HistoryModel] | None:
-        site, past = self.site, self.past(target, self.first_shared)
+        site = self.site
         entry = registry.published(site.snapshot.manifest, site.site, target.name)
-        if entry is None or not past.among.outcomes.settled.any():
+        if entry is None:
+            return None
+        past = self.past(target, self.first_shared)
+        if not past.among.outcomes.settled.any():
             return None
         saved = site.load(entry)
         estimator = saved or HistoryModel.baseline(site.everyone.past(target)).estimator

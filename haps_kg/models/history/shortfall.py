@@ -33,7 +33,7 @@ def shortfall(scaling: Scaling, doubts: Doubts) -> Shortfall:
     told = np.maximum((died | (taken(seen.settled, ended) == 1)).cumsum(axis=1), 1)
     lately, ever = died[:, :LATELY].sum(axis=1), died.sum(axis=1)
     dying = (lately >= told[:, LATELY - 1] / 2) | ((lately > 0) & (ever >= np.maximum(2, _OFTEN * told[:, -1])))
-    if found.among.target is TIME:
+    if found.among.target is TIME and dying.any():
         is_meant = taken(found.among.stops_at_limit, ended[:, 0]) == 1
         dying &= ~(is_meant | doubts.is_session)
     # With no name, a user's other jobs are too unlike each other to say that this one needs more.

@@ -16,7 +16,7 @@ from haps_kg.models.features import REQUEST, Features
 from haps_kg.models.history.columns import Columns, Keys, combined, places
 from haps_kg.models.history.commands import ARGUMENT_WORDS
 from haps_kg.models.history.kinds import NAME_NUMBERS
-from haps_kg.models.history.outcomes import outcomes
+from haps_kg.models.history.outcomes import outcomes, stops_at_limit
 from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.timelines import SPAN, Events, Timeline, taken
 from haps_kg.models.targets import MEMORY, WAIT, Flags, Floats, Ints, Target
@@ -308,9 +308,9 @@ class SimilarJobs:
         self.columns = with_allocation(columns or Columns.of(jobs))
         self.keys = self.columns.keys
         self.levels, self.sampling_interval_s = levels_of(target, features), sampling_interval_s
-        seen = outcomes(jobs, target, sampling_interval_s)
+        seen = outcomes(self.columns, target, sampling_interval_s)
         if target is MEMORY:  # a job that was meant to stop at its time limit has shown all its memory
-            is_measured = ~np.isnan(seen.value) & jobs.memory_quality.ne("partial").to_numpy(bool)
+            is_measured = ~np.isnan(seen.value) & ~self.columns.equals("memory_quality", "partial")
             seen = replace(seen, settled=seen.settled | (self.stops_at_limit & is_measured))
         self.outcomes = seen
         self.submitted, self.started = jobs.submitted.to_numpy(float), jobs.started.to_numpy(float)
@@ -340,20 +340,7 @@ class SimilarJobs:
 
     @cached_property
     def stops_at_limit(self) -> Flags:
-        """Whether each job, and those of its kind that ended just before it, ran to their users' own time limits."""
-        jobs = self.jobs
-        timed_out = (jobs.state.eq("TIMEOUT") & ~(jobs.runtime_s < 0.98 * jobs.time_limit_s)).to_numpy(bool)
-        stops = np.zeros(len(jobs), bool)
-        if timed_out.sum() < SETTINGS.meant_timeouts:
-            return stops
-        kinds = self.keys(("user", "kind"))
-        ended = jobs.ended.to_numpy(float)
-        rows = np.flatnonzero(np.isin(kinds, kinds[timed_out]) & ~np.isnan(ended) & self.columns.has("kind"))
-        rows = rows[np.lexsort((ended[rows], kinds[rows]))]
-        starts_anew = ~timed_out[rows] | (kinds[rows] != np.roll(kinds[rows], 1))
-        run = pd.Series(timed_out[rows]).groupby(np.cumsum(starts_anew)).cumsum().to_numpy()
-        stops[rows] = run >= SETTINGS.meant_timeouts
-        return stops
+        return stops_at_limit(self.columns)
 
     def rises_after_new(self, column: str) -> tuple[Floats, Floats]:
         """When jobs ended whose value was new to their relatives; and before and after each, the rise to allow for."""
