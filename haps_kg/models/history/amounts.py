@@ -166,7 +166,7 @@ def scaling(found: Found) -> Scaling:
     for at, one in enumerate(gaps):
         distances += pulls[:, [at]] * _apart(one)
         follows |= (pulls[:, at] > 0) & (np.nan_to_num(one) != 0).any(axis=1)
-    is_missing = np.array([~found.questions.has(amount) for amount in amounts], bool).reshape(-1, len(rows)).T
+    is_missing = np.array([~found.questions.has(amount) for amount in amounts], bool).reshape(len(amounts), len(rows)).T
     unsaid = is_clear & is_declared & (np.abs(powers) > SETTINGS.least_leeway) & is_missing
 
     order = np.argsort(distances, axis=1, kind="stable")[:, :LONG_DEPTH]

@@ -64,7 +64,7 @@ def _other_users(found: Found) -> tuple[Floats, Ints]:
     among = found.among
     rows = found.first_of_other_users()
     is_alike = (rows >= 0) & found.questions.has("kind")[:, None]
-    if is_alike.sum(axis=1).max() < SETTINGS.fewest_examples:
+    if is_alike.sum(axis=1).max(initial=0) < SETTINGS.fewest_examples:
         return np.full(rows.shape, np.nan), np.zeros(len(rows), np.int64)
     for grouping in among.features.shared_groupings:
         is_alike &= found.shares(grouping, rows) | ~found.questions.has(grouping)[:, None]
