@@ -63,7 +63,7 @@ _NUMERIC: dict[str, Callable[[pa.Array], Floats]] = {
     "cpu_time": _duration,
 }
 # What a converter of text gives back as it is.
-_VERBATIM = dict.fromkeys(("text", "path", "word", "list"), r"[^\x1a]+") | {
+_VERBATIM = dict.fromkeys(("text", "path", "word", "list", "constraints"), r"[^\x1a]+") | {
     "job_id": r"[0-9]{1,18}(?:_[0-9]{1,9})?(?:\.[0-9a-z]+)?"
 }
 

@@ -141,6 +141,7 @@ SACCT_CONVERTERS = {
     "text": Converter(_text, "text", is_text=True, takes_cut=True),
     "path": Converter(_text, "path", is_text=True, takes_cut=True),
     "word": Converter(_text, "word", is_text=True, takes_cut=True),
+    "constraints": Converter(_text, "constraints", is_text=True, takes_cut=True),
     "list": Converter(_text, "list", is_text=True, takes_cut=True),
     "job_id": Converter(_job_id, "job_id", is_text=True, takes_cut=True),
     "state": Converter(_state, "state", is_text=True, takes_cut=True),

@@ -140,7 +140,9 @@ class Delimited(Layout):
             return False
         line = cells[self.fields.index("SubmitLine")]
         odd = [cell for cell, look in zip(cells, self.looks, strict=True) if look.free and self.delimiter in cell]
-        return bool(re.match(r"\S*(sbatch|srun|salloc) ", line)) and all(cell in line for cell in odd)
+        submitter = line.partition(" ")[0]
+        is_command = submitter.endswith(("sbatch", "srun", "salloc")) and self.delimiter not in submitter
+        return is_command and all(cell in line for cell in odd)
 
     def fault(self, line: str) -> tuple[str, str] | None:
         cells = line.removesuffix(self.ending).split(self.delimiter)
