@@ -17,7 +17,7 @@ from haps_kg.loop.backend import Backend, Labelled
 from haps_kg.loop.matching import Standing, family, key
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table
-from haps_kg.slurm import queue, sbatch, script
+from haps_kg.slurm import client, queue, sbatch, script
 from haps_kg.slurm.queue import Attempt
 from haps_kg.store import locks, resubmission
 from haps_kg.store.resubmission import Resubmission
@@ -173,7 +173,7 @@ class _Pass:
             # Noted first: after a crash, a job is better missing than running twice.
             self.spool.note(name, replace(progress, resubmitting=True))
             try:
-                new = _resubmit(job, progress, self.spool.folder)
+                new = _resubmit(job, progress)
             except HapsError as error:
                 self.spool.note(name, replace(progress, refusals=progress.refusals + 1))
                 last = progress.refusals + 1 >= _MOST_REFUSALS
@@ -212,7 +212,17 @@ def _lasting_dependency(job: Resubmission) -> str:
     return "singleton" * ("singleton" in (waits or "").lower())
 
 
-def _resubmit(job: Resubmission, progress: Progress, scratch: Path) -> str | None:
+def _script_name(job_id: str) -> str:
+    """A rerun shows what the job needed, so accounting must show it as the same program."""
+    if "SubmitLine" not in client.sacct_fields():
+        return "script"
+    line = client.run(["sacct", "-X", "-n", "-P", "-j", job_id, "-o", "SubmitLine"])
+    call = sbatch.parse(line.split()[1:], "the submit line: ")
+    names = (Path(word).name[:60] for word in call.rest if word != "--")
+    return next((name for name in names if name.strip(".")), "script")
+
+
+def _resubmit(job: Resubmission, progress: Progress) -> str | None:
     """Of an array, only the tasks that died."""
     tasks = [job_id.partition("_")[2] for job_id in progress.died if "_" in job_id]
     words = [
@@ -220,8 +230,8 @@ def _resubmit(job: Resubmission, progress: Progress, scratch: Path) -> str | Non
         f"--dependency={_lasting_dependency(job)}",
         *([f"--array={','.join(tasks)}{job.throttle}"] if tasks else []),
     ]
-    with tempfile.NamedTemporaryFile(dir=scratch, prefix=".") as copy:
-        copy.write((job.script or "").encode(errors="surrogateescape"))
-        copy.flush()
-        rest = [] if job.script is None else [copy.name, *job.arguments]
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, _script_name(progress.died[0]))
+        copy.write_bytes((job.script or "").encode(errors="surrogateescape"))
+        rest = [] if job.script is None else [str(copy), *job.arguments]
         return sbatch.run_again([*words, *rest], job.folder, job.environment_with(os.environ))

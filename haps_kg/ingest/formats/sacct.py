@@ -178,7 +178,9 @@ def _cut_short(jobs: pd.DataFrame, steps: pd.DataFrame, never_ran: "pd.Series[bo
     memory |= wrapped_kill & may_have_filled_memory(jobs) & (full | ~is_at_time_limit(jobs))
     other = in_a_step(steps.state.isin(list(KILLED))) | signalled(9, 15)
     hidden = pd.Series(np.nan, jobs.index, dtype="str").mask(other, "other")
-    hidden = hidden.mask(in_a_step(steps.state == "TIMEOUT"), "time").mask(memory, "memory")
+    # In its limit's own second a job is refused new steps, but is not yet a TIMEOUT if its script carries on and ends.
+    refused_step = jobs.state.eq("COMPLETED") & jobs.runtime_s.eq(jobs.time_limit_s) & in_a_step(steps.is_srun)
+    hidden = hidden.mask(in_a_step(steps.state == "TIMEOUT") | refused_step, "time").mask(memory, "memory")
     cause = by_state.fillna(hidden).mask(never_ran | jobs.state.isin(UNFINISHED))
     jobs["cut_cause"], jobs[DOUBT + "cut_cause"] = cause, cause.eq("other") * 1.0
     jobs["cut_short"] = cause.notna().astype(float).where(jobs.state.notna() | cause.notna())
