@@ -21,8 +21,9 @@ from haps_kg.rdf.vocabulary import PIPELINE
 from haps_kg.records import as_read, bad_cells, declarations, parameter_roles, parquet, spellings
 from haps_kg.records.batch import ASSUMED, DOUBT, Batch
 from haps_kg.records.commit import Committer
+from haps_kg.records.derived import hidden_kills
 from haps_kg.records.identity import renaming
-from haps_kg.records.privacy import pseudonyms
+from haps_kg.records.privacy import masking, pseudonyms
 from haps_kg.records.rebuild import bring_up_to_date, transaction_on
 from haps_kg.records.rejected import Rejected
 from haps_kg.results import Row, Table
@@ -191,7 +192,10 @@ class Ingest:
 
     def _prepare(self, batch: Batch) -> None:
         if self._options.join:
+            # What is joined may act on a kill, so it must see those too that accounting shows only as FAILED.
+            batch.frame = hidden_kills.marked(batch.frame)
             self._options.join(batch)
+        masking.mask(batch.frame)
         frame, options, manifest = batch.frame, self._options, self._transaction.manifest
         # A dump is of the site that the user says; a table may mix sites, and --site is for rows that name none.
         if options.site and self._reading.is_sacct:

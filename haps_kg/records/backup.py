@@ -14,7 +14,7 @@ from typing import Any
 
 from haps_kg.errors import HapsError
 from haps_kg.records import parquet
-from haps_kg.records.rebuild import bring_up_to_date
+from haps_kg.records.rebuild import bring_up_to_date, transaction_on
 from haps_kg.results import Table
 from haps_kg.store import disk
 from haps_kg.store.location import FORMAT
@@ -90,8 +90,18 @@ def _require_place(store: Store, out: Path) -> None:
             raise HapsError(f"{out} is there already, and is not a backup of this store. Give another name.")
 
 
+def _mask_earlier_records(store: Store) -> None:
+    """A store that an earlier version wrote may hold secrets until it is brought up to date."""
+    with store.read() as snapshot:
+        is_current = snapshot.manifest.digests.get("") == snapshot.definitions.digests[""]
+    if not is_current and os.access(store.root, os.W_OK):
+        with transaction_on(store):
+            pass
+
+
 def backup(store: Store, out: Path) -> Table:
     _require_place(store, out)
+    _mask_earlier_records(store)
     with (
         disk.writing(out, private=True) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive,

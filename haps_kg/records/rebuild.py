@@ -49,6 +49,9 @@ def bring_up_to_date(transaction: Transaction, progress: Progress, afresh: bool 
         )
     sites = transaction.manifest.sites_with_jobs
     if afresh or (sites and held.get("") != wanted[""]):
+        from haps_kg.records.privacy.masking import mask_stored
+
+        mask_stored(transaction)
         return rebuild(transaction, progress)
     edited = sorted(site for site in sites if held.get(site) != wanted.get(site))
     other_summaries = bool(sites) and held.get(SUMMARIES) != wanted[SUMMARIES]

@@ -9,10 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from haps_kg.records.batch import Refusal
+from haps_kg.slurm.secrets import masked
 from haps_kg.store import disk
 from haps_kg.store.manifest import IngestEntry
 
 _SHOWN = 3
+_CELL = re.compile(r"[^|\t\x1f\n]+")
+
+
+def masked_lines(text: str) -> str:
+    """Cell by cell, or the cells after a secret would go with it."""
+    return _CELL.sub(lambda cell: masked(cell[0]), text)
 
 
 class Rejected:
@@ -27,10 +34,10 @@ class Rejected:
         for refusal in sorted(refusals, key=lambda refusal: refusal.line):
             where = f"{self._unit} {refusal.line}"
             if len(self.first) < _SHOWN:
-                self.first.append(f"{self._place}, {where}: {refusal.reason}")
+                self.first.append(f"{self._place}, {where}: {masked(refusal.reason)}")
             hidden = re.sub(r'".*"', "withheld", refusal.reason, flags=re.DOTALL)
             user = f"# user: {json.dumps(refusal.user)}\n" if isinstance(refusal.user, str) and refusal.user else ""
-            whole = f"# {where}: {refusal.reason}\n{user}{refusal.text}\n"
+            whole = masked_lines(f"# {where}: {refusal.reason}\n{user}{refusal.text}\n")
             entry = f"# {where}: {hidden}\n" if self.private else whole
             self._file.write(entry.encode(errors="replace"))
         self.count += len(refusals)

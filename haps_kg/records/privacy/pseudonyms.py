@@ -116,7 +116,7 @@ def key_of(manifest: Manifest, site: str) -> Key | None:
 def as_stored(manifest: Manifest, site: str, kind: str, text: str) -> str:
     """A real name as the site's records have it. Anyone else, or a pseudonym given as such, gets the text back."""
     key = key_of(manifest, site)
-    return key.disguise(kind, text) if key else text
+    return key.disguise(_NAMES.get(kind, kind), text) if key else text
 
 
 def lacks_key(site: str) -> str:
