@@ -44,7 +44,7 @@ _UNNAMED = tuple(
     re.compile(pattern)
     for pattern in (
         r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z))",
-        r"://([^\s/:@]*:(?![0-9]+/)\S+)@(?!sha256:)",
+        r"://([^\s/:@]*:(?![0-9]+/)\S{1,2000})@(?!sha256:)",
         r"(?:https?|ftps?)://([^\s/:@]+)@",
         r"(?:hooks\.slack\.com/services|discord(?:app)?\.com/api/webhooks|webhook\.office\.com)/([\w/@-]+)",
         r"\b[Bb]earer[ \t]+([\w.~+/=-]{8,})",

@@ -1,7 +1,6 @@
 """The two ways in which sacct lays out a record: between delimiters, or in columns of fixed width."""
 
 import csv
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
