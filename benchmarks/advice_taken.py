@@ -41,6 +41,7 @@ HABITS = (
 
 def accounted(jobs: pd.DataFrame, limits: Floats, target: Target, habit: Habit) -> pd.DataFrame:
     """The jobs as they would have run under those limits, with the reruns of those that were killed."""
+    assert target.asked
     is_lowered = limits < jobs[target.asked]
     if not habit.takes_advice or not is_lowered.any():
         return jobs

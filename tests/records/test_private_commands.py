@@ -41,6 +41,15 @@ def test_a_pseudonymised_site_keeps_no_command_or_folder_and_still_tells_folders
     assert 6000 < in_heavy.advised_time_limit_s < 36000
 
 
+@pytest.mark.parametrize("name", ["wrap", f"sys/myjobs/{MARK}", f"sys/dashboard/{MARK}"])
+def test_a_pseudonym_does_not_make_a_telling_name_of_one_that_says_nothing(kg, ingest, name):
+    ingest(job_table(simulated_jobs(40, name=name, submit_line="sbatch --wrap light")), pseudonymise=True)
+    kg.train()
+    said, _ = answer(kg, user="ann", name=name, submit_line="sbatch --wrap heavy")
+    assert said.advised_time_limit_s == 36000
+    assert holding(kg, MARK) == []
+
+
 @pytest.fixture
 def shared(kg, ingest):
     ingest(job_table(simulated_jobs(40, **HERS) + simulated_jobs(40, runtime=5000, user="bob", hours_ago=34, **HIS)))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from haps_kg import login, resources
 from haps_kg.errors import HapsError
+from haps_kg.slurm.work_patterns import pattern
 from haps_kg.store.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -52,6 +53,11 @@ class Key:
             return text
         if kind != "name":
             return f"{kind}-{self._hash(kind, text)[:14].translate(_LETTERS)}"
+        # A hash would pass these off as one steady program. A portal's name may hold a user's own words, which go.
+        if pattern("session_names").fullmatch(text):
+            return "interactive"
+        if pattern("unnamed").fullmatch(text):
+            return "sbatch" if "/" in text else text
         # Names that differ only in their digits are one kind to the model, and so are their pseudonyms.
         family = self.disguise("job", re.sub(r"[0-9]+", "#", text))
         return f"{family}-{int(self._hash(kind, text)[:8], 16)}" if re.search(r"[0-9]", text) else family

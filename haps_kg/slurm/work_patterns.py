@@ -1,0 +1,14 @@
+"""The patterns that tell what a job's name and command say of its work."""
+
+import re
+import tomllib
+from functools import cache
+
+from haps_kg import resources
+
+
+@cache
+def pattern(name: str) -> re.Pattern[str]:
+    """One of mappings/commands.toml."""
+    patterns = tomllib.loads((resources.BUNDLED / "mappings" / "commands.toml").read_text("utf-8"))
+    return re.compile(patterns[name], re.IGNORECASE)
