@@ -37,6 +37,12 @@ def _doubts(records: pd.DataFrame, column: str) -> "pd.Series[float]":
     return records.get(DOUBT + column, pd.Series(0.0, records.index)).fillna(0)
 
 
+def _is_stated(column: str, indicators: Mapping[str, Indicator]) -> bool:
+    """By a person, of the work. A table that corrects it has no state, and must not lose to a record that has one."""
+    is_feature = column in indicators and indicators[column].is_feature
+    return column.startswith("param.") or (is_feature and column.startswith("haps."))
+
+
 def _combined(records: pd.DataFrame, columns: list[str], indicators: Mapping[str, Indicator]) -> pd.DataFrame:
     codes, iris = pd.factorize(records.execution)
     state = records.state.where(_doubts(records, "state") < ASSUMED)
@@ -59,7 +65,8 @@ def _combined(records: pd.DataFrame, columns: list[str], indicators: Mapping[str
             column in indicators and indicators[column].is_text and indicators[column].is_input and column != "job_id"
         )
         whole = (doubts < 1) if timeless else (doubts < ASSUMED)
-        merged[column] = best(values, whole, stage, -doubts) if values.notna().any() else values.iloc[: len(iris)]
+        ranks = (whole, -doubts) if _is_stated(column, indicators) else (whole, stage, -doubts)
+        merged[column] = best(values, *ranks) if values.notna().any() else values.iloc[: len(iris)]
     # sacct shows a request as last edited; an earlier look at the unfinished job shows what it was.
     for column, original in _ORIGINALS.items():
         early = records[column].where((stage < _UNSAID) & (_doubts(records, column) < 1))
