@@ -8,19 +8,23 @@ import pandas as pd
 from haps_kg.ingest.rule_files import MATCHED, may_apply
 from haps_kg.models.features import REQUEST
 from haps_kg.models.history.columns import Columns, is_given, mapped, only
+from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
 from haps_kg.models.history.kinds import kinds
 from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.results import Row
-from haps_kg.sizing.request import JOB_MEMORY
+from haps_kg.sizing.request import DEFAULT_QOS, JOB_MEMORY
+from haps_kg.slurm import submission
 
 ASSUMABLE = ("partition", *REQUEST)
+_ARGUMENTS = (*ARGUMENT_WORDS, *ARGUMENT_NUMBERS)
+_RECORDED_TOGETHER = {"program": ("program", *_ARGUMENTS), "work_dir": ("work_dir",), "qos": (DEFAULT_QOS,)}
 
 
 def _dtypes(site: SiteModels) -> dict[str, str]:
     """Of all the columns that an answer depends on."""
-    texts = dict.fromkeys([*MATCHED.values(), ENGINE, "qos"], "str")
+    texts = dict.fromkeys([*MATCHED.values(), ENGINE, "qos", DEFAULT_QOS], "str")
     return texts | site.jobs.features.dtypes | {JOB_MEMORY: "float64"}
 
 
@@ -49,16 +53,20 @@ def _after_rules(site: SiteModels, requests: list[Row]) -> Columns:
 def framed(site: SiteModels, requests: list[Row]) -> Columns:
     given, manifest = _after_rules(site, requests), site.snapshot.manifest
     disguised = {
-        column: mapped(given[column], partial(pseudonyms.as_stored, manifest, site.site, column))
-        for column in ("user", "name", "account", "work_dir")
+        column: mapped(given[column], partial(pseudonyms.as_stored, manifest, site.site, kind))
+        for column, kind in {"user": "user", "name": "name", "account": "account", "work_dir": "path"}.items()
         if site.site in manifest.keys
     }
+    qos_spellings = {name.lower(): name for name in site.summary.qos}
     spellings = {name.lower(): name for name in site.summary.partitions}
     return given.assign(
         {
             **disguised,
             "nodes": np.where(~given.has("nodes") & (given["cpus"] == 1), 1, given["nodes"]),
             "partition": mapped(given["partition"], lambda name: spellings.get(name.lower(), name)),
+            "qos": mapped(given["qos"], lambda name: qos_spellings.get(name.lower(), name)),
+            # A pseudonymised site keeps no line to match this with.
+            "submit_line": only(given["submit_line"], np.full(len(given), site.site not in manifest.keys)),
             "submitted": np.full(len(given), site.now),
         }
     )
@@ -75,7 +83,22 @@ def known_kinds(evidence: Evidence, given: Columns, private: bool) -> Columns:
         unnamed = (ran < 0) & (namesake >= 0) & ~is_given(past["application"][namesake])
         given = given.assign({"application": only(given["application"], ~unnamed)})
     given = given.without([name for name in ("user", "name", *ASSUMABLE) if name not in recorded])
-    return given.assign(kinds(given))
+    given = given.assign(kinds(given))
+    has_arguments = np.array([not submission.leaves_arguments_open(line) for line in given["submit_line"]], bool)
+    given = given.assign({name: only(given[name], has_arguments) for name in _ARGUMENTS})
+    return _as_far_as_recorded(past, given)
+
+
+def _as_far_as_recorded(past: Columns, given: Columns) -> Columns:
+    """Where a kind's jobs all came from a dump without these fields, no value of theirs is new to it."""
+    kind = ["user", "kind"]
+    for witness, columns in _RECORDED_TOGETHER.items():
+        if not given.has(columns[0]).any():
+            continue
+        has_run = past.last_with(kind, given.keys(kind)) >= 0
+        is_recorded = np.isin(given.keys(kind), past.keys(kind)[past.has(witness)])
+        given = given.assign({name: only(given[name], is_recorded | ~has_run) for name in columns})
+    return given
 
 
 def completed(evidence: Evidence, given: Columns, private: bool) -> Columns:
@@ -91,6 +114,7 @@ def completed(evidence: Evidence, given: Columns, private: bool) -> Columns:
         for name in set(ASSUMABLE) - says:
             filled[name][rows[sources >= 0]] = past[name][sources[sources >= 0]]
     filled |= {"gpu_type": only(filled["gpu_type"], filled["gpus"] > 0), "gpus": np.nan_to_num(filled["gpus"])}
+    filled["qos"] = np.where(given.has("qos"), given["qos"], given[DEFAULT_QOS])
     return given.assign(filled | evidence.site.jobs.limits.caps(filled["partition"], given["qos"]))
 
 

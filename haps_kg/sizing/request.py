@@ -16,6 +16,11 @@ ASKED = [
 ]  # fmt: skip
 # In a question, in place of `memory_limit_bytes`: memory for each CPU or GPU of a job whose nodes SLURM will count.
 JOB_MEMORY = "job_memory_bytes"
+# In a question: the QoS that a job gets if it names none. It picks evidence, but its caps do not bind the advice.
+DEFAULT_QOS = "default_qos"
+# What else accounting records of how a job was submitted.
+SUBMITTED = ["submit_line", "work_dir", "haps.constraint"]
+ANY_TASK = -1  # in place of an array's index
 
 
 @dataclass(frozen=True)
@@ -34,10 +39,18 @@ class Request:
     comment: str | None = None
     features: Mapping[str, Value] = field(default_factory=dict)  # those of the work, such as its input size
     private: bool = False  # no job but the user's own may show in the answer
+    submit_line: str | None = None  # as accounting will have it, with no secret
+    work_dir: str | None = None
+    default_qos: str | None = None
+    task_sizes: Mapping[int, int] = field(default_factory=dict)  # of the inputs, by index; a feature has the largest
 
     @property
     def job(self) -> Resources:
         return self.question.job
+
+    @property
+    def tasks(self) -> list[int]:
+        return self.job.array_indices
 
     def asking(self, job: Resources) -> Self:
         return replace(self, question=replace(self.question, job=job))
@@ -64,6 +77,10 @@ class Request:
             **{name: getattr(amounts, name) for name in ("nodes", "cpus", "gpus")},
             "partition": job.partition,
             "qos": job.qos,
+            DEFAULT_QOS: self.default_qos,
+            "haps.constraint": job.constraint,
+            "submit_line": self.submit_line,
+            "work_dir": self.work_dir,
             "gpu_type": amounts.gpu_type and amounts.gpu_type.lower(),
             "time_limit_s": amounts.time,
             JOB_MEMORY if of_job else "memory_limit_bytes": amounts.memory,

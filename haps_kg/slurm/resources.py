@@ -96,8 +96,12 @@ class Resources:
 
     @property
     def array_tasks(self) -> int | None:
+        return len(self.array_indices) or None
+
+    @property
+    def array_indices(self) -> list[int]:
         try:
-            return len(hosts.tasks(self.array)) if self.array else None
+            return sorted(hosts.tasks(self.array)) if self.array else []
         except ValueError as error:
             raise HapsError(f'--array is "{self.array}"; {error}.') from None
 
