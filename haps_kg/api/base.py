@@ -14,7 +14,6 @@ from haps_kg.models import readiness, sharing
 from haps_kg.progress import Progress
 from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Table
-from haps_kg.sources import input_size
 from haps_kg.store.location import Location
 from haps_kg.store.snapshot import Snapshot
 from haps_kg.store.store import Store
@@ -51,10 +50,7 @@ class Base:
     def _ask(self, route: str, given: dict[str, Any]) -> Table:
         """Send a method's arguments to the service. Files are read here, since it cannot see them."""
         assert self._client
-        sent = {name: value for name, value in given.items() if name not in ("self", "script", "input", "plot")}
-        if "input" in given:
-            measured = input_size.added_to(sent["features"] or {}, parsing.paths(given["input"]), sent["input_size"])
-            sent |= {"features": measured, "input_size": None}
+        sent = {name: value for name, value in given.items() if name not in ("self", "script", "plot")}
         return self._client.ask(route, sent, parsing.script(given.get("script")))
 
     @property

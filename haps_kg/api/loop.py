@@ -33,7 +33,9 @@ class Loop(Base):
         ] = None,
         metrics_from: Annotated[File | None, Arg("Read metrics from such a file.")] = None,
         input: arguments.Input = None,
+        input_list: arguments.InputList = None,
         input_size: arguments.InputSize = None,
+        array: Annotated[str | None, Arg("With --job: the array's indices, for a list of inputs.", "LIST")] = None,
         features: arguments.Features = None,
         continues: arguments.Continues = None,
         tighten: arguments.Tighten = False,
@@ -45,9 +47,10 @@ class Loop(Base):
         """
         labels = tracking.Labels(
             application, version, runtime_environment, campaign, params or {}, parsing.path(params_from),
-            metrics or {}, parsing.path(metrics_from), continues, parsing.paths(input), input_size, features or {},
+            metrics or {}, parsing.path(metrics_from), continues, parsing.inputs(input, input_size, input_list),
+            features or {},
         )  # fmt: skip
-        return tracking.track(self.path, None if job is None else str(job), labels, site, tighten)
+        return tracking.track(self.path, None if job is None else str(job), labels, site, tighten, array)
 
     def collect(
         self,
@@ -76,6 +79,7 @@ class Loop(Base):
         retry: Annotated[
             bool, Arg("If it dies at a lowered limit, have `collect` resubmit it once, as you wrote it.")
         ] = False,
+        split: Annotated[bool, Arg("Send an array as a few classes of size, each with its own limits.")] = False,
         tighten: arguments.Tighten = False,
         application: arguments.Application = None,
         version: arguments.Version = None,
@@ -84,6 +88,7 @@ class Loop(Base):
         params: arguments.Params = None,
         params_from: arguments.ParamsFile = None,
         input: arguments.Input = None,
+        input_list: arguments.InputList = None,
         input_size: arguments.InputSize = None,
         features: arguments.Features = None,
         continues: arguments.Continues = None,
@@ -91,17 +96,17 @@ class Loop(Base):
     ) -> Table:
         """Run sbatch with advised limits, and track the job. If haps-kg fails, the job is submitted unchanged.
 
-        The row has its id and exit code.
+        The row has its id and exit code. A split array has a row for each class.
         """
         from haps_kg.loop import submit_plan, submitting
 
         build = application, version, runtime_environment
         labels = tracking.Labels(
             *build, campaign, params or {}, parsing.path(params_from), continues=continues,
-            inputs=parsing.paths(input), input_size=input_size, features=features or {},
+            inputs=parsing.inputs(input, input_size, input_list), features=features or {},
         )  # fmt: skip
         choices = submit_plan.Choices(
-            self._backend, labels, parsing.site(site), risk, allow_raise, retry, tighten, dry_run
+            self._backend, labels, parsing.site(site), risk, allow_raise, retry, tighten, dry_run, split
         )
         return submitting.submit(self._store, [os.fspath(word) for word in words], choices)
 

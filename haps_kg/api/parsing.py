@@ -1,14 +1,16 @@
 """From what a caller may give to what the product works with."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from haps_kg import quantities
 from haps_kg.api.arguments import File, Files, Names
 from haps_kg.errors import HapsError
+from haps_kg.slurm import hosts
 from haps_kg.slurm import script as scripts
 from haps_kg.slurm.resources import Need
+from haps_kg.sources import input_size
 from haps_kg.sources.opening import open_source
 from haps_kg.sources.parameter_file import Settings, Value
 
@@ -54,6 +56,25 @@ def path(file: File | None) -> str | None:
 
 def paths(files: Files | None) -> list[str]:
     return [os.fspath(file) for file in ([files] if isinstance(files, str | os.PathLike) else files or ())]
+
+
+def inputs(files: Files | None, size: str | int | None, list_file: File | None) -> input_size.Inputs:
+    return input_size.Inputs(paths(files), size, path(list_file))
+
+
+def task_sizes(given: Mapping[str, str | int], tasks: Sequence[int]) -> input_size.Sizes:
+    by_task: dict[int, int] = {}
+    for indices, size in given.items():
+        size_bytes = input_size.size_given(size, "--task-size")
+        try:
+            by_task |= dict.fromkeys(hosts.tasks(str(indices)), size_bytes)
+        except ValueError as error:
+            raise HapsError(f'--task-size names "{indices}"; {error}.') from None
+    if not tasks:
+        raise HapsError("--task-size sizes the tasks of an array, and this job is none. Give --array.")
+    if missing := set(tasks) - by_task.keys():
+        raise HapsError(f"--task-size gives no size for task {min(missing)}. Give one for every task.")
+    return input_size.Sizes(by_task={index: by_task[index] for index in tasks})
 
 
 def listed(names: Names) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """What a job will use, and what to ask for."""
 
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -13,8 +14,35 @@ from haps_kg.errors import HapsError
 from haps_kg.quantities import DEFAULT_RISK
 from haps_kg.results import Table
 from haps_kg.sizing.recommend import AIMS
-from haps_kg.sources import input_size as sizes
+from haps_kg.slurm import client, submission
+from haps_kg.slurm.script import Script
+from haps_kg.slurm.secrets import masked
+from haps_kg.sources.input_size import Sizes
 from haps_kg.sources.parameter_file import Value
+
+
+def _line(given: str | None, file: str | None, script: Script | None, words: Sequence[str] | None) -> str | None:
+    """A script may be run with arguments that nobody mentioned, so only an empty list says that it has none."""
+    if isinstance(words, str):
+        raise HapsError(f'script_arguments is "{masked(words)}"; expected a list of words.')
+    if words and (given or not script):
+        raise HapsError("Arguments follow a script, as in `predict job.sh -- --mode full`. Give no --submit-line.")
+    if given:
+        return masked(given)
+    if not script or file == "-" or not (file or words):
+        return None
+    return submission.line([file or script.name, *([submission.ANY_ARGUMENTS] if words is None else map(str, words))])
+
+
+def _folder(chdir: str | None, script: Script | None, user: str | None) -> str | None:
+    """The current folder counts only where the script could be submitted from it."""
+    if chdir:
+        return submission.folder(chdir)
+    if not script:
+        return None
+    written = script.text("chdir")
+    is_submitted_here = shutil.which("sbatch") and user in (None, client.own_name())
+    return submission.folder(written) if is_submitted_here or (written or "").startswith("/") else None
 
 
 class Sizing(Base):
@@ -22,9 +50,19 @@ class Sizing(Base):
         self,
         script: arguments.Script = None,
         *,
+        script_arguments: Annotated[
+            Sequence[str] | None, Arg("The script's arguments. Default: any that it has run with.")
+        ] = None,
         site: arguments.OneSite = None,
         partition: arguments.Partition = None,
         qos: arguments.Qos = None,
+        constraint: Annotated[str | None, Arg("The features that its nodes must have.", "TEXT")] = None,
+        chdir: Annotated[
+            str | None, Arg("The working folder. Default: for your own script on a login node, this one.", "DIR")
+        ] = None,
+        submit_line: Annotated[
+            str | None, Arg('The command as sacct shows it, such as "sbatch --wrap python fit.py".', "TEXT")
+        ] = None,
         user: Annotated[str | None, Arg("Whose job it is. Default: yours.")] = None,
         name: Annotated[str | None, Arg("The job's name: the best clue to which past jobs are similar.")] = None,
         application: arguments.Application = None,
@@ -33,15 +71,20 @@ class Sizing(Base):
         params: arguments.Params = None,
         params_from: arguments.ParamsFrom = None,
         array: Annotated[
-            str | None, Arg("The array's indices, such as 0-99. The answer is for each task.", "LIST")
+            str | None, Arg("The array's indices, such as 0-99. The answer covers its largest task.", "LIST")
         ] = None,
+        split: Annotated[bool, Arg("Answer for each class of size among the array's tasks.")] = False,
         nodes: arguments.Nodes = None,
         cpus: arguments.Cpus = None,
         gpus: arguments.Gpus = None,
         time: arguments.Time = None,
         memory: arguments.Memory = None,
         input: arguments.Input = None,
+        input_list: arguments.InputList = None,
         input_size: arguments.InputSize = None,
+        task_sizes: Annotated[
+            Mapping[str, str | int] | None, Arg("The size of some tasks' inputs.", "INDICES=SIZE", "--task-size")
+        ] = None,
         features: arguments.Features = None,
         comment: Annotated[str | None, Arg("The job's comment, which rules may read.", "TEXT")] = None,
         risk: arguments.Risk = DEFAULT_RISK,
@@ -51,21 +94,40 @@ class Sizing(Base):
 
         Raises NoAnswer where there is no evidence.
         """
-        if self._client:
-            return self._ask("predict", locals())
         from haps_kg.sites.fitting import Question
-        from haps_kg.sizing import predict
         from haps_kg.sizing.request import Request
 
-        features = sizes.added_to(features or {}, parsing.paths(input), input_size)
         read, need = parsing.script(script), parsing.need(memory, time, nodes, cpus, gpus)
+        question = Question.of(read, need, partition=partition, qos=qos, constraint=constraint, array=array)
+        sizes = parsing.inputs(input, input_size, input_list).sizes(question.job.array_indices)
+        if task_sizes:
+            if sizes != Sizes():
+                raise HapsError("--task-size gives the size of the inputs. Leave out --input and --input-size.")
+            sizes = parsing.task_sizes(task_sizes, question.job.array_indices)
+        file = None if isinstance(script, Script) else parsing.path(script)
         request = Request(
-            Question.of(read, need, partition=partition, qos=qos, array=array), site, self._only_user or user, name,
-            application, version, runtime_environment, params or {}, parsing.settings(params_from), comment, features,
-            private=bool(self._only_user),
+            question, site, self._only_user or user, name, application, version, runtime_environment, params or {},
+            parsing.settings(params_from), comment, sizes.added_to(features or {}), private=bool(self._only_user),
+            submit_line=_line(submit_line, file, read, script_arguments), task_sizes=sizes.by_task,
+            work_dir=chdir if self._for_caller else _folder(chdir, read if file else None, user),
         )  # fmt: skip
-        with self._read() as snapshot:
-            return predict.table(snapshot, request.named_by(read), risk, explain)
+        if self._client:
+            from haps_kg.loop.backend import ServiceBackend
+
+            options = {
+                "partition": partition, "qos": qos, "constraint": constraint, "array": array, "nodes": nodes,
+                "cpus": cpus, "gpus": gpus, "time": time, "memory": memory, "comment": comment, "risk": risk,
+                "explain": explain, "split": split,
+            }  # fmt: skip
+            table = ServiceBackend(self._client, self._store).ask(request, read, options)
+        else:
+            from haps_kg.sizing import predict
+
+            with self._read() as snapshot:
+                table = predict.table(snapshot, request.named_by(read), risk, explain, split)
+        if sizes.remark:
+            table.notes.append(f"Note: {sizes.remark}.")
+        return table
 
     def predict_batch(
         self,

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from haps_kg import threads
-from haps_kg.cli import capped, loop, options, usage
+from haps_kg.cli import capped, loop, options, sizing, usage
 from haps_kg.cli.commands import BY_TASK, Group
 from haps_kg.cli.console import BAR, tell
 from haps_kg.cli.mirror import Mirror
 from haps_kg.cli.tables import WIDTH
 from haps_kg.errors import HapsError, NoAnswer
 
-_KINDS = {"submit": loop.WrapsSbatch, "track": loop.NeverFailsAJob}
+_KINDS = {"predict": sizing.TakesArguments, "submit": loop.WrapsSbatch, "track": loop.NeverFailsAJob}
 
 
 def _typer(**settings: Any) -> typer.Typer:

@@ -89,12 +89,12 @@ def _any_pairs(words: list[str], _: str) -> dict[str, str]:
 @mirrors(KnowledgeGraph.submit, served=True, threads=False, pairs=_any_pairs)
 def submit(call: Call) -> None:
     result = call()
-    [row] = result
-    if text := row["sbatch"] or (call.arguments["dry_run"] and row["command"]):
-        print(harmless(text), flush=True)
+    for row in result:
+        if text := row["sbatch"] or (call.arguments["dry_run"] and row["command"]):
+            print(harmless(text), flush=True)
     for note in result.notes:
         tell(note)
-    raise Exit(row["exit_code"])
+    raise Exit(max(row["exit_code"] for row in result))
 
 
 def _watching(

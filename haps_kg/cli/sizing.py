@@ -1,27 +1,44 @@
 """Commands that size a job or a pipeline, and that list the models."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from haps_kg.api import KnowledgeGraph
 from haps_kg.cli import options
 from haps_kg.cli.console import Format, show
 from haps_kg.cli.mirror import Call, mirrors
+from haps_kg.cli.usage import Command
 from haps_kg.cli.views import answers, models, pipelines
 from haps_kg.errors import HapsError
+
+_HAS_DASHES = "haps_kg.has_dashes"
+
+
+class TakesArguments(Command):
+    """It notes a final --, which says that the script has no arguments."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> Any:
+        ctx.meta[_HAS_DASHES] = args[-1:] == ["--"]
+        return super().parse_args(ctx, args)
 
 
 @mirrors(KnowledgeGraph.predict, served=True)
 def predict(
     call: Call,
+    context: Context,
+    script_arguments: Annotated[
+        list[str] | None,
+        Argument(metavar="[-- ARGUMENTS]", help="The script's. Default: any that it has run with; -- alone is none."),
+    ] = None,
     batch: Annotated[str | None, Option(metavar="FILE", help="A run table of jobs to answer for, row by row.")] = None,
     form: options.Form = Format.table,
 ) -> None:
     """Exits 1 if there is no evidence."""
     if not batch:
-        return show(call(), form, answers.one)
+        given = script_arguments or ([] if context.meta[_HAS_DASHES] else None)
+        return show(call(script_arguments=given), form, answers.each_class)
     rest = dict(call.arguments)
     site, risk = rest.pop("site", None), rest.pop("risk")
     if any(rest.values()):

@@ -16,7 +16,7 @@ from haps_kg.models import readiness
 from haps_kg.quantities import counted
 from haps_kg.records.privacy import pseudonyms
 from haps_kg.records.privacy.pseudonyms import Key
-from haps_kg.results import Row
+from haps_kg.results import Row, Table
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing.answer import Answer
@@ -37,7 +37,7 @@ class LocalBackend:
         with self.store.read() as snapshot:
             return Rulebook.of(snapshot.definitions).site(site).dialect
 
-    def predict(self, request: Request, script: Script, risk: float) -> Answer:
+    def predict(self, request: Request, script: Script, risk: float, split: bool) -> list[Answer]:
         from haps_kg.sizing import predict
 
         with self.store.read() as snapshot:
@@ -45,7 +45,8 @@ class LocalBackend:
             if request.site not in known and not request.application:
                 other = f" If this is {' or '.join(sorted(known))}, give --site." if known else ""
                 raise HapsError(f"The store holds no jobs of {request.site} yet.{other}")
-            return predict.one(snapshot, replace(request, question=Question.of(script, Need())), risk)
+            request = replace(request, question=Question.of(script, Need()))
+            return predict.for_classes(snapshot, request, risk, explain=False, split=split)
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         from haps_kg.loop.storing import store_jobs
@@ -76,22 +77,34 @@ class ServiceBackend:
                 return key
         raise HapsError(f"{pseudonyms.lacks_key(site)}.")
 
-    def _key_for(self, site: str) -> tuple[Key | None, bool]:
+    def _key_for(self, site: str | None) -> tuple[Key | None, bool]:
         """The key to hide names with before they are sent, and whether the server has the site pseudonymised."""
         if not (theirs := self.server.call("pseudonyms", {"site": site})[0]["key"]):
-            return self._own_key(site), False
+            return self._own_key(site or ""), False
         held = pseudonyms.held_key()
         return held if held and held.fingerprint == theirs else None, True
 
-    def predict(self, request: Request, script: Script, risk: float) -> Answer:
+    def predict(self, request: Request, script: Script, risk: float, split: bool) -> list[Answer]:
+        return [Answer.of(row) for row in self.ask(request, script, {"risk": risk, "split": split})]
+
+    def ask(self, request: Request, script: Script | None, options: Row) -> Table:
+        """`options` are the other arguments of `predict`. A pseudonymised site is sent no command, and no real path."""
         same = ("site", "user", "name", "application", "version", "runtime_environment", "params", "params_from")
-        options = {name: getattr(request, name) for name in same}
-        if key := self._own_key(request.site or ""):
-            options["user"] = key.disguise("user", request.user or login.name() or "")
-            options["name"] = (name := request.named_by(script).name) and key.disguise("name", name)
-        return Answer.of(
-            self.server.ask("predict", options | {"features": dict(request.features), "risk": risk}, script)[0]
-        )
+        sent = {name: getattr(request, name) for name in same} | options | {"features": dict(request.features)}
+        if request.task_sizes:
+            sent["task_sizes"] = {str(index): size for index, size in request.task_sizes.items()}
+        key = self._own_key(request.site or "")
+        is_pseudonymised = bool(key)
+        if key:
+            sent["user"] = key.disguise("user", request.user or login.name() or "")
+            sent["name"] = (name := request.named_by(script).name) and key.disguise("name", name)
+        elif request.submit_line or request.work_dir:
+            key, is_pseudonymised = self._key_for(request.site)
+        if is_pseudonymised:
+            sent["chdir"] = key and request.work_dir and key.disguise("path", request.work_dir)
+        else:
+            sent |= {"submit_line": request.submit_line, "chdir": request.work_dir}
+        return self.server.ask("predict", sent, script)
 
     def keep(self, site: str, cluster: str | None, labels: Labelled, train: bool, notes: list[str]) -> dict[str, Row]:
         """Joined in a store that lasts only for this, and sent as JoPInS. Returns once the server has confirmed."""

@@ -19,6 +19,7 @@ from haps_kg.records.rebuild import transaction_on
 from haps_kg.results import Row
 from haps_kg.slurm import client, queue
 from haps_kg.sources.source import Source
+from haps_kg.store.spool import value_for
 from haps_kg.store.store import Store
 
 _LIMITS = {"time": "time_limit_s", "memory": "memory_limit_bytes"}
@@ -37,7 +38,8 @@ class Joiner:
         batch.frame = frame = frame[keys.isin(self.labels)].copy()
         keys = keys[frame.index]
         for column in sorted({column for key in keys for column in self.labels[key]}):
-            given = pd.Series([self.labels[key].get(column) for key in keys], frame.index, object)
+            values = [value_for(key.partition("@")[0], self.labels[key].get(column)) for key in keys]
+            given = pd.Series(values, frame.index, object)
             if column.startswith("original_"):
                 frame[column] = given.astype(float).where(given != frame[column.removeprefix("original_")])
             elif column.startswith(OPEN_PREFIXES):

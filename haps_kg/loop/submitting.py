@@ -3,77 +3,160 @@
 import os
 import shlex
 import sys
+import textwrap
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from haps_kg.errors import HapsError
-from haps_kg.loop.submit_plan import Choices, Plan, planned
-from haps_kg.loop.tracking import chosen_site
-from haps_kg.quantities import show_size
+from haps_kg.loop import splitting
+from haps_kg.loop.submit_plan import Choices, Part, Plan, planned
+from haps_kg.loop.tracking import chosen_site, spooled
+from haps_kg.quantities import counted, show_size
 from haps_kg.results import Row, Table
-from haps_kg.slurm import sbatch
+from haps_kg.slurm import hosts, sbatch
 from haps_kg.slurm.sbatch import Call
-from haps_kg.sources import input_size
+from haps_kg.sources.input_size import Inputs, Sizes
 from haps_kg.store.resubmission import Resubmission
 from haps_kg.store.spool import Record, Spool
 from haps_kg.store.store import Store
 
 COLUMNS = [
     "job_id", "site", "exit_code", "command", "time_limit_s", "advised_time_limit_s", "advised_time_min_s",
-    "memory_limit_bytes", "advised_memory_limit_bytes", "sbatch",
+    "memory_limit_bytes", "advised_memory_limit_bytes", "sbatch", "array_indices",
 ]  # fmt: skip
 
 
-def _resubmission(call: Call, plan: Plan) -> Resubmission:
+def _resubmission(call: Call, plan: Plan, throttle: str) -> Resubmission:
     options = replace(call, rest=()).without("wait", "hold", "quiet", "begin").plus({"job-name": plan.name})
     script = None if plan.script is None else plan.script.decode(errors="surrogateescape")
     arguments = call.rest[1 + (call.rest[:1] == ("--",)) :]
-    return Resubmission(options.words, script, list(arguments), str(Path.cwd()), dict(os.environ), plan.throttle)
+    return Resubmission(options.words, script, list(arguments), str(Path.cwd()), dict(os.environ), throttle)
+
+
+def _of_inputs(inputs: Inputs, sizes: Sizes) -> list[str]:
+    said = [f"Note: {sizes.remark}."] if sizes.remark else []
+    if sizes.by_task:
+        least, most = min(sizes.by_task.values()), max(sizes.by_task.values())
+        said.append(f"The tasks' inputs are {show_size(least)} to {show_size(most)}.")
+    elif inputs.paths and sizes.of_job is not None:
+        size = show_size(sizes.of_job)
+        said.append(f"The inputs are {size}. They are only measured; for the job's standard input, give -i.")
+    return said
+
+
+@dataclass
+class _Sender:
+    store: Store
+    call: Call
+    piped: bytes | None
+    plan: Plan
+    choices: Choices
+    values: dict[str, Any]  # to be stored with each job
+    cluster: str | None = None  # as sbatch named it
+
+    def say(self, line: str) -> None:
+        self.store.progress.note(f"haps-kg: {line}")
+
+    def whole(self) -> Table:
+        [part] = self.plan.parts
+        for line in part.said:
+            self.say(line)
+        return Table(COLUMNS, [self._send(part, {}, self.plan.throttle)])
+
+    def by_class(self) -> Table:
+        """The first class that SLURM does not take ends it, since the next may be no better off."""
+        rows: list[Row] = []
+        for part, throttle in zip(self.plan.parts, self._throttles(), strict=True):
+            indices = hosts.fold_tasks(part.tasks)
+            self.say(f"For {counted(len(part.tasks), 'task')} ({textwrap.shorten(indices.replace(',', ', '), 60)}):")
+            for line in part.said:
+                self.say(f"  {line}")
+            own: dict[str, object] = {"array": indices + throttle}
+            if rows and rows[0]["job_id"]:
+                own |= splitting.named_after(rows[0]["job_id"], self.plan.files)
+            rows.append(self._send(part, own, throttle) | {"array_indices": indices})
+            if rows[-1]["exit_code"]:
+                return Table(COLUMNS, rows, self._of_failure(rows))
+        ids = ":".join(row["job_id"] for row in rows if row["job_id"])
+        if ids and self.plan.parsable and not self.call.has("quiet"):
+            sys.stdout.flush()
+            os.write(1, f"{ids}{f';{self.cluster}' if self.cluster else ''}\n".encode())
+        return Table(COLUMNS, rows, [f"To wait for all its tasks: --dependency=afterok:{ids}"] if ids else [])
+
+    def _throttles(self) -> list[str]:
+        parts = self.plan.parts
+        if not (most := hosts.throttle(self.plan.throttle)):
+            return [""] * len(parts)
+        shares = splitting.throttles(most, [len(one.tasks) for one in parts], [one.expected_s for one in parts])
+        return [f"%{share}" for share in shares]
+
+    def _of_failure(self, rows: list[Row]) -> list[str]:
+        """No id is printed for --parsable, so that no job is made to wait for only a part."""
+        ids = [row["job_id"] for row in rows if row["job_id"]]
+        if not ids:
+            return []
+        left = hosts.fold_tasks(index for part in self.plan.parts[len(ids) :] for index in part.tasks)
+        return [
+            f"Only part of the array went in, as {', '.join(ids)}. Check with squeue, then submit the rest with "
+            f"--array={left}{self.plan.throttle}, or take it back with: scancel {' '.join(ids)}"
+        ]
+
+    def _send(self, part: Part, of_class: dict[str, object], throttle: str) -> Row:
+        as_written = self.call.plus(of_class)
+        changed = as_written.plus(part.settings)
+        originals = {name: value for name, value in part.originals.items() if value}
+        row: Row = dict.fromkeys(COLUMNS) | part.limits | {"site": self.plan.site, "command": _shown(changed)}
+        if self.choices.dry_run:
+            return row | {"exit_code": 0}
+
+        def track(job: str, cluster: str | None) -> None:
+            row["job_id"], self.cluster = job, cluster
+            self._track(job, self.values | originals, throttle)
+
+        hide_id = bool(of_class) and self.plan.parsable
+        try:
+            row["exit_code"] = sbatch.run(changed, self.piped, track, bool(part.settings), hide_id)
+        except sbatch.Refused as refusal:
+            self.say(f"Warning: SLURM refused the change ({refusal}), so the job goes in as you wrote it.")
+            originals.clear()
+            row |= {name: None for name in COLUMNS if name.startswith("advised")} | {"command": _shown(as_written)}
+            row["exit_code"] = sbatch.run(as_written, self.piped, track, hide_id=hide_id)
+        return row
+
+    def _track(self, job: str, values: dict[str, Any], throttle: str) -> None:
+        plan, choices = self.plan, self.choices
+        try:
+            site = plan.given_site or choices.site or (None if self.cluster else chosen_site(None))
+            retry = _resubmission(self.call, plan, throttle).save() if choices.retry and plan.name else None
+            Spool(self.store.root).add(
+                Record(job, time.time(), values, True, self.cluster, site, choices.tighten, retry)
+            )
+        except OSError as error:
+            self.say(f"Warning: job {job} is not tracked: {error}")
+
+
+def _shown(call: Call) -> str:
+    return shlex.join(["sbatch", *call.words])
 
 
 def submit(store: Store, words: Sequence[str], choices: Choices) -> Table:
-    call, say = sbatch.parse(words), store.progress.note
+    call = sbatch.parse(words)
     from_input = not call.rest and not any(map(call.has, ("wrap", "help", "usage", "version")))
     if from_input and sys.stdin.isatty():
         raise HapsError("Give a job script, or --wrap, after the options.")
     piped = sys.stdin.buffer.read() if from_input else None
     plan, faults = planned(store, call, piped, choices), list[str]()
-    values = choices.labels.values(faults) | dict(plan.work)
-    originals = {name: value for name, value in plan.originals.items() if value}
-    if choices.labels.inputs and input_size.COLUMN in plan.work:
-        size = show_size(float(plan.work[input_size.COLUMN]))
-        say(f"haps-kg: The inputs are {size}. They are only measured; for the job's standard input, give -i.")
-    if {"--dry-run", "--retry"} & set(call.rest):
+    values = choices.labels.values(faults) | dict(plan.work) | spooled(plan.sizes)
+    sender = _Sender(store, call, piped, plan, choices, values)
+    if {"--dry-run", "--retry", "--split"} & set(call.rest):
         faults.append("Options after the script's name go to the script, as with sbatch.")
-    for line in plan.said + [f"Warning: {fault}" for fault in faults]:
-        say(f"haps-kg: {line}")
-    changed = call.plus(plan.settings)
-    row: Row = dict.fromkeys(COLUMNS) | plan.limits | {"site": plan.site, "sbatch": plan.lines}
+    for line in [*_of_inputs(choices.labels.inputs, plan.sizes), *plan.said, *(f"Warning: {one}" for one in faults)]:
+        sender.say(line)
     if plan.own_command:
+        row = dict.fromkeys(COLUMNS) | plan.parts[0].limits | {"site": plan.site, "sbatch": plan.lines, "exit_code": 1}
         advice = "Put these lines in the script, and submit it" if plan.lines else "Submit the script"
-        return Table(COLUMNS, [row | {"exit_code": 1}], [f"Nothing was submitted. {advice} with ccc_msub."])
-    row["command"] = shlex.join(["sbatch", *changed.words])
-
-    def track(job: str, cluster: str | None) -> None:
-        row["job_id"] = job
-        try:
-            site = plan.given_site or choices.site or (None if cluster else chosen_site(None))
-            retry = _resubmission(call, plan).save() if choices.retry and plan.name else None
-            Spool(store.root).add(
-                Record(job, time.time(), values | originals, True, cluster, site, choices.tighten, retry)
-            )
-        except OSError as error:
-            say(f"haps-kg: Warning: job {job} is not tracked: {error}")
-
-    try:
-        row["exit_code"] = 0 if choices.dry_run else sbatch.run(changed, piped, track, trial=bool(plan.settings))
-    except sbatch.Refused as refusal:
-        say(f"haps-kg: Warning: SLURM refused the change ({refusal}), so the job goes in as you wrote it.")
-        originals.clear()
-        row |= {name: None for name in COLUMNS if name.startswith("advised")} | {
-            "command": shlex.join(["sbatch", *call.words])
-        }
-        row["exit_code"] = sbatch.run(call, piped, track)
-    return Table(COLUMNS, [row])
+        return Table(COLUMNS, [row], [f"Nothing was submitted. {advice} with ccc_msub."])
+    return sender.whole() if len(plan.parts) == 1 else sender.by_class()

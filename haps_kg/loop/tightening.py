@@ -27,8 +27,10 @@ from haps_kg.slurm import client, queue
 from haps_kg.slurm.backfill import Backfill
 from haps_kg.slurm.queue import Queued
 from haps_kg.slurm.resources import UNLIMITED, Need, Resources
+from haps_kg.slurm.secrets import masked
+from haps_kg.sources import input_size
 from haps_kg.store.manifest import LimitChange
-from haps_kg.store.spool import OUR_MINIMUM, Record, Spool
+from haps_kg.store.spool import OUR_MINIMUM, Record, Spool, value_for
 from haps_kg.store.store import Store
 
 COLUMNS = [
@@ -72,6 +74,22 @@ def _started(jobs: list[Queued]) -> list[Task]:
         state = "RUNNING" if job.state in ("CONFIGURING", "COMPLETING", "SUSPENDED") else job.state
         tasks[job.job_id] = Task(job.task or 0, job.started or 0, job.elapsed_s, state)
     return list(tasks.values())
+
+
+def _tracked(job_id: str, records: list[Record]) -> Row:
+    own = (record for record in records if record.job in (job_id, family(job_id)))
+    values = {column: value_for(job_id, value) for record in own for column, value in record.values.items()}
+    return {column: value for column, value in values.items() if value is not None}
+
+
+def _with_larger_inputs(waiting: list[Queued], started: list[Task], records: list[Record]) -> list[Queued]:
+    """The pending tasks that the completed ones say nothing of."""
+    records = [record for record in records if input_size.COLUMN in record.values]
+    completed = [f"{waiting[0].array_id}_{task.index}" for task in started if task.state == "COMPLETED"]
+    if not (records and completed):
+        return []
+    largest = max(_tracked(job_id, records).get(input_size.COLUMN, 0) for job_id in completed)
+    return [job for job in waiting if _tracked(job.job_id, records).get(input_size.COLUMN, 0) > largest]
 
 
 class Tightener:
@@ -135,10 +153,15 @@ class Tightener:
         return [name] if name in families else []
 
     def _of_array(self, jobs: list[Queued], waiting: list[Queued], records: list[Record]) -> list[_Change]:
-        able = [job for job in waiting if job.limit_s and queue.can_guard(job)]
+        started = _started(jobs)
+        larger = _with_larger_inputs(waiting, started, records)
+        if larger:
+            self.notes.append(f"{_span(larger)}: left as it is, since no completed task had so large an input.")
+        left_alone = {job.job_id for job in larger}
+        able = [job for job in waiting if job.limit_s and queue.can_guard(job) and job.job_id not in left_alone]
         limits = {job.task or 0: job.limit_s or 0 for job in able}
         asked = max([0, *limits.values(), *(record.values.get("original_time_limit_s") or 0 for record in records)])
-        verdict = array_limits.advise(_started(jobs), limits, asked, self.risk) if able else None
+        verdict = array_limits.advise(started, limits, asked, self.risk) if able else None
         needs = {}
         if verdict:
             needs = verdict.soft_minimums if self.backfill is Backfill.SOFT else verdict.limits
@@ -173,16 +196,19 @@ class Tightener:
 
     def _of_job(self, job: Queued, records: list[Record]) -> list[_Change]:
         """A job with no sibling tasks is judged as `predict` would, with whatever was tracked of it."""
-        tracked = {column: value for record in records for column, value in record.values.items()}
+        tracked = _tracked(job.job_id, records)
         try:
             gpus, gpu_type = job.gpus
             need = Need(time=job.limit_s, nodes=job.nodes, cpus=job.cpus, gpus=gpus, gpu_type=gpu_type)
-            question = Question(queue.request(job).changed(need), False, need)
+            own = replace(queue.request(job), constraint=queue.as_recorded(job, "Constraints"))
+            question = Question(own.changed(need), False, need)
             request = Request(
                 question, self.site, client.own_name(), job.name, tracked.get("application"),
                 tracked.get("version"), tracked.get("runtime_environment"),
                 params={column[6:]: value for column, value in tracked.items() if column.startswith("param.")},
                 comment=job.comment, features={name: v for name, v in tracked.items() if name.startswith("haps.")},
+                submit_line=masked(queue.as_recorded(job, "SubmitLine") or "") or None,
+                work_dir=queue.as_recorded(job, "WorkDir"),
             )  # fmt: skip
             with self.store.read() as snapshot:
                 answer = predict.one(snapshot, request, self.risk)

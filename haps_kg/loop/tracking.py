@@ -4,16 +4,17 @@ import math
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from haps_kg.errors import HapsError
-from haps_kg.sources import input_size as sizes
-from haps_kg.sources import parameter_file
+from haps_kg.slurm.resources import Resources
+from haps_kg.sources import input_size, parameter_file
+from haps_kg.sources.input_size import Inputs, Sizes
 from haps_kg.sources.parameter_file import Value
-from haps_kg.store.spool import Record, Spool
+from haps_kg.store.spool import NO_TASK, Record, Spool
 
 NONE_PENDING = "No task is pending"
 MOST_VALUES, MOST_CHARACTERS = 500, 1000
@@ -33,19 +34,17 @@ class Labels:
     metrics: Mapping[str, Value] = field(default_factory=dict)
     metrics_from: str | None = None
     continues: str | None = None
-    inputs: Sequence[str] = ()
-    input_size: str | int | None = None
+    inputs: Inputs = field(default_factory=Inputs)
     features: Mapping[str, Value] = field(default_factory=dict)
 
-    def work(self, store: Path) -> Mapping[str, Value]:
-        """The features of the work, by column. The inputs are measured now."""
-        declared: Mapping[str, Value] = {}
-        if self.features:
-            from haps_kg.models.features import Features
-            from haps_kg.rdf.definitions import Definitions
+    def declared(self, store: Path) -> Mapping[str, Value]:
+        """The features that were given, by column."""
+        if not self.features:
+            return {}
+        from haps_kg.models.features import Features
+        from haps_kg.rdf.definitions import Definitions
 
-            declared = Features.of(Definitions(store / "extensions")).checked(self.features)
-        return sizes.added_to(declared, self.inputs, self.input_size)
+        return Features.of(Definitions(store / "extensions")).checked(self.features)
 
     def values(self, faults: list[str]) -> dict[str, Any]:
         """By column. What cannot be used is left out, and added to `faults`."""
@@ -106,7 +105,36 @@ def chosen_site(site: str | None) -> str | None:
     return site or os.environ.get("HAPS_KG_SITE") or None
 
 
-def track(store: Path, job: str | None, labels: Labels, site: str | None, tighten: bool) -> list[str]:
+def spooled(sizes: Sizes) -> dict[str, Any]:
+    """As a record's values."""
+    if sizes.by_task:
+        return {input_size.COLUMN: {str(index): size for index, size in sizes.by_task.items()}}
+    return sizes.added_to({})
+
+
+def _tracked_sizes(inputs: Inputs, job_id: str, array: str | None) -> dict[str, Any]:
+    """Of a task, or of a job that may be a whole array."""
+    task = job_id.partition("_")[2]
+    tasks = Resources(array=array).array_indices
+    if task:
+        of_array = bool(tasks and (inputs.list_file or inputs.has_pattern))
+        sizes = inputs.sizes(tasks if of_array else [int(task)])
+        if sizes.by_task and int(task) not in sizes.by_task:
+            raise HapsError(f"--array is {array}, which leaves out task {task}. Give the whole array's indices.")
+        return Sizes(sizes.by_task.get(int(task), sizes.of_job)).added_to({})
+    if not tasks and inputs.has_pattern and not inputs.list_file:
+        tasks = inputs.indices_on_disk()
+    sizes = inputs.sizes(tasks)
+    if sizes.remark and not sizes.by_task:
+        raise HapsError(f"--input: {sizes.remark}.")
+    if not tasks and inputs.has_folder and not inside_a_job():  # if it proves to be an array, no task read all that
+        return {input_size.COLUMN: {NO_TASK: sizes.of_job}}
+    return spooled(sizes)
+
+
+def track(
+    store: Path, job: str | None, labels: Labels, site: str | None, tighten: bool, array: str | None = None
+) -> list[str]:
     """Inside a job nothing is raised: what is sound is kept, and the faults are returned."""
     faults: list[str] = []
     try:
@@ -116,7 +144,8 @@ def track(store: Path, job: str | None, labels: Labels, site: str | None, tighte
         job_id, cluster = job_and_cluster(own, "--job")
         values = labels.values(faults)
         try:
-            values |= labels.work(store)
+            values |= labels.declared(store)
+            values |= _tracked_sizes(labels.inputs, job_id, array)
         except HapsError as error:
             faults.append(str(error))
         if not values and not tighten and not faults:

@@ -163,10 +163,15 @@ def routes(service: Service) -> APIRouter:
         row = dialects.summary(rulebook.site(site).partition(partition))
         return reply(Table(list(row), [row]))
 
-    @router.get("/pseudonyms", dependencies=[writer])
-    async def pseudonyms(site: schemas.Text) -> Response:
-        """The fingerprint of the key that a site is pseudonymised with, so that its holder need send no real name."""
-        key = await service.look(lambda snapshot: snapshot.manifest.keys.get(site), quick=True)
+    async def reader_or_writer(request: Request) -> Caller:
+        may_write = "ingest" in service.access.caller(request).scopes
+        return service.access.require(request, "ingest" if may_write else "predict")
+
+    @router.get("/pseudonyms", dependencies=[Depends(reader_or_writer)])
+    async def pseudonyms(site: schemas.Text | None = None) -> Response:
+        """The fingerprint of the key that a site, or any, is pseudonymised with, so that no real name need be sent."""
+        keys = await service.look(lambda snapshot: snapshot.manifest.keys, quick=True)
+        key = keys.get(site) if site else min(keys.values(), default=None)
         return reply(Table(["site", "key"], [{"site": site, "key": key}]))
 
     @router.post("/ingest", openapi_extra=_A_FILE)

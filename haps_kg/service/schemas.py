@@ -75,7 +75,8 @@ _SETTINGS = (
 )
 _NAME = (Text, Field("upload", description="What to call the file."))
 
-PredictRequest = _model("PredictRequest", KnowledgeGraph.predict, settings=_SETTINGS, **_SCRIPT)
+_LINE = (Annotated[str, Field(max_length=65_535)] | None, Field(None, description="The command, as sacct shows it."))
+PredictRequest = _model("PredictRequest", KnowledgeGraph.predict, settings=_SETTINGS, submit_line=_LINE, **_SCRIPT)
 RecommendRequest = _model("RecommendRequest", KnowledgeGraph.recommend, settings=_SETTINGS)
 _WORKFLOW = str | dict[str, Any]
 _AS_WORKFLOW = "A workflow's TOML text, or the same as JSON."

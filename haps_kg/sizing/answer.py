@@ -36,6 +36,7 @@ class Answer:
     gpus: int | None = None
     gpu_type: str | None = None
     memory_limit_bytes: int | None = None
+    array_indices: str | None = None  # of the tasks that this is for
     params: Mapping[str, Any] = field(default_factory=dict)  # by column
 
     # What the models say that it needs.

@@ -17,7 +17,7 @@ from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Rulebook
 from haps_kg.sizing import advice, batch
 from haps_kg.sizing.answer import Answer
-from haps_kg.sizing.request import ASKED
+from haps_kg.sizing.request import ANY_TASK, ASKED, SUBMITTED
 from haps_kg.slurm import reading, sbatch, script
 from haps_kg.slurm.backfill import Backfill
 from haps_kg.slurm.resources import Need, Resources
@@ -26,7 +26,8 @@ from haps_kg.store.snapshot import Snapshot
 MOST_QUESTIONS = 20_000
 # What it reads of a job, besides its features and parameters and what it used.
 COLUMNS = [
-    *ASKED, "requested_cpus", "original_time_limit_s", "original_memory_limit_bytes", "submit_line", "haps.memory_per",
+    *ASKED, *SUBMITTED, "array_job_id", "array_task_id", "requested_cpus", "original_time_limit_s",
+    "original_memory_limit_bytes", "haps.memory_per",
 ]  # fmt: skip
 _ROOM = 1.1
 
@@ -51,7 +52,10 @@ def _request(job: Row) -> Resources:
 
 def _question(job: Row, columns: Sequence[str]) -> Row:
     first = {name: job[f"original_{name}"] or job[name] for name in ("time_limit_s", "memory_limit_bytes")}
-    return {name: job.get(name) for name in columns} | first | {"cpus": job["requested_cpus"] or job["cpus"]}
+    # The advice for a task goes into the script of its whole array.
+    is_task = job.get("array_job_id") is not None or job.get("array_task_id") is not None
+    own = {"cpus": job["requested_cpus"] or job["cpus"], "array_task_id": ANY_TASK if is_task else None}
+    return {name: job.get(name) for name in (*columns, *SUBMITTED)} | first | own
 
 
 def asked_columns(snapshot: Snapshot, columns: Iterable[str]) -> list[str]:

@@ -1,20 +1,22 @@
 """The whole answer for one job, from the most specific model that passed its test."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from haps_kg.errors import HapsError, NoAnswer, unknown
 from haps_kg.models import registry, sharing
 from haps_kg.models.features import Features
+from haps_kg.models.history import commands
 from haps_kg.results import Row, Table, table_of
 from haps_kg.sites import places
 from haps_kg.sites.allocation import used_threads
 from haps_kg.sites.rulebook import Rulebook
-from haps_kg.sizing import history
+from haps_kg.sizing import history, tasks
 from haps_kg.sizing.answer import ESTIMATE_COLUMNS, Answer
-from haps_kg.sizing.answering import check_risk
+from haps_kg.sizing.answering import Sizer, check_risk
 from haps_kg.sizing.placing import ModelAnswer, placed
-from haps_kg.sizing.request import ASKED, Request
+from haps_kg.sizing.request import ASKED, SUBMITTED, Request
+from haps_kg.slurm import hosts, submission
 from haps_kg.slurm.resources import Need
 from haps_kg.sources import input_size
 from haps_kg.store.snapshot import Snapshot
@@ -22,7 +24,7 @@ from haps_kg.store.snapshot import Snapshot
 COLUMNS = [
     *ASKED, input_size.COLUMN, *ESTIMATE_COLUMNS, "advised_disk_bytes", "energy_scope", "simulated", "risk",
     "sbatch", "all_sbatch", "verdict", "reasons", "model", "evidence", "warnings", "explanation", "enough_time_s",
-    "backfill",
+    "backfill", "array_indices", *SUBMITTED,
 ]  # fmt: skip
 _APPLICATIONS = "SELECT ?name { [] a haps:Application ; haps:name ?name }"
 
@@ -36,51 +38,115 @@ def no_campaign_model(snapshot: Snapshot, application: str, private: bool = Fals
     return NoAnswer(f"There is no model of {application} yet. Ingest a few of its runs, then run `haps-kg train`.")
 
 
-def table(snapshot: Snapshot, request: Request, risk: float, explain: bool) -> Table:
+def table(snapshot: Snapshot, request: Request, risk: float, explain: bool, split: bool = False) -> Table:
     request = replace(request, features=Features.of(snapshot.definitions).checked(request.features))
-    answer = one(snapshot, request, risk, explain)
-    columns = list(dict.fromkeys([*COLUMNS, *request.features, *answer.params, *answer.metrics]))
-    return table_of(columns, [request.row() | answer.row()], [])
+    answers = for_classes(snapshot, request, risk, explain, split)
+    columns = list(dict.fromkeys([*COLUMNS, *request.features, *answers[0].params, *answers[0].metrics]))
+    return table_of(columns, [request.row() | _largest_input(request, one) | one.row() for one in answers], [])
+
+
+def _largest_input(request: Request, answer: Answer) -> Row:
+    if not (request.task_sizes and answer.array_indices):
+        return {}
+    return {input_size.COLUMN: max(request.task_sizes[index] for index in hosts.tasks(answer.array_indices))}
 
 
 def one(snapshot: Snapshot, request: Request, risk: float, explain: bool = False) -> Answer:
+    return for_classes(snapshot, request, risk, explain, split=False)[0]
+
+
+def for_classes(snapshot: Snapshot, request: Request, risk: float, explain: bool, split: bool) -> list[Answer]:
+    """One answer, which covers the largest task of an array. With `split`, one for each class of size."""
     check_risk(risk)
     request = replace(request, features=Features.of(snapshot.definitions).checked(request.features))
     specific = bool(request.params or request.params_from or request.version or request.runtime_environment)
     if specific and not request.application:
         raise HapsError("Parameters, a version and an environment belong to an application. Add --application.")
-    request, answer = _model_answer(snapshot, request, risk, explain, specific)
-    rulebook = Rulebook.of(snapshot.definitions)
+    if split and not request.job.array:
+        raise HapsError("--split is for an array. Give --array.")
+    models = _Models(snapshot, risk, explain, specific, split)
+    request, answer, needs = models.answer(request)
+    classes = [request.tasks]
+    if split and needs:  # each class takes at least one place of a throttle
+        most = min(tasks.MOST_CLASSES, hosts.throttle(request.job.array or "") or tasks.MOST_CLASSES)
+        classes = tasks.classes(needs, most)
+    found = [_placed(models, request, _for_tasks(answer, needs, indices), indices) for indices in classes]
+    return [replace(one, array_indices=hosts.fold_tasks(own) or None) for one, own in zip(found, classes, strict=True)]
+
+
+def _for_tasks(answer: ModelAnswer, needs: tasks.Needs, indices: list[int]) -> ModelAnswer:
+    return replace(answer, need=tasks.covering(answer.need, needs, indices)) if needs else answer
+
+
+def _placed(models: "_Models", request: Request, answer: ModelAnswer, indices: list[int]) -> Answer:
+    rulebook = Rulebook.of(models.snapshot.definitions)
     found = placed(rulebook, request.question, answer)
     if request.job.partition or (found.partition or "").lower() in ("", (answer.partition or "").lower()):
         return found
     # The model's caps and its wait were those of another partition.
-    there = request.asking(replace(request.job, partition=found.partition))
-    again = _model_answer(snapshot, there, risk, explain, specific)[1]
+    _, again, needs = models.answer(request.asking(replace(request.job, partition=found.partition)))
+    again = _for_tasks(again, needs, indices)
     return placed(rulebook, request.question, replace(again, partition=answer.partition))
 
 
 def _at_its_site(snapshot: Snapshot, request: Request, site: str | None) -> Request:
-    """A script that names no partition goes to the default one, whatever past jobs did."""
+    """A script that names no partition or QoS gets the default one, whatever past jobs did."""
     request = replace(request, site=registry.choose_site(snapshot, site))
-    usual = {
-        place.partition
-        for place in places.usual(Rulebook.of(snapshot.definitions).site(request.site or ""), request.job)
-    }
-    known = request.question.is_script and not request.job.partition and len(usual) == 1
-    return request.asking(replace(request.job, partition=usual.pop().name)) if known else request
+    if not request.question.is_script:
+        return request
+    job = request.job
+    usual = places.usual(Rulebook.of(snapshot.definitions).site(request.site or ""), job)
+    partitions = {place.partition.name for place in usual}
+    qos = {place.names["qos"] for place in usual}
+    if not job.partition and len(partitions) == 1:
+        job = replace(job, partition=partitions.pop())
+    return replace(request.asking(job), default_qos=qos.pop() if len(qos) == 1 else None)
 
 
-def _model_answer(
-    snapshot: Snapshot, request: Request, risk: float, explain: bool, specific: bool
-) -> tuple[Request, ModelAnswer]:
-    answer = _of_campaign(snapshot, request, risk, explain, specific) if request.application else None
-    if answer is None:
-        return request, history.one(snapshot, _at_its_site(snapshot, request, request.site), risk, explain)
-    allocation = Need(
-        nodes=answer.need.nodes, cpus=answer.need.cpus, gpus=answer.need.gpus, gpu_type=request.job.gpu_type
-    )
-    return (request if request.question.is_script else request.asking(request.job.changed(allocation))), answer
+@dataclass(frozen=True)
+class _Models:
+    snapshot: Snapshot
+    risk: float
+    explain: bool
+    specific: bool  # the request has what only an application's model knows
+    split: bool
+
+    def answer(self, request: Request) -> tuple[Request, ModelAnswer, tasks.Needs]:
+        """The request as it is to be placed, the answer for any task with the largest input, and each task's."""
+        answer = self._of_campaign(request) if request.application else None
+        if answer is None:
+            return request, *self._of_history(_at_its_site(self.snapshot, request, request.site))
+        needs: tasks.Needs = {}
+        if self.split:
+            needs = tasks.by_size(request, lambda sized: (self._of_campaign(sized) or answer).need)
+        if not request.question.is_script:
+            need = answer.need
+            allocation = Need(nodes=need.nodes, cpus=need.cpus, gpus=need.gpus, gpu_type=request.job.gpu_type)
+            request = request.asking(request.job.changed(allocation))
+        return request, answer, needs
+
+    def _of_campaign(self, request: Request) -> ModelAnswer | None:
+        return _of_campaign(self.snapshot, request, self.risk, self.explain, self.specific)
+
+    def _of_history(self, request: Request) -> tuple[ModelAnswer, tasks.Needs]:
+        answer = history.one(self.snapshot, request, self.risk, self.explain)
+        if submission.leaves_arguments_open(request.submit_line):
+            answer = replace(answer, need=answer.need.warning(self._of_arguments(request, answer.need.user)))
+        if not request.job.array:
+            return answer, {}
+        return answer, tasks.held_to(answer.need, tasks.by_history(self.snapshot, request, self.risk))
+
+    def _of_arguments(self, request: Request, user: str | None) -> list[str]:
+        """A warning, if the script's past runs differ in them."""
+        program = commands.read(request.submit_line or "").program
+        past = Sizer(self.snapshot, request.site or "", request.private).own_jobs(user or "")
+        runs = past["program"] == program
+        if not any(len(set(past[name][runs])) > 1 for name in commands.ARGUMENT_WORDS):
+            return []
+        return [
+            f"past runs of {program} differ by their arguments, and none were given, so the limits cover the largest "
+            "of its recent runs; give them after --"
+        ]
 
 
 def _of_campaign(

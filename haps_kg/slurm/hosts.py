@@ -70,6 +70,12 @@ def tasks(ranges: str) -> set[int]:
     return found
 
 
+def throttle(ranges: str) -> int | None:
+    """How many tasks may run at once. To SLURM, %0 is no limit."""
+    digits = ranges.partition("%")[2]
+    return int(digits) or None if digits.isdecimal() else None
+
+
 def fold_tasks(indices: Iterable[int]) -> str:
     runs: list[list[int]] = []
     for index in sorted(indices):

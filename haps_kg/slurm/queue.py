@@ -150,6 +150,13 @@ def request(job: Queued) -> Resources:
     )  # fmt: skip
 
 
+def as_recorded(job: Queued, field: Literal["SubmitLine", "WorkDir", "Constraints"]) -> str | None:
+    """A field of accounting, if this SLURM has it. Its text may have any character, so each is asked for alone."""
+    if field not in client.sacct_fields():
+        return None
+    return client.run(["sacct", "-X", "-n", "-P", "-j", job.job_id, "-o", field]).strip() or None
+
+
 def can_guard(job: Queued) -> bool:
     return bool(job.account or not job.excluded)
 

@@ -149,13 +149,19 @@ def _was_refused(code: int, complaint: str) -> bool:
     return code > 0 and bool(complaint) and not _IN_TRANSIT.search(complaint)
 
 
-def run(call: Call, script: bytes | None, submitted: Callable[[str, str | None], None], trial: bool = False) -> int:
+def run(
+    call: Call,
+    script: bytes | None,
+    submitted: Callable[[str, str | None], None],
+    trial: bool = False,
+    hide_id: bool = False,
+) -> int:
     """Its output and exit code pass through. `submitted` gets the id and cluster as soon as they are printed.
 
     With `trial`, a refusal raises Refused instead.
     """
     # --quiet would hide the id, so the line is dropped here instead.
-    command, quiet, queued = ["sbatch", *call.without("quiet").words], call.has("quiet"), False
+    command, quiet, queued = ["sbatch", *call.without("quiet").words], hide_id or call.has("quiet"), False
     with tempfile.TemporaryFile() as errors:
         try:
             process = subprocess.Popen(

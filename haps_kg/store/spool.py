@@ -10,7 +10,8 @@ from typing import Any
 
 from haps_kg.store import disk, locks, pending, resubmission
 
-FORMAT = 2
+FORMAT = 3
+NO_TASK = ""  # in place of an index, for a job that is no array
 OUR_MINIMUM = "advised_time_min_s"  # among a record's values: the job's --time-min is not the user's own
 
 
@@ -18,12 +19,17 @@ OUR_MINIMUM = "advised_time_min_s"  # among a record's values: the job's --time-
 class Record:
     job: str  # a job, a task, or a whole array
     at: float
-    values: dict[str, Any]  # by column
+    values: dict[str, Any]  # by column; where tasks differ, a value is itself a mapping, by index
     alive: bool = False  # the job is known to have been queued or running at that instant
     cluster: str | None = None
     site: str | None = None
     tighten: bool = False
     retry: str | None = None  # the file of its Resubmission
+
+
+def value_for(job_id: str, value: Any) -> Any:
+    """A job's or a task's own part of one of a record's values."""
+    return value.get(job_id.partition("_")[2] or NO_TASK) if isinstance(value, dict) else value
 
 
 @dataclass

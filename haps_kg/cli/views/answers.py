@@ -52,7 +52,17 @@ def _amounts(table: Table) -> list[Row]:
     return [line for line in lines if line["expect"] or line["ask for"]]
 
 
-def one(table: Table) -> None:
+def each_class(table: Table) -> None:
+    if len(table) == 1:
+        _one(table)
+        return
+    for row in table:
+        print(f"For --array={row['array_indices']}:\n")
+        _one(Table(table.columns, [row]))
+        print()
+
+
+def _one(table: Table) -> None:
     row = table[0]
     if row["verdict"] == "no":
         print("This job does not fit.\n")

@@ -12,6 +12,7 @@ from haps_kg.reports.waste import measures
 from haps_kg.results import Row
 from haps_kg.sizing import next_time
 from haps_kg.slurm.resources import Resources
+from haps_kg.slurm.submission import ANY_ARGUMENTS
 from haps_kg.store.snapshot import Snapshot
 
 COLUMNS = ["advice", "saved_time_core_hours", "saved_memory_gib_hours"]
@@ -30,9 +31,16 @@ def _by_request(snapshot: Snapshot, jobs: pd.DataFrame, most: int) -> pd.DataFra
     columns = [
         name for name in next_time.asked_columns(snapshot, jobs.columns) if name != "name" and jobs[name].count()
     ]
-    plain, named = (jobs.groupby(["family", *columns, *more], dropna=False).ngroup() for more in ([], ["name"]))
-    # Where a family has too many names, the latest stands for all that made one request.
+    columns.append("haps.constraint")
+    own = ["name", "submit_line", "work_dir"]
+    plain, named = (jobs.groupby(["family", *columns, *more], dropna=False).ngroup() for more in ([], own))
+    # Where a family has too many names or commands, the latest stands for all that made one request.
     groups = named.where(named.groupby(jobs.family).transform("nunique") <= most, -1 - plain)
+    differ = jobs[["submit_line", "work_dir"]].groupby(groups).transform("nunique") > 1
+    jobs = jobs.assign(
+        submit_line=jobs.submit_line.mask(differ.submit_line, jobs.submit_line + f" {ANY_ARGUMENTS}"),
+        work_dir=jobs.work_dir.mask(differ.work_dir),
+    )
     sizes = jobs.core_hours.fillna(1).groupby([jobs.family, groups]).sum().sort_values(ascending=False, kind="stable")
     kept = sizes.groupby(level=0).head(most).index.get_level_values(1)
     return jobs.assign(request=kept.get_indexer(pd.Index(groups))).query("request >= 0")

@@ -19,9 +19,9 @@ from haps_kg.slurm.states import UNFINISHED
 from haps_kg.store import cache
 from haps_kg.store.snapshot import Snapshot
 
-_VERSION = "1"
+_VERSION = "2"
 _COLUMNS = [
-    "execution", "job_id", "array_job_id", "array_task_id", "account", "campaign", "state", "cut_cause", "simulated",
+    "execution", "job_id", "account", "campaign", "state", "cut_cause", "simulated",
     "ended", "haps.cores", "allocated_memory_bytes", "runtime_s", "core_hours", "cpu_efficiency", "time_efficiency",
     "memory_bytes", "memory_efficiency", "memory_quality", "gpu_utilisation", *next_time.COLUMNS,
 ]  # fmt: skip

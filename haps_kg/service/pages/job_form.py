@@ -13,15 +13,17 @@ from haps_kg.sites.fitting import Question
 from haps_kg.sizing.request import Request
 from haps_kg.slurm import reading, script
 from haps_kg.slurm.script import Script
+from haps_kg.slurm.secrets import masked
 from haps_kg.sources import input_size
 
 FIELDS = {
     "script": "Job script", "site": "Site", "partition": "Partition", "user": "User", "name": "Job name",
     "application": "Application", "params": "Parameters", "nodes": "Nodes", "cpus": "CPUs", "gpus": "GPUs",
     "time": "Time", "memory": "Memory", "input_size": "Input size", "risk": "Risk", "pick": "Allocation",
+    "submit_line": "Submit command", "chdir": "Working folder",
 }  # fmt: skip
 SCRIPT_NAME = "job.sh"
-_TEXTS = ("site", "partition", "name", "application", "gpus", "time", "memory", "input_size")
+_TEXTS = ("site", "partition", "name", "application", "gpus", "time", "memory", "input_size", "chdir")
 
 
 def _parameters(text: str) -> dict[str, str]:
@@ -44,12 +46,13 @@ class JobForm:
     @classmethod
     def read(cls, form: Form, user: str | None) -> Self:
         given: Row = {name: form.get(name) for name in _TEXTS} | {"user": user}
+        given["submit_line"] = masked(form.get("submit_line") or "") or None
         given |= {"nodes": form.number("nodes", int, 1, 10**6), "cpus": form.number("cpus", int, 1, 10**9)}
         given["risk"] = form.number("risk", float, quantities.LEAST_RISK, quantities.MOST_RISK)
         quantities.parse_duration(given["time"] or "1")
         quantities.parse_size(given["memory"] or "1")
         quantities.parse_gpus(given["gpus"] or "1")
-        input_size.added_to({}, [], given["input_size"])
+        input_size.Inputs(size=given["input_size"]).sizes()
         with form.blaming("params"):
             given["params"] = _parameters(form.get("params") or "") or None
         with form.blaming("script"):

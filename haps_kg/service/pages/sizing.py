@@ -93,7 +93,7 @@ class Sizing:
             "plots": list(filter(None, plots)),
             "unused": [
                 self.form.labels[name]
-                for name in self.job.only("name", "time", "memory", "input_size")
+                for name in self.job.only("name", "time", "memory", "input_size", "submit_line", "chdir")
                 if name not in asked
             ],
             "command": command("recommend", False, asked),
@@ -183,7 +183,7 @@ class Sizing:
         if not answer["user"]:
             return []
         named = pd.DataFrame(
-            [{"name": answer["name"], "application": answer["application"], ENGINE: None, "submit_line": None}],
+            [{name: answer[name] for name in ("name", "application", "submit_line")} | {ENGINE: None}],
             dtype="str",
         )
         kind = with_kinds(named).kind[0]
