@@ -12,7 +12,7 @@ from haps_kg.models.history.amounts import Scaling, gap
 from haps_kg.models.history.groupings import Differences
 from haps_kg.models.history.groups import MOST_FEW, MOST_SOME, Group
 from haps_kg.models.history.settings import SETTINGS
-from haps_kg.models.history.similar import DEPTH, RELATIVES, SAME_REQUEST, Found
+from haps_kg.models.history.similar import DEPTH, LONG_DEPTH, RELATIVES, SAME_REQUEST, Found
 from haps_kg.models.history.timelines import taken
 from haps_kg.models.targets import TIME, Flags, Floats, Ints
 
@@ -131,9 +131,8 @@ def doubts(scaling: Scaling, differences: Differences, new_kind_floor: Floats) -
     # How it differs from its relatives.
     by_amounts, causes, is_largest = _excess_by_amounts(scaling)
     # The first of a burst to end are its smallest, and memory has no clock that would show by how much.
-    longest = _most(found.past("runtime_s", found.relatives))
-    overdue = (found.running_for > SETTINGS.above_a_bound * longest[:, None]).sum(axis=1).astype(float)
-    outrun = overdue / np.clip(count, 1, found.running_for.shape[1])
+    overdue = found.overdue
+    outrun = overdue / np.clip(count, 1, LONG_DEPTH)
     by_running = np.where(outrun >= 1, np.inf, np.log1p(outrun))
     by_groupings = np.max([none, *differences.excess.values()], axis=0)
     differs = by_amounts + by_groupings > np.log(SETTINGS.least_margin)

@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from haps_kg.models.distribution import one_of_each_row
-from haps_kg.models.history.amounts import Scaling
+from haps_kg.models.history.amounts import Scaling, gap
 from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
 from haps_kg.models.history.settings import SETTINGS
-from haps_kg.models.history.similar import DEPTH, Found
+from haps_kg.models.history.similar import DEPTH, SAME_REQUEST, Found
 from haps_kg.models.history.timelines import taken
 from haps_kg.models.targets import Flags, Floats, Ints
 
@@ -49,7 +49,9 @@ def differences(scaling: Scaling) -> Differences:
             continue
 
         is_given = found.questions.has(grouping)
-        sharers = found.sharing(grouping, differs.any(axis=1) & is_given)
+        if grouping == "array_task_id":  # being no task of an array is as telling as an index
+            is_given = is_given | (found.questions["is_array"] == 0)
+        sharers = _with_like_request(found, found.sharing(grouping, differs.any(axis=1) & is_given))
         matters = _matters(scaling, grouping, sharers, np.where(differs, rows, -1))
         if matters.any():
             result.matters[grouping] = matters
@@ -64,6 +66,16 @@ def differences(scaling: Scaling) -> Differences:
             if is_unknown.any():
                 result.excess[grouping] = np.where(is_unknown, found.rise_after_new(grouping), 0)
     return result
+
+
+def _with_like_request(found: Found, rows: Ints) -> Ints:
+    """Where this request has often been tried, a job with a far larger one is most likely other work."""
+    asked = found.among.target.asked
+    if not asked:
+        return rows
+    is_tried = found.levels[SAME_REQUEST].count[:, None] >= SETTINGS.fewest_to_cover
+    is_other_work = is_tried & (gap(found, asked, rows) < -SETTINGS.half_weight_gap)
+    return np.where(is_other_work.all(axis=1, where=rows >= 0, keepdims=True), -1, rows)
 
 
 def _logs(scaling: Scaling, rows: Ints) -> Floats:
@@ -87,14 +99,15 @@ def _matters(scaling: Scaling, grouping: str, sharers: Ints, others: Ints) -> Fl
 
     lie_apart = np.sqrt(_mean((other - centre) ** 2)) > bound
     is_larger = centre[:, 0] > _mean(other)
-    is_smaller = lie_apart & ~is_larger & (count >= SETTINGS.fewest_to_cover)
-    if is_smaller.any():
-        # The others may only be newer, and use may have risen since. So they must have been apart in its day too.
+    matters = lie_apart & (is_larger | (count >= SETTINGS.fewest_to_cover))
+    if matters.any():
+        # The others may only be newer, and use may have changed since. So they must have been apart in its day too.
+        # Where there were none then, the safer reading is taken.
         earlier = scaling.found.relatives_before(sharers[:, 0])
         earlier = np.where(scaling.found.shares(grouping, earlier), -1, earlier)
         earlier = np.hstack([earlier, np.where(_ended(scaling, others) < _ended(scaling, sharers[:, :1]), others, -1)])
-        is_smaller &= np.sqrt(_mean((_logs(scaling, earlier) - centre) ** 2)) > bound
-    matters = (lie_apart & is_larger) | is_smaller
+        distance_then = np.sqrt(_mean((_logs(scaling, earlier) - centre) ** 2))
+        matters &= np.where(np.isnan(distance_then), is_larger, distance_then > bound)
 
     # One value among many can be heavy, and hardly move the others as a whole. Its own past shows whether it always is.
     ceiling = np.fmax.reduce(own, axis=1) + SETTINGS.least_difference

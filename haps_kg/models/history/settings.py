@@ -33,7 +33,7 @@ class Prices:
 class Settings:
     # Choosing a limit.
     time: Prices = Prices(
-        per_log=0.3, small=600, least_cut=1.6, per_reservation=0, per_work=1.2, margin=1.2, new_kind_chance=0
+        per_log=0.26, small=600, least_cut=1.4, per_reservation=0, per_work=1.2, margin=1.2, new_kind_chance=0
     )
     memory: Prices = Prices(
         per_log=0.06, small=8 * GIB, least_cut=1, per_reservation=3, per_work=3, margin=1, new_kind_chance=1
@@ -50,7 +50,7 @@ class Settings:
     # Heavy jobs are few, so the model has seen few like them. Their amounts are stretched by a logarithm of this much,
     heavy_stretch: float = 0.12
     # plus so many standard deviations of their relatives' use, up to a bound.
-    heavy_stretch_per_spread: float = 1.2
+    heavy_stretch_per_spread: float = 1.1
     most_heavy_stretch: float = 0.5
     # A job with this many times the typical work gets half of that stretch.
     half_heavy: float = 1.5

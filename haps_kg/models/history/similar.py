@@ -110,7 +110,7 @@ class Found:
     request: Floats  # of the target, even where it is hidden because past jobs have none
     levels: list[Level]
     relatives: Ints  # the rows of the newest, and of those near in size; each once, from the newest
-    running_for: Floats  # of the relatives that started last, how long each had run; NaN once it had ended
+    overdue: Floats  # of the relatives that started last, how many have run well past any that finished
 
     @cached_property
     def asked(self) -> Floats:
@@ -384,8 +384,8 @@ class SimilarJobs:
             for level, (index, fields) in enumerate(zip(indexes, shared, strict=True))
         ]
         if self.target is WAIT:
-            no_rows, no_values = levels[0].rows[:, :0], levels[0].values[:, :0]
-            return Found(self, questions, hidden, request, levels, no_rows, no_values)
+            no_rows = levels[0].rows[:, :0]
+            return Found(self, questions, hidden, request, levels, no_rows, np.zeros(len(questions)))
         kind, rows = shared[RELATIVES], [level.rows[:, :DEPTH] for level in levels[:RELATIVES]]
         for size in (size for size in self.features.sizes if questions.has(size).any()):
             for width, steps, depth in _BANDS:
@@ -395,7 +395,9 @@ class SimilarJobs:
                 rows.append(np.where(questions[size][:, None] > 0, near, -1))
         relatives = self.newest_first(np.hstack([levels[RELATIVES].rows, *rows]))
         running_for = indexes[RELATIVES].running_for(keys(kind), now)
-        return Found(self, questions, hidden, request, levels, relatives, running_for)
+        longest = np.fmax.reduce(taken(self.columns["runtime_s"], relatives), axis=1)
+        overdue = (running_for > SETTINGS.above_a_bound * longest[:, None]).sum(axis=1).astype(float)
+        return Found(self, questions, hidden, request, levels, relatives, overdue)
 
     def index(self, fields: tuple[str, ...], wanted: Keys, size: str | None = None, width: float = 0) -> _Index:
         if index := self._indexes.get((fields, size, width)):

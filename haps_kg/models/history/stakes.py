@@ -9,6 +9,7 @@ from haps_kg.models import limits
 from haps_kg.models.distribution import Distribution
 from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.description import Description
+from haps_kg.models.history.inputs import median
 from haps_kg.models.history.settings import SETTINGS, Prices
 from haps_kg.models.history.similar import RELATIVES
 from haps_kg.models.targets import MEMORY, Floats, Ints, Target
@@ -56,8 +57,8 @@ class Stakes:
     def _heavy_stretch(self) -> Floats:
         logs = np.log(self.description.closest)
         count = np.maximum((~np.isnan(logs)).sum(axis=1), 1)
-        mean = np.nansum(logs, axis=1) / count
-        spread = np.sqrt(np.nansum((logs - mean[:, None]) ** 2, axis=1) / count)
+        above_median = np.fmax(logs - median(logs)[:, None], 0)  # a few that used little are no danger
+        spread = np.sqrt(2 * (above_median**2).sum(axis=1) / count)
         spread = np.where(self.description.levels[RELATIVES].count > 0, spread, 0)
 
         stretch = SETTINGS.heavy_stretch + SETTINGS.heavy_stretch_per_spread * spread
