@@ -1,14 +1,12 @@
 """What a submit line says of the work: the program, and its arguments as words and as sizes."""
 
 import re
-import tomllib
 import zlib
 from dataclasses import dataclass
-from functools import cache
 from itertools import takewhile
 
-from haps_kg import resources
 from haps_kg.slurm import sbatch
+from haps_kg.slurm.work_patterns import pattern
 
 # Any command has to fit a fixed set of columns. The first ones are by position, and an option's name picks its own.
 _POSITIONS, _OPTIONS = 3, 7
@@ -26,13 +24,6 @@ class Command:
     words: tuple[str, ...]  # for each of ARGUMENT_WORDS
     numbers: tuple[float | None, ...]  # the first number in each
     is_session: bool
-
-
-@cache
-def pattern(name: str) -> re.Pattern[str]:
-    """One of mappings/commands.toml."""
-    patterns = tomllib.loads((resources.BUNDLED / "mappings" / "commands.toml").read_text("utf-8"))
-    return re.compile(patterns[name], re.IGNORECASE)
 
 
 def read(submit_line: str) -> Command:

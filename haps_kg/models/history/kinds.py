@@ -11,6 +11,7 @@ from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
 from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.records.identity.naming import as_in_job_names
 from haps_kg.records.privacy.pseudonyms import PSEUDONYM
+from haps_kg.slurm.work_patterns import pattern
 
 # Each may be a size, as in image-3000px, or a mere count, as in run17. Only the jobs' use can tell which.
 NAME_NUMBERS = ("name_number_1", "name_number_2", "name_number_3")
@@ -50,7 +51,7 @@ def kinds(jobs: Columns) -> dict[str, Cells]:
 
 def _matches(name: str, texts: Cells) -> Cells:
     codes, distinct = pd.factorize(texts)
-    return np.array([*(bool(commands.pattern(name).fullmatch(text)) for text in distinct), False])[codes]
+    return np.array([*(bool(pattern(name).fullmatch(text)) for text in distinct), False])[codes]
 
 
 def _command_parts(submit_lines: Cells) -> dict[str, Cells]:

@@ -22,6 +22,8 @@ class Prices:
     per_reservation: float
     # For burning a typical job's work. A kill for memory can also cost the retries that find out why.
     per_work: float
+    # No job is given a greater chance of a kill, however much there is to gain. Time gains too little for a gamble.
+    most_chance: float
     # On every limit. A busy file system or a slower node stretches a run, and leaves its memory as it was.
     margin: float
     # The chance that the first job of a kind needs anything at all up to its request. People ask for memory by
@@ -33,15 +35,27 @@ class Prices:
 class Settings:
     # Choosing a limit.
     time: Prices = Prices(
-        per_log=0.26, small=600, least_cut=1.4, per_reservation=0, per_work=1.2, margin=1.2, new_kind_chance=0
+        per_log=0.33,
+        small=600,
+        least_cut=1.4,
+        per_reservation=0,
+        per_work=1.2,
+        most_chance=0.06,
+        margin=1.2,
+        new_kind_chance=0,
     )
     memory: Prices = Prices(
-        per_log=0.06, small=8 * GIB, least_cut=1, per_reservation=3, per_work=3, margin=1, new_kind_chance=1
+        per_log=0.06,
+        small=8 * GIB,
+        least_cut=1,
+        per_reservation=3,
+        per_work=3,
+        most_chance=0.2,
+        margin=1,
+        new_kind_chance=1,
     )
     # A job counts as its size to this power, since its run time is only estimated.
     size_power: float = 0.65
-    # No job is given a greater chance of a kill, however much there is to gain.
-    most_chance: float = 0.2
     # The chance that a job is unlike its relatives: always the first, and the second over their number plus two.
     surprise_chance: float = 0.005
     surprise_among_few: float = 0.1

@@ -93,7 +93,7 @@ class Stakes:
         return limits.Costs(
             holding=holding,
             kill=second_wait + burnt + held,  # the rerun holds the whole request
-            most_chance=SETTINGS.most_chance,
+            most_chance=prices.most_chance,
             least_gain=prices.per_log * np.log(prices.least_cut) if pays else np.inf,
             margin=np.asarray(SETTINGS.margin_step**levels, float),
         )
