@@ -145,11 +145,10 @@ def test_one_limit_covers_an_index_that_has_always_been_heavy(trained):
 
 
 def test_an_index_that_has_always_been_heavy_gets_a_class(trained):
-    heavy, *_, light = trained.predict("chrom.sh", array="1-12", split=True)
-    assert 2 in hosts.tasks(heavy["array_indices"])
+    heavy, light = trained.predict("chrom.sh", array="1-12", split=True)
+    assert heavy["array_indices"] == "2"
     assert heavy[MEMORY] > 5 * GIB
     assert light[MEMORY] < 2 * GIB
-    assert len(hosts.tasks(light["array_indices"])) > 6
 
 
 def test_classes_share_the_throttle(trained, reads):

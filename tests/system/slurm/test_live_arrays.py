@@ -44,9 +44,16 @@ def alice():
     client.run(["scancel", "--user=alice"])
 
 
-def test_a_question_has_what_accounting_will_record(alice):
+@pytest.fixture
+def fast_node():
+    client.run(["scontrol", "update", "NodeName=cn01", "AvailableFeatures=fast,ib", "ActiveFeatures=fast,ib"])
+    yield
+    client.run(["scontrol", "update", "NodeName=cn01", "ActiveFeatures=", "AvailableFeatures="])
+
+
+def test_a_question_has_what_accounting_will_record(fast_node, alice):
     plain = alice.script(f"{HEAD}\ntrue")
-    placed = alice.script(f"{HEAD} --chdir=./out/ --qos=DEBUG -t 20\ntrue", "placed.sh")
+    placed = alice.script(f"{HEAD} --chdir=./out/ --qos=DEBUG -C fast&ib -t 20\ntrue", "placed.sh")
     calls = [
         [plain, "--mode", "two words", "--api-key", "hunter2hunter2", "7"],
         ["-Q", "-D", f"{alice.home}/out/", f"./{plain}"],
@@ -66,6 +73,7 @@ def test_a_question_has_what_accounting_will_record(alice):
         assert (question["qos"] or question["default_qos"]).lower() == job["qos"]
         assert question["haps.constraint"] == job.get("haps.constraint")
     assert "--time=" in recorded[-1]["submit_line"]
+    assert asked[2]["haps.constraint"] == "fast&ib"
     assert "hunter2" not in asked[0]["submit_line"]
     [answer] = json.loads(alice.haps("predict", "--format=json", plain, "--", *calls[0][1:]).stdout)
     assert commands.read(answer["submit_line"]) == commands.read(recorded[0]["submit_line"])
