@@ -18,7 +18,12 @@ from serving import served
 from haps_kg.slurm import client, queue
 
 pytestmark = pytest.mark.slurm
-WORK = "#SBATCH --job-name=work --time=3:00:00 --mem=2G\nperl -e 'vec($x, $ARGV[0] * 2**20, 8) = 1; sleep 3' ${MIB:-40}"
+# Each test has a home of its own, and a job in a folder that is new would keep its request.
+IN_ONE_FOLDER = f"#SBATCH --chdir={os.environ.get('HAPS_KG_TEST_WORK')}\n"
+WORK = (
+    IN_ONE_FOLDER
+    + "#SBATCH --job-name=work --time=3:00:00 --mem=2G\nperl -e 'vec($x, $ARGV[0] * 2**20, 8) = 1; sleep 3' ${MIB:-40}"
+)
 
 
 @pytest.fixture
@@ -74,20 +79,21 @@ def test_a_job_that_dies_at_our_limit_is_resubmitted_once_as_it_was_written(trai
 
 def test_a_request_is_read_with_sbatchs_precedence_and_never_raised_unless_told(trained):
     def command(*words, **environment):
-        done = trained.haps("submit", "--dry-run", *words, "job.sh", "--time=1", env=environment)
+        done = trained.haps("submit", "--dry-run", *words, "job.sh", env=environment)
         return shlex.split(done.stdout), done.stderr
 
     assert "lowered from 2 h" in command(SBATCH_TIMELIMIT="2:00:00")[1]
     assert "lowered from 1 h" in command("-t60", SBATCH_TIMELIMIT="2:00:00")[1]
     (kept, said), (raised, _) = command("--mem", "10M"), command("--mem", "10M", "--allow-raise")
     assert not any(word.startswith("--mem=") for word in kept) and "--allow-raise would set it" in said
-    assert any(word.startswith("--mem=") for word in raised) and raised[-2:] == ["job.sh", "--time=1"]
+    assert any(word.startswith("--mem=") for word in raised)
+    assert trained.haps("submit", "--dry-run", "job.sh", "--time=1").stdout.split()[-2:] == ["job.sh", "--time=1"]
     assert "--time=02:00:00" in command("--time-min=120")[0]
     assert not trained.waiting() and not client.run(["squeue", "-h"])
 
 
 def test_memory_asked_per_cpu_is_answered_per_cpu(trained):
-    script = trained.script(WORK.replace("--mem=2G", "--mem-per-cpu=2G"), "per-cpu.sh")
+    script = trained.script(WORK.replace("--mem=2G", "--mem-per-cpu=2G"))
     job = trained.submit("--hold", script)
     shown = client.run(["scontrol", "show", "job", job])
     assert "MinMemoryCPU=" in shown and "MinMemoryCPU=2G" not in shown
