@@ -33,7 +33,7 @@ def test_a_job_is_sized_with_the_keyboard_alone(visit, full, full_kg):
     page = visit(full)
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")  # the link that skips the navigation
-    for text in ("lab", "main", "ann", "align1", "", "", "", "", "4", "10h", "16G", "", "", "1"):
+    for text in ("lab", "main", "ann", "align1", "", "", "", "", "4", "10h", "16G", "", "", "", "", "1"):
         page.keyboard.press("Tab")
         page.keyboard.type(text)
     page.keyboard.press("Tab")
