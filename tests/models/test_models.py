@@ -109,10 +109,10 @@ def test_if_needed_refits_on_drift(trained_copy, ingest):
 
 @pytest.mark.slow
 def test_a_model_worse_than_the_current_one_is_not_published(trained_copy, monkeypatch):
-    before = next(row for row in trained_copy.models() if row["target"] == "time")
+    before = next(row for row in trained_copy.models() if row["reason"].startswith("beat the baseline"))
     labelled = exceedance._labelled
     monkeypatch.setattr(exceedance, "_labelled", lambda *call: (~labelled(*call)[0], labelled(*call)[1]))
-    new = next(row for row in trained_copy.train() if row["target"] == "time")
+    new = next(row for row in trained_copy.train() if row["target"] == before["target"])
     assert (before["method"], new["status"]) == ("catboost", "rejected") and before in trained_copy.models().rows
 
 
