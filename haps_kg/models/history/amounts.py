@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from haps_kg.models.history.commands import ARGUMENT_NUMBERS
+from haps_kg.models.history.found import Found
 from haps_kg.models.history.kinds import NAME_NUMBERS
 from haps_kg.models.history.settings import SETTINGS
-from haps_kg.models.history.similar import LONG_DEPTH, Found
+from haps_kg.models.history.similar import LONG_DEPTH
 from haps_kg.models.history.timelines import taken
 from haps_kg.models.targets import MEMORY, TIME, Flags, Floats, Ints
 

@@ -8,10 +8,11 @@ import numpy as np
 from haps_kg.models.history.amounts import Scaling, scaling
 from haps_kg.models.history.columns import Columns
 from haps_kg.models.history.doubts import Doubts, doubts
+from haps_kg.models.history.found import Found, find
 from haps_kg.models.history.groupings import Differences, differences, risen_since
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.new_kinds import StandIns, stand_ins
-from haps_kg.models.history.similar import DEPTH, OWN, RELATIVES, Found, Level, SimilarJobs
+from haps_kg.models.history.similar import DEPTH, OWN, RELATIVES, Level, SimilarJobs
 from haps_kg.models.history.timelines import taken
 from haps_kg.models.targets import WAIT, Flags, Floats, Ints
 
@@ -76,7 +77,7 @@ def in_chunks(rows: Ints) -> list[Ints]:
 
 
 def describe(among: SimilarJobs, questions: Columns, hidden: frozenset[str] = frozenset()) -> Description:
-    found = among.find(questions, hidden)
+    found = find(among, questions, hidden)
     if among.target is WAIT:
         return Description(found, found.levels, None, Differences())
     sized = scaling(found)

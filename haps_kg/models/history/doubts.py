@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from haps_kg.models.history.amounts import Scaling, gap
+from haps_kg.models.history.found import Found
 from haps_kg.models.history.groupings import Differences
 from haps_kg.models.history.groups import MOST_FEW, MOST_SOME, Group
 from haps_kg.models.history.settings import SETTINGS
-from haps_kg.models.history.similar import DEPTH, LONG_DEPTH, RELATIVES, SAME_REQUEST, Found
+from haps_kg.models.history.similar import DEPTH, LONG_DEPTH, RELATIVES, SAME_REQUEST
 from haps_kg.models.history.timelines import taken
 from haps_kg.models.targets import TIME, Flags, Floats, Ints
 

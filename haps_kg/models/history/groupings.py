@@ -17,8 +17,9 @@ import numpy as np
 from haps_kg.models.distribution import one_of_each_row
 from haps_kg.models.history.amounts import Scaling, gap
 from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
+from haps_kg.models.history.found import Found
 from haps_kg.models.history.settings import SETTINGS
-from haps_kg.models.history.similar import DEPTH, SAME_REQUEST, Found
+from haps_kg.models.history.similar import DEPTH, SAME_REQUEST
 from haps_kg.models.history.timelines import taken
 from haps_kg.models.targets import Flags, Floats, Ints
 

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from haps_kg.models.history.amounts import gap
+from haps_kg.models.history.found import Found
 from haps_kg.models.history.settings import SETTINGS
-from haps_kg.models.history.similar import LONG_DEPTH, OWN_REQUEST, RELATIVES, Found
+from haps_kg.models.history.similar import LONG_DEPTH, OWN_REQUEST, RELATIVES
 from haps_kg.models.history.timelines import taken
 from haps_kg.models.targets import Floats, Ints
 

@@ -1,13 +1,13 @@
 """What similar jobs had shown by the instant that a job was submitted.
 
-Training, backtests and predictions all come through `SimilarJobs.find`, which is what keeps the future out. It takes
+Training, backtests and predictions all come through `found.find`, which is what keeps the future out. It takes
 the last few jobs of each of a few groups, so an answer rests on a bounded set of jobs however long the history is.
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -26,11 +26,6 @@ LONG_DEPTH = 60  # and at the three closest
 # The levels of similarity, from the closest. A job's relatives are its user's jobs of the same kind.
 # After these comes a level of anyone's jobs.
 SAME_JOB, SAME_REQUEST, RELATIVES, OWN_REQUEST, OWN = range(5)
-# The newest relatives may all be of one size, so more are taken from bands of sizes around the question's. For narrow
-# bands and for wide ones: their width in natural logarithms, which of them, and how many jobs from each.
-_BANDS = ((0.15, range(-2, 3), 8), (1.0, range(-3, 3), 6))
-# The last of a burst to end are its largest, so a band's jobs are spread over up to this many times as many.
-_BAND_REACH = 20
 _REMEMBERED_LEVELS = 128  # for each index; one takes 4 kB
 _QUEUE_LEVELS = (
     ("user", "partition", *REQUEST),
@@ -82,7 +77,7 @@ class Level:
     def keeping(self, is_evidence: Callable[[Ints], Flags], values: Floats, rows: Ints | None = None) -> "Level":
         """Without the jobs that are no evidence. `rows` are finished ones to choose from, in place of its own."""
         is_changed = np.asarray(((self.rows >= 0) & ~is_evidence(self.rows)).any(axis=1))
-        kept = _compacted(self.rows if rows is None else rows, is_evidence)[:, : self.rows.shape[1]]
+        kept = compacted(self.rows if rows is None else rows, is_evidence)[:, : self.rows.shape[1]]
         kept = np.where(is_changed[:, None], kept, self.rows)
         return replace(
             self,
@@ -90,89 +85,17 @@ class Level:
             values=taken(values, kept),
             count=np.where(is_changed, (kept >= 0).sum(axis=1), self.count),
             latest=np.where(is_changed, taken(values, kept[:, 0]), self.latest),
-            ended=_compacted(self.ended, is_evidence),
+            ended=compacted(self.ended, is_evidence),
         )
 
 
-def _compacted(rows: Ints, is_evidence: Callable[[Ints], Flags]) -> Ints:
+def compacted(rows: Ints, is_evidence: Callable[[Ints], Flags]) -> Ints:
     """Those that are evidence, in their order, and then -1."""
     rows = np.where(is_evidence(rows), rows, -1)
     return np.take_along_axis(rows, np.argsort(rows < 0, axis=1, kind="stable"), axis=1)
 
 
-@dataclass(frozen=True)
-class Found:
-    """Questions, and their similar jobs."""
-
-    among: "SimilarJobs"
-    questions: Columns
-    hidden: frozenset[str]
-    request: Floats  # of the target, even where it is hidden because past jobs have none
-    levels: list[Level]
-    relatives: Ints  # the rows of the newest, and of those near in size; each once, from the newest
-    overdue: Floats  # of the relatives that started last, how many have run well past any that finished
-
-    @cached_property
-    def asked(self) -> Floats:
-        column = self.among.target.asked
-        return self.questions[column] if column else np.full(len(self.questions), np.nan)
-
-    def past(self, column: str, rows: Ints) -> Floats:
-        return taken(self.among.columns[column], rows)
-
-    def shares(self, column: str, rows: Ints) -> Flags:
-        return np.asarray(self.among.keys([column], rows) == self.questions.keys([column])[:, None])
-
-    def keeping(self, is_evidence: Callable[[Ints], Flags], more: Sequence[Ints] = ()) -> "Found":
-        """With more relatives, and then only with those that are evidence."""
-        relatives = self.among.newest_first(np.hstack([self.relatives, *more])) if more else self.relatives
-        values = self.among.outcomes.value
-        levels = list(self.levels)
-        for at in range(RELATIVES + 1):
-            levels[at] = levels[at].keeping(is_evidence, values, relatives if at == RELATIVES else None)
-        return replace(self, levels=levels, relatives=_compacted(relatives, is_evidence))
-
-    def _fields(self, level: int) -> tuple[str, ...]:
-        return tuple(name for name in self.among.levels[level] if name not in self.hidden)
-
-    def _last(self, fields: tuple[str, ...], timeline: str, now: Floats, depth: int) -> Ints:
-        keys = self.questions.keys(fields)
-        index = self.among.index(fields, keys)
-        found: Timeline = getattr(index, timeline)
-        return found.last(index.groups(keys), now, depth)[0]
-
-    def sharing(self, column: str, wanted: Flags) -> Ints:
-        """The last relatives with the question's value, however long ago they ran."""
-        if not wanted.any():
-            return np.full((len(wanted), DEPTH), -1)
-        rows = self._last((*self._fields(RELATIVES), column), "settled", self.questions["submitted"], DEPTH)
-        return np.where(wanted[:, None], rows, -1)
-
-    def sharing_with(self, column: str, rows: Ints) -> Ints:
-        """The last relatives that had the same value as each of these jobs."""
-        theirs = self.questions.assign({column: self.among.columns[column][rows]})
-        return replace(self, questions=theirs).sharing(column, rows >= 0)
-
-    def relatives_before(self, rows: Ints) -> Ints:
-        """Those that had finished last when each of these ended."""
-        ends = np.nan_to_num(taken(self.among.outcomes.known, rows))
-        return self._last(self._fields(RELATIVES), "settled", ends, DEPTH)
-
-    def first_of_own_kinds(self) -> Ints:
-        """The user's last jobs that were each the first of a kind."""
-        return self._last(self._fields(OWN), "firsts", self.questions["submitted"], LONG_DEPTH)
-
-    def first_of_other_users(self) -> Ints:
-        """The last jobs of this kind that were each their user's first."""
-        return self._last(("kind",), "firsts", self.questions["submitted"], LONG_DEPTH)
-
-    def rise_after_new(self, column: str) -> Floats:
-        """The logarithm of the rise in use that a new value has seldom passed at this site; infinite if unknown."""
-        instants, allowed = self.among.rises_after_new(column)
-        return np.asarray(allowed[np.searchsorted(instants, self.questions["submitted"])])
-
-
-class _Index:
+class Index:
     """The history, grouped by some columns. A job can be in two groups: that of its application, and of its name."""
 
     def __init__(self, among: "SimilarJobs", keys: list[Keys], wanted: Keys | None, first_row: int) -> None:
@@ -319,11 +242,11 @@ class SimilarJobs:
         # A job that was last seen running is taken to be over a day later.
         self.busy_until = np.minimum(np.minimum(seen.known, seen.seen_until + 86400), SPAN - 1).astype(np.int64)
         self._has_applications = bool(jobs.application.notna().any())
-        self._indexes: dict[tuple[object, ...], _Index] = {}
+        self._indexes: dict[tuple[object, ...], Index] = {}
         self._columns: dict[tuple[str, object], Floats] = {}
         self._recorded: dict[str, bool] = {}
         self._rises: dict[str, tuple[Floats, Floats]] = {}
-        self._searches = 0
+        self.searches = 0
 
     def is_recorded(self, column: str) -> bool:
         if column not in self._recorded:
@@ -371,35 +294,7 @@ class SimilarJobs:
         unsaid = ("telling_name", "family", "kind", *NAME_NUMBERS) * no_name + self.features.sizes * no_features
         return frozenset([*unsaid, *([self.target.asked] if no_request and self.target.asked else [])])
 
-    def find(self, questions: Columns, hidden: frozenset[str] = frozenset()) -> Found:
-        """`hidden` names what the questions do not say: jobs are then similar whatever it was."""
-        request = questions[self.target.asked] if self.target.asked else np.full(len(questions), np.nan)
-        questions = with_allocation(questions).without(hidden)
-        keys, now = cache(questions.keys), questions["submitted"]
-        self._searches += 1
-        shared = [tuple(name for name in fields if name not in hidden) for fields in self.levels]
-        indexes = [self.index(fields, keys(fields)) for fields in shared]
-        levels = [
-            index.level(keys(fields), now, LONG_DEPTH if level <= RELATIVES else DEPTH)
-            for level, (index, fields) in enumerate(zip(indexes, shared, strict=True))
-        ]
-        if self.target is WAIT:
-            no_rows = levels[0].rows[:, :0]
-            return Found(self, questions, hidden, request, levels, no_rows, np.zeros(len(questions)))
-        kind, rows = shared[RELATIVES], [level.rows[:, :DEPTH] for level in levels[:RELATIVES]]
-        for size in (size for size in self.features.sizes if questions.has(size).any()):
-            for width, steps, depth in _BANDS:
-                wanted = [combined(keys(kind), bands(questions[size], width) + step) for step in steps]
-                index = self.index(kind, np.concatenate(wanted), size, width)
-                near = np.hstack([index.settled.spread(index.groups(band), now, depth, _BAND_REACH) for band in wanted])
-                rows.append(np.where(questions[size][:, None] > 0, near, -1))
-        relatives = self.newest_first(np.hstack([levels[RELATIVES].rows, *rows]))
-        running_for = indexes[RELATIVES].running_for(keys(kind), now)
-        longest = np.fmax.reduce(taken(self.columns["runtime_s"], relatives), axis=1)
-        overdue = (running_for > SETTINGS.above_a_bound * longest[:, None]).sum(axis=1).astype(float)
-        return Found(self, questions, hidden, request, levels, relatives, overdue)
-
-    def index(self, fields: tuple[str, ...], wanted: Keys, size: str | None = None, width: float = 0) -> _Index:
+    def index(self, fields: tuple[str, ...], wanted: Keys, size: str | None = None, width: float = 0) -> Index:
         if index := self._indexes.get((fields, size, width)):
             return index
         by_name = tuple("family" if name == "kind" else name for name in fields)
@@ -407,9 +302,9 @@ class SimilarJobs:
         keys = [combined(one, bands(self.columns[size], width)) for one in keys] if size else keys
         first_row = 0 if "user" in fields else self._first_shared
         # For one question, sorting the few rows that matter is much faster; for many, sorting all of them once.
-        if len(wanted) < 20 and self._searches < 4:
-            return _Index(self, keys, wanted, first_row)
-        return self._indexes.setdefault((fields, size, width), _Index(self, keys, None, first_row))
+        if len(wanted) < 20 and self.searches < 4:
+            return Index(self, keys, wanted, first_row)
+        return self._indexes.setdefault((fields, size, width), Index(self, keys, None, first_row))
 
     @cached_property
     def _order_of_ending(self) -> tuple[Ints, Ints]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from haps_kg.models.history import ponder
+from haps_kg.models.history.found import find
 from haps_kg.models.history.inputs import median
 from haps_kg.models.history.similar import DEPTH, OWN, SAME_REQUEST, SimilarJobs
 from haps_kg.models.history.timelines import taken
@@ -29,7 +30,7 @@ def _percentile(values: Floats, share: float) -> Floats:
 
 
 def _of(among: SimilarJobs, rows: Ints) -> dict[str, Guess]:
-    found, none = among.find(among.columns.take(rows)), np.full(len(rows), np.nan)
+    found, none = find(among, among.columns.take(rows)), np.full(len(rows), np.nan)
     if among.target is WAIT:
         waits = found.levels[-2].values
         return {"partition's median": (median(waits), _percentile(waits, 0.1), _percentile(waits, 0.9))}

@@ -1,0 +1,130 @@
+"""Finding the similar jobs of some questions, and asking more about them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+
+from haps_kg.models.history.columns import Columns, combined
+from haps_kg.models.history.settings import SETTINGS
+from haps_kg.models.history.similar import (
+    DEPTH,
+    LONG_DEPTH,
+    OWN,
+    RELATIVES,
+    Level,
+    SimilarJobs,
+    bands,
+    compacted,
+    with_allocation,
+)
+from haps_kg.models.history.timelines import Timeline, taken
+from haps_kg.models.targets import WAIT, Flags, Floats, Ints
+
+# The newest relatives may all be of one size, so more are taken from bands of sizes around the question's. For narrow
+# bands and for wide ones: their width in natural logarithms, which of them, and how many jobs from each.
+_BANDS = ((0.15, range(-2, 3), 8), (1.0, range(-3, 3), 6))
+# The last of a burst to end are its largest, so a band's jobs are spread over up to this many times as many.
+_BAND_REACH = 20
+
+
+@dataclass(frozen=True)
+class Found:
+    """Questions, and their similar jobs."""
+
+    among: SimilarJobs
+    questions: Columns
+    hidden: frozenset[str]
+    request: Floats  # of the target, even where it is hidden because past jobs have none
+    levels: list[Level]
+    relatives: Ints  # the rows of the newest, and of those near in size; each once, from the newest
+    overdue: Floats  # of the relatives that started last, how many have run well past any that finished
+
+    @cached_property
+    def asked(self) -> Floats:
+        column = self.among.target.asked
+        return self.questions[column] if column else np.full(len(self.questions), np.nan)
+
+    def past(self, column: str, rows: Ints) -> Floats:
+        return taken(self.among.columns[column], rows)
+
+    def shares(self, column: str, rows: Ints) -> Flags:
+        return np.asarray(self.among.keys([column], rows) == self.questions.keys([column])[:, None])
+
+    def keeping(self, is_evidence: Callable[[Ints], Flags], more: Sequence[Ints] = ()) -> "Found":
+        """With more relatives, and then only with those that are evidence."""
+        relatives = self.among.newest_first(np.hstack([self.relatives, *more])) if more else self.relatives
+        values = self.among.outcomes.value
+        levels = list(self.levels)
+        for at in range(RELATIVES + 1):
+            levels[at] = levels[at].keeping(is_evidence, values, relatives if at == RELATIVES else None)
+        return replace(self, levels=levels, relatives=compacted(relatives, is_evidence))
+
+    def _fields(self, level: int) -> tuple[str, ...]:
+        return tuple(name for name in self.among.levels[level] if name not in self.hidden)
+
+    def _last(self, fields: tuple[str, ...], timeline: str, now: Floats, depth: int) -> Ints:
+        keys = self.questions.keys(fields)
+        index = self.among.index(fields, keys)
+        found: Timeline = getattr(index, timeline)
+        return found.last(index.groups(keys), now, depth)[0]
+
+    def sharing(self, column: str, wanted: Flags) -> Ints:
+        """The last relatives with the question's value, however long ago they ran."""
+        if not wanted.any():
+            return np.full((len(wanted), DEPTH), -1)
+        rows = self._last((*self._fields(RELATIVES), column), "settled", self.questions["submitted"], DEPTH)
+        return np.where(wanted[:, None], rows, -1)
+
+    def sharing_with(self, column: str, rows: Ints) -> Ints:
+        """The last relatives that had the same value as each of these jobs."""
+        theirs = self.questions.assign({column: self.among.columns[column][rows]})
+        return replace(self, questions=theirs).sharing(column, rows >= 0)
+
+    def relatives_before(self, rows: Ints) -> Ints:
+        """Those that had finished last when each of these ended."""
+        ends = np.nan_to_num(taken(self.among.outcomes.known, rows))
+        return self._last(self._fields(RELATIVES), "settled", ends, DEPTH)
+
+    def first_of_own_kinds(self) -> Ints:
+        """The user's last jobs that were each the first of a kind."""
+        return self._last(self._fields(OWN), "firsts", self.questions["submitted"], LONG_DEPTH)
+
+    def first_of_other_users(self) -> Ints:
+        """The last jobs of this kind that were each their user's first."""
+        return self._last(("kind",), "firsts", self.questions["submitted"], LONG_DEPTH)
+
+    def rise_after_new(self, column: str) -> Floats:
+        """The logarithm of the rise in use that a new value has seldom passed at this site; infinite if unknown."""
+        instants, allowed = self.among.rises_after_new(column)
+        return np.asarray(allowed[np.searchsorted(instants, self.questions["submitted"])])
+
+
+def find(among: SimilarJobs, questions: Columns, hidden: frozenset[str] = frozenset()) -> Found:
+    """`hidden` names what the questions do not say: jobs are then similar whatever it was."""
+    request = questions[among.target.asked] if among.target.asked else np.full(len(questions), np.nan)
+    questions = with_allocation(questions).without(hidden)
+    keys, now = cache(questions.keys), questions["submitted"]
+    among.searches += 1
+    shared = [tuple(name for name in fields if name not in hidden) for fields in among.levels]
+    indexes = [among.index(fields, keys(fields)) for fields in shared]
+    levels = [
+        index.level(keys(fields), now, LONG_DEPTH if level <= RELATIVES else DEPTH)
+        for level, (index, fields) in enumerate(zip(indexes, shared, strict=True))
+    ]
+    if among.target is WAIT:
+        no_rows = levels[0].rows[:, :0]
+        return Found(among, questions, hidden, request, levels, no_rows, np.zeros(len(questions)))
+    kind, rows = shared[RELATIVES], [level.rows[:, :DEPTH] for level in levels[:RELATIVES]]
+    for size in (size for size in among.features.sizes if questions.has(size).any()):
+        for width, steps, depth in _BANDS:
+            wanted = [combined(keys(kind), bands(questions[size], width) + step) for step in steps]
+            index = among.index(kind, np.concatenate(wanted), size, width)
+            near = np.hstack([index.settled.spread(index.groups(band), now, depth, _BAND_REACH) for band in wanted])
+            rows.append(np.where(questions[size][:, None] > 0, near, -1))
+    relatives = among.newest_first(np.hstack([levels[RELATIVES].rows, *rows]))
+    running_for = indexes[RELATIVES].running_for(keys(kind), now)
+    longest = np.fmax.reduce(taken(among.columns["runtime_s"], relatives), axis=1)
+    overdue = (running_for > SETTINGS.above_a_bound * longest[:, None]).sum(axis=1).astype(float)
+    return Found(among, questions, hidden, request, levels, relatives, overdue)
