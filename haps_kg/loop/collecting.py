@@ -1,7 +1,6 @@
 """`collect`: one pass over the spool. A record leaves it only once all of its jobs are in the store."""
 
 import os
-import re
 import tempfile
 import time
 from collections import defaultdict
@@ -15,6 +14,7 @@ from haps_kg.errors import HapsError, Unreachable
 from haps_kg.loop import haps_jobs, matching
 from haps_kg.loop.backend import Backend, Labelled
 from haps_kg.loop.matching import Standing, family, key
+from haps_kg.loop.splitting import ARRAY_SIZE
 from haps_kg.quantities import counted
 from haps_kg.results import Row, Table
 from haps_kg.slurm import client, queue, sbatch, script
@@ -165,7 +165,7 @@ class _Pass:
         except HapsError as error:
             say(f"{died}, but {error} Resubmit it yourself.")
             return True
-        if "_" in progress.died[0] and re.search("SLURM_ARRAY_TASK_(COUNT|MIN|MAX)", f"{job.script}{job.words}"):
+        if "_" in progress.died[0] and ARRAY_SIZE.search(f"{job.script}{job.words}"):
             say(f"{died}, but its tasks depend on the array's size, so resubmit by hand: {', '.join(progress.died)}.")
             return True
         new = None

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from haps_kg.slurm.script import Script
 
-# Each of these would differ from class to class.
-_OF_THE_WHOLE = re.compile(r"SLURM_ARRAY_(?:TASK_(?:COUNT|MIN|MAX|STEP)|JOB_ID)")
+# These change when only some of an array's tasks are submitted. Between classes, the array's id differs too.
+ARRAY_SIZE = re.compile(r"SLURM_ARRAY_TASK_(?:COUNT|MIN|MAX|STEP)")
+_OF_THE_WHOLE = re.compile(f"{ARRAY_SIZE.pattern}|SLURM_ARRAY_JOB_ID")
 _MOST_CHARACTERS = 50_000  # of a class's indices; accounting keeps 64 kB of a submit line
 _ARRAY_ID = re.compile(r"%(?:%|(\d*)A)")
 

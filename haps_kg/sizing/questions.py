@@ -8,7 +8,7 @@ import pandas as pd
 from haps_kg.ingest.rule_files import MATCHED, may_apply
 from haps_kg.models.features import REQUEST
 from haps_kg.models.history.columns import Columns, is_given, mapped, only
-from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
+from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS, OUTLINE
 from haps_kg.models.history.kinds import kinds
 from haps_kg.models.history.serving import Evidence, SiteModels
 from haps_kg.rdf.vocabulary import ENGINE
@@ -18,7 +18,7 @@ from haps_kg.sizing.request import DEFAULT_QOS, JOB_MEMORY
 from haps_kg.slurm import submission
 
 ASSUMABLE = ("partition", *REQUEST)
-_ARGUMENTS = (*ARGUMENT_WORDS, *ARGUMENT_NUMBERS)
+_ARGUMENTS = (*ARGUMENT_WORDS, OUTLINE, *ARGUMENT_NUMBERS)
 _RECORDED_TOGETHER = {"program": ("program", *_ARGUMENTS), "work_dir": ("work_dir",), "qos": (DEFAULT_QOS,)}
 
 

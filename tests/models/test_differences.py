@@ -181,3 +181,56 @@ def test_memory_kills_at_lowered_limits_are_counted_and_call_for_a_refit(kg, lea
     assert "memory: refitting for drift" in run(kg, "train", "--if-needed").stderr
     [replayed] = (row for row in kg.backtest() if (row["target"], row["method"]) == ("memory", "haps-kg"))
     assert replayed["killed"] > 0
+
+
+def test_a_later_success_at_the_request_does_not_hide_the_kills(advised):
+    kills = simulated_jobs(4, hours_ago=12, state="TIMEOUT", time_limit_s=900, runtime_s=910)
+    ask = advised(simulated_jobs(hours_ago=60) + kills + simulated_jobs(1, hours_ago=2))
+    assert ask()[TIME] == REQUEST[0]
+
+
+def test_a_sample_that_was_killed_long_ago_is_remembered(advised):
+    usual = simulated_jobs(size=lambda chance: {"submit_line": f"sbatch a.sh {sample_name(chance)}.fq"})
+    ask = advised(usual + simulated_jobs(2, hours_ago=600, state="OUT_OF_MEMORY", submit_line="sbatch a.sh big.fq"))
+    assert ask(submit_line="sbatch a.sh big.fq")[MEMORY] >= REQUEST[1]
+    assert_tight(ask(submit_line="sbatch a.sh other.fq"))
+
+
+def test_a_new_seed_hides_no_other_change_of_the_command(advised):
+    line = "sbatch --export=STEPS={} t.sh --seed {} --model {} --grid 100x{}"
+    ask = advised(
+        simulated_jobs(size=lambda chance: {"submit_line": line.format(9, chance.randint(1, 999), "small", 50)})
+    )
+    assert_tight(ask(submit_line=line.format(9, 500, "small", 50)))
+    assert_kept(ask(submit_line=line.format(9, 500, "large", 50)), "no similar job had its argument")
+    assert_covers(ask(submit_line=line.format(9, 500, "small", 1000)), 20)
+    assert_covers(ask(submit_line=line.format(180, 500, "small", 50)), 20)
+    assert_kept(ask(submit_line=line.format(9, 500, "small", 50), **{"haps.constraint": "knl"}), "its constraint")
+
+
+def test_a_newcomer_is_advised_only_from_runs_of_the_same_command(advised):
+    rows = (simulated_jobs(4, user=f"u{user}", seed=user, submit_line="sbatch md.sh --steps 10") for user in range(12))
+    ask = advised(list(itertools.chain(*rows)))
+    assert_tight(ask(user="new", submit_line="sbatch md.sh --steps 10"))
+    assert_kept(ask(user="new", submit_line="sbatch md.sh --steps 9000"), "no finished job of this user")
+    assert_kept(ask(user="new", submit_line="sbatch other.sh --steps 10"), "no finished job of this user")
+
+
+def test_a_partition_that_was_slow_for_others_is_slow_for_a_first_job_there(advised):
+    rows = simulated_jobs(30)
+    for user in range(24):
+        moved = {"partition": "slow", "runtime": 8 * RUNTIME} if user < 2 else {"partition": "short"}
+        rows += simulated_jobs(3, hours_ago=200, user=f"u{user}") + simulated_jobs(1, user=f"u{user}", **moved)
+    ask = advised(rows)
+    assert_tight(ask(partition="short"))
+    assert ask(partition="slow")[TIME] > 8 * RUNTIME
+
+
+def test_an_answer_does_not_depend_on_the_rest_of_its_batch(kg, advised, file):
+    wide = simulated_jobs(20, cpus=4, submit_line="sbatch k.sh --steps 5")
+    ask = advised(wide + simulated_jobs(20, hours_ago=34, cpus=1, submit_line="sbatch k.sh"))
+    questions = [{"cpus": 1, "submit_line": f"sbatch k.sh{more}"} for more in (" --steps 5", " --steps 9", "")]
+    together = kg.predict_batch(file(job_table([USUAL_JOB | question for question in questions])))
+    for batched, question in zip(together, questions, strict=True):
+        alone = ask(**question)
+        assert (batched[TIME], batched[MEMORY]) == (alone[TIME], alone[MEMORY])

@@ -11,18 +11,29 @@ from haps_kg.slurm.work_patterns import pattern
 # Any command has to fit a fixed set of columns. The first ones are by position, and an option's name picks its own.
 _POSITIONS, _OPTIONS = 3, 7
 ARGUMENT_WORDS = tuple(f"argument_{place}" for place in range(_POSITIONS + _OPTIONS))
-ARGUMENT_NUMBERS = tuple(f"{word}_number" for word in ARGUMENT_WORDS)
+ARGUMENT_NUMBERS = tuple(f"argument_number_{place}" for place in range(10))
+# Two options can share a column, where a new seed would hide a new mode. The outline has neither numbers nor files.
+OUTLINE = "argument_outline"
+GROUPINGS = ("program", OUTLINE, *ARGUMENT_WORDS)
+COLUMNS = (*GROUPINGS, *ARGUMENT_NUMBERS)
 NOT_GIVEN = "-"  # an argument that a command leaves out, which is as telling as any value
 
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,15})?(?:[eE][-+]?[0-9]{1,2})?)(?:([kKMGT])(?:i?[bB])?\b)?")
 _IS_OPTION = re.compile(r"--?[A-Za-z]")
+_IS_FILE = re.compile(r"/|\.[A-Za-z]")
+# The options that `submit` and its retries may add. They come after a wrapped command, and are no part of it.
+_ADDED = {
+    "time", "time-min", "mem", "mem-per-cpu", "mem-per-gpu", "cpus-per-task", "mincpus", "array", "dependency",
+    "output", "error",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Command:
     program: str | None
     words: tuple[str, ...]  # for each of ARGUMENT_WORDS
-    numbers: tuple[float | None, ...]  # the first number in each
+    numbers: tuple[float | None, ...]  # for each of ARGUMENT_NUMBERS
+    outline: str
     is_session: bool
 
 
@@ -31,9 +42,9 @@ def read(submit_line: str) -> Command:
     submitter, *words = submit_line.split() or [""]
     is_session = _file_name(submitter) == "salloc" or "--pty" in words
     program, arguments = _program(_job_words(words))
-    places = _by_place(arguments)
-    texts = tuple(" ".join(given) or NOT_GIVEN for given in places)
-    return Command(program, texts, tuple(map(_first_number, texts)), is_session)
+    pairs = _paired(arguments)
+    outline = " ".join(f"{name}={'FILE' if _IS_FILE.search(value) else _SIZE.sub('#', value)}" for name, value in pairs)
+    return Command(program, _words(pairs), _numbers(pairs), outline or NOT_GIVEN, is_session)
 
 
 def _file_name(path: str) -> str:
@@ -41,17 +52,18 @@ def _file_name(path: str) -> str:
 
 
 def _job_words(words: list[str]) -> list[str]:
-    """The script with its arguments, or the wrapped command."""
+    """The script with its arguments, or the wrapped command; and the variables that --export sets for it."""
     before = list(takewhile(lambda word: word.partition("=")[0] != "--wrap", words))
     call = sbatch.parse(before, "the submit line: ")
+    exported = (one for option in call.options if option.name == "export" for one in option.value.split(","))
+    variables = [one for one in exported if "=" in one]
     if len(before) == len(words):
-        return [word for word in call.rest if word != "--"]
+        return [*(word for word in call.rest if word != "--"), *variables]
     joined = words[len(before)].partition("=")[2]
     wrapped = [joined, *words[len(before) + 1 :]] if joined else words[len(before) + 1 :]
-    # sbatch's own options may follow the command, as the limits that `submit` adds do.
-    while wrapped and wrapped[-1].startswith("--") and wrapped[-1][2:].partition("=")[0] in sbatch.OPTIONS:
+    while wrapped and wrapped[-1].startswith("--") and wrapped[-1][2:].partition("=")[0] in _ADDED:
         wrapped.pop()
-    return wrapped
+    return [*wrapped, *variables]
 
 
 def _program(words: list[str]) -> tuple[str | None, list[str]]:
@@ -64,26 +76,38 @@ def _program(words: list[str]) -> tuple[str | None, list[str]]:
     return None, words
 
 
-def _by_place(arguments: list[str]) -> list[list[str]]:
-    places: list[list[str]] = [[] for _ in ARGUMENT_WORDS]
-    position = 0
-    awaits_value = None
+def _paired(arguments: list[str]) -> list[tuple[str, str]]:
+    """Each option's name and value, by name; and then each other word, with no name."""
+    options, others = list[tuple[str, str]](), list[tuple[str, str]]()
+    awaits_value = False
     for word in arguments:
         if _IS_OPTION.match(word) or "=" in word:
-            place = places[_POSITIONS + zlib.crc32(word.partition("=")[0].encode(errors="replace")) % _OPTIONS]
-            place.extend(word.split("=", 1))
-            awaits_value = None if "=" in word else place
-        elif awaits_value is not None:
-            awaits_value.append(word)
-            awaits_value = None
+            name, equals, value = word.partition("=")
+            options.append((name, value))
+            awaits_value = not equals
+        elif awaits_value:
+            options[-1] = (options[-1][0], word)
+            awaits_value = False
         else:
-            places[min(position, _POSITIONS - 1)].append(word)
+            others.append(("", word))
+    return [*sorted(options), *others]
+
+
+def _words(pairs: list[tuple[str, str]]) -> tuple[str, ...]:
+    places: list[list[str]] = [[] for _ in ARGUMENT_WORDS]
+    position = 0
+    for name, value in pairs:
+        if name:
+            places[_POSITIONS + zlib.crc32(name.encode(errors="replace")) % _OPTIONS].append(f"{name} {value}".strip())
+        else:
+            places[min(position, _POSITIONS - 1)].append(value)
             position += 1
-    return places
+    return tuple(" ".join(given) or NOT_GIVEN for given in places)
 
 
-def _first_number(text: str) -> float | None:
-    found = _SIZE.search(text)
-    if not found:
-        return None
-    return float(found[1]) * 1000.0 ** " KMGT".index((found[2] or " ").upper())
+def _numbers(pairs: list[tuple[str, str]]) -> tuple[float | None, ...]:
+    """Those in files' names come last, since a sample may have any count of them."""
+    values = sorted((value for _, value in pairs), key=lambda value: bool(_IS_FILE.search(value)))
+    found = [size for value in values for size in _SIZE.findall(value)]
+    numbers = [float(digits) * 1000.0 ** " KMGT".index(unit.upper() or " ") for digits, unit in found]
+    return (*numbers, *[None] * len(ARGUMENT_NUMBERS))[: len(ARGUMENT_NUMBERS)]

@@ -52,9 +52,12 @@ def _excess_by_amounts(scaling: Scaling) -> tuple[Floats, dict[str, Floats], Fla
     rows, asked = found.relatives, found.among.target.asked
     excess = scaling.excess(rows)
     counts = rows >= 0
-    for one in excess.values():  # a relative of unknown size cannot cover a job of known size
-        is_known = counts & ~np.isnan(one)
-        counts = np.where(is_known.any(axis=1, keepdims=True), is_known, counts)
+    for amount in excess:  # a relative of unknown size cannot cover a job of known size
+        apart = gap(found, amount, rows)
+        is_known = counts & ~np.isnan(apart)
+        # An amount that is here only for other questions' sake must not change this one's answer.
+        is_in_play = (np.abs(apart) > 0).any(axis=1) | (amount in found.among.features.sizes)
+        counts = np.where((is_in_play & is_known.any(axis=1))[:, None], is_known, counts)
     total = _covered(sum((np.fmax(one, 0) for one in excess.values()), np.zeros(rows.shape)), counts)
     causes = {cause: _covered(one, counts) for cause, one in excess.items()}
 
@@ -95,14 +98,17 @@ def last_ended(found: Found) -> Ints:
     asked = found.among.target.asked
     # With no name, a job with another request is most likely another program.
     is_named = found.questions.has("kind")[:, None]
-    is_lower = gap(found, asked, any_request[:, :1]) > 0 if asked else False
-    return np.where(is_named & (is_lower | (same[:, :1] < 0)), any_request, same)
+    is_lower = is_named & (gap(found, asked, any_request) > 0) if asked else np.zeros(same.shape, bool)
+    no_larger = same
+    if is_lower.any():
+        merged = found.among.newest_first(np.hstack([same, np.where(is_lower, any_request, -1)]))[:, :DEPTH]
+        no_larger = np.where(is_lower.any(axis=1, keepdims=True), merged, same)
+    return np.where(is_named & (same[:, :1] < 0), any_request, no_larger)
 
 
-def _killed_at(scaling: Scaling) -> Floats:
+def _killed_at(scaling: Scaling, ended: Ints) -> Floats:
     """A kill counts until a relative has lived through more. One at the user's own limit soon fades."""
     found, seen = scaling.found, scaling.found.among.outcomes
-    ended = last_ended(found)
     values = scaling.scaled(taken(seen.value, ended), ended)
     is_killed = taken(seen.killed, ended) == 1
     was_lowered = is_killed & (SETTINGS.least_margin * taken(seen.value, ended) < found.request[:, None])
@@ -112,11 +118,10 @@ def _killed_at(scaling: Scaling) -> Floats:
     return np.where(lived > bound, np.nan, bound)
 
 
-def _shown_already(scaling: Scaling) -> Floats:
+def _shown_already(scaling: Scaling, ended: Ints) -> Floats:
     """No limit goes below what the last such job used, nor below what one that did not finish has already shown."""
     found, seen = scaling.found, scaling.found.among.outcomes
     same = found.levels[SAME_REQUEST]
-    ended = last_ended(found)[:, :1]
     newest = np.where(taken(seen.settled, ended) == 1, scaling.scaled(taken(seen.value, ended), ended), np.nan)[:, 0]
     last = np.fmax(newest, np.where(scaling.follows_size, scaling.values[:, 0], same.values[:, 0]))
     unfinished = np.fmax(np.where(same.bound_age > same.age, np.nan, same.bound), same.longest_running)
@@ -150,7 +155,10 @@ def doubts(scaling: Scaling, differences: Differences, new_kind_floor: Floats) -
     largest = np.where(scaling.unsaid.any(axis=1), _most(taken(seen.value, found.relatives)), largest)
 
     # What they have shown, and what they cannot show.
-    killed_at = _killed_at(scaling)
+    ended = last_ended(found)
+    # With no name, the jobs that share a partition are too unlike each other for one's kill to speak of the next.
+    sharers = (np.where(found.questions.has("kind")[:, None], rows, -1) for rows in differences.ended_sharers)
+    killed_at = np.fmax.reduce([_killed_at(scaling, rows) for rows in (ended, *sharers)])
     briefs = taken(seen.brief, scaling.rows)
     brief = (briefs == 1).any(axis=1) & ((briefs == 0).sum(axis=1) < MOST_FEW)
     is_mixed = (briefs[:, :DEPTH] == 1).any(axis=1)
@@ -163,7 +171,7 @@ def doubts(scaling: Scaling, differences: Differences, new_kind_floor: Floats) -
         np.where(excess > 0, nearest * np.exp(np.minimum(excess, 20)), np.nan),
         new_kind_floor,
         SETTINGS.least_margin * largest * np.exp(by_amounts),
-        _shown_already(scaling),
+        _shown_already(scaling, ended[:, :1]),
         SETTINGS.above_a_kill * killed_at * np.exp(by_amounts),
     ]
     floor = np.where(is_unbounded, np.inf, np.fmax.reduce(floors))

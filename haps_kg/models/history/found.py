@@ -1,11 +1,13 @@
 """Finding the similar jobs of some questions, and asking more about them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
 
+from haps_kg.models.history import commands
 from haps_kg.models.history.columns import Columns, combined
 from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import (
@@ -70,11 +72,11 @@ class Found:
         found: Timeline = getattr(index, timeline)
         return found.last(index.groups(keys), now, depth)[0]
 
-    def sharing(self, column: str, wanted: Flags) -> Ints:
-        """The last relatives with the question's value, however long ago they ran."""
+    def sharing(self, column: str, wanted: Flags, timeline: str = "settled") -> Ints:
+        """The last relatives with the question's value, however long ago they were `settled`, or `ended` in any way."""
         if not wanted.any():
             return np.full((len(wanted), DEPTH), -1)
-        rows = self._last((*self._fields(RELATIVES), column), "settled", self.questions["submitted"], DEPTH)
+        rows = self._last((*self._fields(RELATIVES), column), timeline, self.questions["submitted"], DEPTH)
         return np.where(wanted[:, None], rows, -1)
 
     def sharing_with(self, column: str, rows: Ints) -> Ints:
@@ -95,10 +97,30 @@ class Found:
         """The last jobs of this kind that were each their user's first."""
         return self._last(("kind",), "firsts", self.questions["submitted"], LONG_DEPTH)
 
-    def rise_after_new(self, column: str) -> Floats:
-        """The logarithm of the rise in use that a new value has seldom passed at this site; infinite if unknown."""
-        instants, allowed = self.among.rises_after_new(column)
-        return np.asarray(allowed[np.searchsorted(instants, self.questions["submitted"])])
+    def rise_after_new(self, column: str, wanted: Flags) -> Floats:
+        """The logarithm of the rise in use that a new value has seldom passed at this site; infinite if unknown.
+
+        An argument means something only to its own program. A move to this very value may be known to cost more.
+        """
+        rows, rises = self.among.rises_after_new(column)
+        scope = ["program"] if column in commands.GROUPINGS and column != "program" else []
+        scopes, values = (self.among.keys(fields, rows) for fields in (scope, [column]))
+        own_scopes, own_values = (self.questions.keys(fields) for fields in (scope, [column]))
+        ends = np.searchsorted(self.among.outcomes.known[rows], self.questions["submitted"])
+        allowed = np.zeros(len(wanted))
+        for at in np.flatnonzero(wanted):
+            comparable = np.flatnonzero(scopes[: ends[at]] == own_scopes[at])
+            to_this_value = comparable[values[comparable] == own_values[at]]
+            if len(comparable) < SETTINGS.fewest_examples:
+                allowed[at] = np.inf
+            else:
+                allowed[at] = max(_seldom_passed(rises[comparable]), _seldom_passed(rises[to_this_value]))
+        return allowed
+
+
+def _seldom_passed(rises: Floats) -> float:
+    newest = np.sort(rises[-LONG_DEPTH:])
+    return float(newest[math.ceil(SETTINGS.covered_rises * (len(newest) - 1))]) if len(newest) else 0
 
 
 def find(among: SimilarJobs, questions: Columns, hidden: frozenset[str] = frozenset()) -> Found:

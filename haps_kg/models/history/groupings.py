@@ -16,14 +16,13 @@ import numpy as np
 
 from haps_kg.models.distribution import one_of_each_row
 from haps_kg.models.history.amounts import Scaling, gap
+from haps_kg.models.history.columns import Cells
 from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
 from haps_kg.models.history.found import Found
 from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import DEPTH, SAME_REQUEST
 from haps_kg.models.history.timelines import taken
 from haps_kg.models.targets import Flags, Floats, Ints
-
-_NUMBER_OF = dict(zip(ARGUMENT_WORDS, ARGUMENT_NUMBERS, strict=True))
 
 
 @dataclass(frozen=True)
@@ -36,16 +35,20 @@ class Differences:
     # Its value is new to relatives that have had few: the logarithm of the rise to allow for, infinite if unknown.
     excess: dict[str, Floats] = field(default_factory=dict)
     sharers: list[Ints] = field(default_factory=list)  # the rows of more relatives, that share a value which matters
+    # For each grouping, the last relatives with the job's value to end in any way. One may have been killed long ago.
+    ended_sharers: list[Ints] = field(default_factory=list)
 
 
 def differences(scaling: Scaling) -> Differences:
     found = scaling.found
     rows = found.relatives
     result = Differences()
+    # A number that the need follows is an amount, and the command's outline still tells of any other change.
+    follows_a_number = scaling.powers[:, [amount in ARGUMENT_NUMBERS for amount in scaling.amounts]].any(axis=1)
     for grouping in found.among.groupings:
         differs = (rows >= 0) & ~found.shares(grouping, rows)
-        if _NUMBER_OF.get(grouping) in scaling.amounts:  # a number that the need follows is an amount
-            differs &= scaling.powers[:, [scaling.amounts.index(_NUMBER_OF[grouping])]] == 0
+        if grouping in ARGUMENT_WORDS and differs.any():
+            differs &= ~(follows_a_number & _has_digits(found.questions[grouping]))[:, None]
         if not differs.any():
             continue
 
@@ -58,6 +61,9 @@ def differences(scaling: Scaling) -> Differences:
             result.matters[grouping] = matters
             result.sharers.append(np.where(matters[:, None], sharers, -1))
 
+        if found.among.has_kills:
+            result.ended_sharers.append(found.sharing(grouping, differs.any(axis=1) & is_given, "ended"))
+
         is_alone = differs.any(axis=1) & (sharers < 0).all(axis=1)
         if is_alone.any():
             values = _distinct_values(found, grouping, rows)
@@ -65,8 +71,12 @@ def differences(scaling: Scaling) -> Differences:
             result.like_any[grouping] = is_alone & np.where(is_given, has_seen_enough, values > 1)
             is_unknown = is_alone & is_given & ~has_seen_enough
             if is_unknown.any():
-                result.excess[grouping] = np.where(is_unknown, found.rise_after_new(grouping), 0)
+                result.excess[grouping] = found.rise_after_new(grouping, is_unknown)
     return result
+
+
+def _has_digits(texts: Cells) -> Flags:
+    return np.array([text is not None and any(map(str.isdigit, text)) for text in texts], bool)
 
 
 def _with_like_request(found: Found, rows: Ints) -> Ints:

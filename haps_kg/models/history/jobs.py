@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from haps_kg.models.features import Features
-from haps_kg.models.history import inputs, retention
+from haps_kg.models.history import commands, inputs, retention
 from haps_kg.models.history.kinds import with_kinds
 from haps_kg.models.site_limits import SiteLimits
 from haps_kg.rdf.definitions import digest
@@ -56,7 +56,9 @@ class SiteJobs:
         self._snapshot, self._site, self._reading = snapshot, site, Lock()
         self.features, self.limits = Features.of(snapshot.definitions), SiteLimits.of(snapshot, site)
         self._query = self.features.query("history")
-        self.cached = cache.Versions(snapshot, site, f"history-{digest([self._query, str(inputs.VERSION)])}")
+        self.cached = cache.Versions(
+            snapshot, site, f"history-{digest([self._query, str(inputs.VERSION), *commands.COLUMNS])}"
+        )
 
     @cached_property
     def _file(self) -> pq.ParquetFile:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from haps_kg.models.history import commands
 from haps_kg.models.history.columns import Cells, Columns, is_given, mapped
-from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
+from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS, OUTLINE
 from haps_kg.rdf.vocabulary import ENGINE
 from haps_kg.records.identity.naming import as_in_job_names
 from haps_kg.records.privacy.pseudonyms import PSEUDONYM
@@ -58,11 +58,11 @@ def _command_parts(submit_lines: Cells) -> dict[str, Cells]:
     """Each distinct line is read once. The last row of each table is for a job with no line."""
     codes, distinct = pd.factorize(submit_lines)
     read = [commands.read(line) for line in distinct]
-    unknown = [None] * len(ARGUMENT_WORDS)
-    words = np.array([*(command.words for command in read), unknown], object)[codes]
-    numbers = np.array([*(command.numbers for command in read), unknown], float)[codes]
+    words = np.array([*(command.words for command in read), [None] * len(ARGUMENT_WORDS)], object)[codes]
+    numbers = np.array([*(command.numbers for command in read), [None] * len(ARGUMENT_NUMBERS)], float)[codes]
     return {
         "program": np.array([*(command.program for command in read), None], object)[codes],
+        OUTLINE: np.array([*(command.outline for command in read), None], object)[codes],
         "is_session": np.array([*(command.is_session for command in read), False], float)[codes],
         **dict(zip(ARGUMENT_WORDS, words.T, strict=True)),
         **dict(zip(ARGUMENT_NUMBERS, numbers.T, strict=True)),

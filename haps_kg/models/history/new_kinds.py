@@ -6,7 +6,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from haps_kg.models.history.amounts import gap
+from haps_kg.models.history.commands import ARGUMENT_NUMBERS, OUTLINE
 from haps_kg.models.history.found import Found
+from haps_kg.models.history.kinds import NAME_NUMBERS
 from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import LONG_DEPTH, OWN_REQUEST, RELATIVES
 from haps_kg.models.history.timelines import taken
@@ -69,7 +71,10 @@ def _other_users(found: Found) -> tuple[Floats, Ints]:
         return np.full(rows.shape, np.nan), np.zeros(len(rows), np.int64)
     for grouping in among.features.shared_groupings:
         is_alike &= found.shares(grouping, rows) | ~found.questions.has(grouping)[:, None]
-    for amount in _ALLOCATION:
+    for part in ("program", OUTLINE):
+        is_alike &= found.shares(part, rows) | ~(found.questions.has(part)[:, None] & among.columns.has(part)[rows])
+    is_alike &= taken(among.outcomes.brief, rows) == 0
+    for amount in (*_ALLOCATION, *NAME_NUMBERS, *ARGUMENT_NUMBERS):
         is_alike &= ~(np.abs(gap(found, amount, rows)) > SETTINGS.half_weight_gap)
     for amount in (*among.features.sizes, *filter(None, [among.target.asked])):
         is_alike &= ~(gap(found, amount, rows) > SETTINGS.half_weight_gap)

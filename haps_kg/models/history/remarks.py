@@ -7,7 +7,7 @@ import numpy as np
 
 from haps_kg.models.features import Features
 from haps_kg.models.history.advice import Advice, Basis
-from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS
+from haps_kg.models.history.commands import ARGUMENT_NUMBERS, ARGUMENT_WORDS, OUTLINE
 from haps_kg.models.history.estimator import Setting
 from haps_kg.models.history.groups import Group
 from haps_kg.models.history.kinds import NAME_NUMBERS
@@ -54,8 +54,10 @@ def of(advice: Advice, setting: Setting) -> list[list[str]]:
 
 def label(features: Features, column: str) -> str:
     """A feature's name in a sentence. An argument's text is never shown, since it may be a secret."""
-    if column in (*ARGUMENT_WORDS, *ARGUMENT_NUMBERS):
-        return "argument" if column in ARGUMENT_WORDS else "number in an argument"
+    if column in (*ARGUMENT_WORDS, OUTLINE):
+        return "argument"
+    if column in ARGUMENT_NUMBERS:
+        return "number in an argument"
     if column in NAME_NUMBERS:
         return "number in the name"
     return "CPUs a node" if column == "node_cpus" else features.label(column)

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from haps_kg.models.features import REQUEST, Features
+from haps_kg.models.features import CONSTRAINT, REQUEST, Features
+from haps_kg.models.history import commands
 from haps_kg.models.history.columns import Columns, Keys, combined, places
-from haps_kg.models.history.commands import ARGUMENT_WORDS
 from haps_kg.models.history.kinds import NAME_NUMBERS
 from haps_kg.models.history.outcomes import outcomes, stops_at_limit
 from haps_kg.models.history.settings import SETTINGS
@@ -119,6 +119,10 @@ class Index:
         if event not in self._timelines:
             self._timelines[event] = self._among.events[event].by(self._groupings, self._members)
         return self._timelines[event]
+
+    @property
+    def ended(self) -> Timeline:
+        return self.timeline("known")
 
     @cached_property
     def settled(self) -> Timeline:
@@ -245,7 +249,7 @@ class SimilarJobs:
         self._indexes: dict[tuple[object, ...], Index] = {}
         self._columns: dict[tuple[str, object], Floats] = {}
         self._recorded: dict[str, bool] = {}
-        self._rises: dict[str, tuple[Floats, Floats]] = {}
+        self._rises: dict[str, tuple[Ints, Floats]] = {}
         self.searches = 0
 
     def is_recorded(self, column: str) -> bool:
@@ -259,14 +263,21 @@ class SimilarJobs:
         declared = [column for column in self.features.all_groupings if self.is_recorded(column)]
         if "submit_line" not in declared:
             return tuple(declared)
-        return (*(column for column in declared if column != "submit_line"), "program", *ARGUMENT_WORDS)
+        # Accounting that is full enough to have commands has constraints too, so none means that no job had one.
+        return tuple(
+            dict.fromkeys([*(one for one in declared if one != "submit_line"), CONSTRAINT, *commands.GROUPINGS])
+        )
+
+    @cached_property
+    def has_kills(self) -> bool:
+        return bool(self.outcomes.killed.any())
 
     @cached_property
     def stops_at_limit(self) -> Flags:
         return stops_at_limit(self.columns)
 
-    def rises_after_new(self, column: str) -> tuple[Floats, Floats]:
-        """When jobs ended whose value was new to their relatives; and before and after each, the rise to allow for."""
+    def rises_after_new(self, column: str) -> tuple[Ints, Floats]:
+        """The jobs whose value was new to their relatives, in order of ending, and the logarithm of each one's rise."""
         if column not in self._rises:
             seen = self.outcomes
             rows = np.flatnonzero(seen.settled & self.columns.has(column))
@@ -276,9 +287,7 @@ class SimilarJobs:
             relatives = logs.groupby(self.keys(("user", "kind"), rows), sort=False)
             before = np.fmax.reduce([relatives.shift(back + 1) for back in range(SETTINGS.fewest_to_cover)])
             is_new = ~pd.Index(self.keys(("user", "kind", column), rows)).duplicated() & ~np.isnan(before)
-            rises = (logs - before)[is_new].clip(lower=0).rolling(LONG_DEPTH, SETTINGS.fewest_examples)
-            allowed = rises.quantile(SETTINGS.covered_rises, interpolation="higher").fillna(np.inf)
-            self._rises[column] = seen.known[rows[is_new]], np.append(np.inf, allowed)
+            self._rises[column] = rows[is_new], np.maximum(logs.to_numpy() - before, 0)[is_new]
         return self._rises[column]
 
     def remembered(self, column: str, function: Callable[[Floats], Floats]) -> Floats:
