@@ -8,7 +8,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from haps_kg.models.history import commands
-from haps_kg.models.history.columns import Columns, combined
+from haps_kg.models.history.columns import Columns, combined, only
 from haps_kg.models.history.settings import SETTINGS
 from haps_kg.models.history.similar import (
     DEPTH,
@@ -127,6 +127,9 @@ def find(among: SimilarJobs, questions: Columns, hidden: frozenset[str] = frozen
     """`hidden` names what the questions do not say: jobs are then similar whatever it was."""
     request = questions[among.target.asked] if among.target.asked else np.full(len(questions), np.nan)
     questions = with_allocation(questions).without(hidden)
+    is_list = np.array([name is not None and "," in name for name in questions["partition"].tolist()], bool)
+    if is_list.any():  # SLURM will choose one of them, so the partition is not known yet
+        questions = questions.assign({"partition": only(questions["partition"], ~is_list)})
     keys, now = cache(questions.keys), questions["submitted"]
     among.searches += 1
     shared = [tuple(name for name in fields if name not in hidden) for fields in among.levels]
