@@ -35,13 +35,14 @@ def trace(rows, separator="\t", without=()):
     )
 
 
-def benchmark(rule=None, size=100, peak=500.0, seconds=600.0, as_json=False, **resources):
+def benchmark(rule=None, size=100, peak=500.0, seconds=600.0, as_json=False, fields=None, **resources):
     """Extended if it has a rule."""
-    row = {"s": seconds, "h:m:s": "0:10:00", "max_rss": peak, "max_vms": 900.0, "max_uss": 1.0, "max_pss": 1.0, "io_in": 10.0, "io_out": "NA", "mean_load": 95.0, "cpu_time": 0.95 * seconds}  # fmt: skip
+    row = {"s": seconds, "h:m:s": "0:10:00", "max_rss": peak, "max_vms": 900.0, "max_uss": 0.9 * peak, "max_pss": 0.95 * peak, "io_in": 10.0, "io_out": "NA", "mean_load": 95.0, "cpu_time": 0.95 * seconds}  # fmt: skip
     if rule:
         row |= {
             "jobid": 3, "rule_name": rule, "wildcards": {"sample": "a\tb"}, "params": {"secret": "hunter2"}, "threads": 4, "cpu_usage": 1.0,
             "resources": {"_cores": 4, "tmpdir": "/tmp", "mem_mb": 16000, "runtime": 600} | resources,
             "input_size_mb": {"a.fq": size * 0.75, "b.fq": size * 0.25},
         }  # fmt: skip
+    row |= fields or {}
     return json.dumps(row, sort_keys=True) + "\n" if as_json else trace([row])

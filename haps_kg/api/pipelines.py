@@ -1,7 +1,9 @@
 """Limits for the processes of a Nextflow or Snakemake pipeline."""
 
+from pathlib import Path
 from typing import Annotated
 
+from haps_kg.api.arguments import File
 from haps_kg.api.base import Base
 from haps_kg.api.declaration import Arg
 from haps_kg.errors import unknown
@@ -14,6 +16,13 @@ _Pipeline = Annotated[str | None, Arg("Only this pipeline.")]
 _Partition = Annotated[str | None, Arg("The partition that it will run in. Default: where it ran.")]
 _User = Annotated[str | None, Arg("Whose jobs count, of those known only from accounting. Default: yours.")]
 _Risk = Annotated[float, Arg("The share of tasks that may need a retry.", least=LEAST_RISK, most=MOST_RISK)]
+_Code = Annotated[
+    File | None, Arg("The pipeline's folder, or its Snakefile, to read how it handles errors and limits.", "PATH")
+]
+
+
+def _path(code: File | None) -> Path | None:
+    return None if code is None else Path(code)
 
 
 class Pipelines(Base):
@@ -25,6 +34,7 @@ class Pipelines(Base):
         partition: _Partition = None,
         user: _User = None,
         risk: _Risk = DEFAULT_RETRY_RISK,
+        code: _Code = None,
     ) -> Table:
         """Advise CPUs, memory and time for each process of a pipeline, the largest saving first.
 
@@ -33,7 +43,9 @@ class Pipelines(Base):
         from haps_kg.pipelines import table, tuning
 
         with self._read() as snapshot:
-            return table.table(tuning.tune(snapshot, tuning.TuneRequest(site, pipeline, partition, user, risk)))
+            return table.table(
+                tuning.tune(snapshot, tuning.TuneRequest(site, pipeline, partition, user, risk, _path(code)))
+            )
 
     def tuned_config(
         self,
@@ -44,6 +56,7 @@ class Pipelines(Base):
         partition: _Partition = None,
         user: _User = None,
         risk: _Risk = DEFAULT_RETRY_RISK,
+        code: _Code = None,
     ) -> str:
         """The advice of `tune` as the text of a Nextflow config or a Snakemake profile."""
         from haps_kg.pipelines import nextflow, snakemake, table, tuning
@@ -52,8 +65,11 @@ class Pipelines(Base):
         if engine not in writers:
             raise unknown("engine", engine, writers)
         with self._read() as snapshot:
-            found = tuning.tune(snapshot, tuning.TuneRequest(site, pipeline, partition, user, risk))
+            found = tuning.tune(snapshot, tuning.TuneRequest(site, pipeline, partition, user, risk, _path(code)))
         text = writers[engine](found)
-        for note in table.notes(found):
+        notes = table.notes(found)
+        if engine == NEXTFLOW:
+            notes += nextflow.notes(found)
+        for note in notes:
             self._store.progress.note(note)
         return text

@@ -27,6 +27,11 @@ def _amount(text: str) -> Reading:
     return number or None
 
 
+def _signed_count(text: str) -> Reading:
+    sign = -1 if text.startswith("-") else 1
+    return sign * _decimal(text.removeprefix("-"), "a whole number") or None
+
+
 def _milliseconds(text: str) -> Reading:
     if re.fullmatch(rf"(?:{_DECIMAL} ?(?:ms|min|[dhms]) ?){{1,5}}", text):
         parts = re.findall(rf"({_DECIMAL}) ?(ms|min|[dhms])", text)
@@ -64,6 +69,7 @@ TASK_CONVERTERS = {
     "task_state": Converter(_state, "status", is_text=True),
     "exit_code": Converter(_exit_code, "count", is_text=True),
     "amount": Converter(_amount, "count"),
+    "signed_count": Converter(_signed_count, "count"),
     "decimal": Converter(_decimal, "size"),
     "percent": Converter(lambda text: _decimal(text.removesuffix("%"), "a percentage") / 100, "percent"),
     "milliseconds": Converter(_milliseconds, "span"),

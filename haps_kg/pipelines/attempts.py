@@ -1,10 +1,13 @@
 """What each attempt at a task asks for, held to the site's rules by the path that all advice takes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-from haps_kg.models.targets import MEMORY, TIME
+from haps_kg.models.targets import MEMORY, TIME, Target
+from haps_kg.pipelines.engines import ENGINES
 from haps_kg.pipelines.processes import Process
+from haps_kg.pipelines.retries import ATTEMPTS
 from haps_kg.sites import dialects, places
 from haps_kg.sites.fitting import Question
 from haps_kg.sites.rulebook import Rulebook, Site
@@ -13,21 +16,56 @@ from haps_kg.sizing import advice, placing
 from haps_kg.sizing.answer import Answer
 from haps_kg.slurm.resources import Need, Resources
 
-ATTEMPTS = 4
-# The third attempt gets at least the pipeline's own request. Where that is not known, it is taken to be so many times
-# the first attempt's.
+# Where the pipeline's own request is not known, it is taken to be so many times the first attempt's.
 _UNKNOWN_REQUEST = 8
 _ENDLESS = Need(memory=2**50, time=2**32)
+_MOST_GPUS = 8  # on a node
 
 
-def grown(first: int, request: int | None, attempt: int) -> int:
-    return int(max(first * 2 ** (attempt - 1), (request or _UNKNOWN_REQUEST * first) * (attempt - 2)))
+@dataclass(frozen=True)
+class Ladder:
+    """How one limit grows: it doubles, and in time falls back on what the pipeline itself gave."""
+
+    request: int | None
+    proven: int  # the most that a task had, or used, and completed
+    falls_back_at: int  # an attempt
+
+    @classmethod
+    def of(cls, process: Process, target: Target, sure_attempts: int) -> Self:
+        used = process.most_given("memory_bytes" if target is MEMORY else "runtime_s")
+        given = process.most_given(target.asked or "")
+        proven = given or (used and used + ENGINES[process.engine].overhead(target))
+        return cls(process.request(target), proven, _fallback_attempt(sure_attempts))
+
+    def factor(self, attempt: int) -> int:
+        """Of the first attempt's limit."""
+        return int(max(2 ** (attempt - 1), 0 if self.request else _UNKNOWN_REQUEST * self._requests(attempt)))
+
+    def floor(self, attempt: int) -> int:
+        requests = self._requests(attempt)
+        return max((self.request or 0) * requests, self.proven) if requests else 0
+
+    def at(self, first: int, attempt: int) -> int:
+        return max(first * self.factor(attempt), self.floor(attempt))
+
+    @property
+    def accepted(self) -> int:
+        """The most that the site is known to have taken."""
+        return max(self.request or 0, self.proven)
+
+    def _requests(self, attempt: int) -> int:
+        return 2 if attempt == ATTEMPTS else int(attempt >= self.falls_back_at)
+
+
+def _fallback_attempt(sure_attempts: int) -> int:
+    return min(ATTEMPTS - 1, sure_attempts)
 
 
 @dataclass(frozen=True)
 class Attempts:
     jobs: list[Resources]  # from the first
     caps: Need  # the most that may be asked for, where a formula needs that and it is known
+    ladders: dict[Target, Ladder]
     verdict: Verdict
     reasons: str
     partition: str | None  # if the tasks have to go to another
@@ -56,33 +94,69 @@ def _moved(place: places.Place, usual: list[places.Place]) -> dialects.Options:
     return {name: value for name, value in options if all(one.get(name) != value for one in others)}
 
 
+def _best(
+    rulebook: Rulebook, job: Resources, answer: placing.ModelAnswer, may_hide_gpus: bool
+) -> tuple[Question, advice.Advice, list[str]]:
+    """No trace shows a GPU that clusterOptions or slurm_extra asks for. Tasks that ran where one is needed had it."""
+    tried = []
+    for gpus in range(_MOST_GPUS + 1) if may_hide_gpus else [job.gpus]:
+        question = Question(replace(job, gpus=gpus), is_script=True)
+        best, said = placing.best_advice(rulebook, question, answer)
+        if best.judged.verdict is not NO:
+            return question, best, said
+        tried.append((question, best, said))
+    return tried[0]
+
+
+def _with_at_least(job: Resources, memory: int, time: int) -> Resources:
+    if job.memory and (job.node_memory() or 0) < memory:
+        job = job.with_node_memory(memory)
+    return replace(job, time_s=max(job.time_s or 0, time) or None)
+
+
 def of(
-    rulebook: Rulebook, process: Process, need: Answer, partition: str | None, ran_here: bool, needs_caps: bool
+    rulebook: Rulebook,
+    process: Process,
+    need: Answer,
+    partition: str | None,
+    ran_here: bool,
+    needs_caps: bool,
+    sure_attempts: int,
 ) -> Attempts:
     """`need` has the CPUs, the most that a task used, and the first attempt's limits where those are to change."""
     site = rulebook.site(need.site)
-    question = Question(_asked(process, site, need.cpus, partition, ran_here), is_script=True)
+    asked = _asked(process, site, need.cpus, partition, ran_here)
     seen = [name for name in (process.usual("partition"), not site.partitions and partition) if name]
     names = [part for name in seen for part in name.split(",")]
-    answer = placing.ModelAnswer(need, question.job.nodes, None, names, [question.job.qos or ""])
-    best, said = placing.best_advice(rulebook, question, answer)
+    answer = placing.ModelAnswer(need, asked.nodes, None, names, [asked.qos or ""])
+    stays = ran_here and partition in (None, process.usual("partition"))
+    question, best, said = _best(rulebook, asked, answer, stays and bool(asked.partition) and not asked.gpus)
     place, jobs = best.judged.place, [best.job]
     verdict, reasons = placing.verdict_of(rulebook, question, best)
 
-    def capped(memory: int | None, time: int | None) -> advice.Advice:
-        wanted, _ = advice.with_limits(question, time, memory, question.job.nodes)
-        return advice.at(rulebook, [place], question, wanted, Need())[0]
+    def capped(memory: int | None, time: int | None, cpus: int | None) -> advice.Advice:
+        job = replace(_asked(process, site, cpus, partition, ran_here), gpus=question.job.gpus)
+        again = replace(question, job=job)
+        wanted, _ = advice.with_limits(again, time, memory, job.nodes)
+        return advice.at(rulebook, [place], again, wanted, Need())[0]
 
-    limits = [
-        (need.advised_memory_limit_bytes, process.request(MEMORY)),
-        (need.advised_time_limit_s, question.job.time_s),
-    ]
-    for attempt in range(2, ATTEMPTS + 1) if any(first for first, _ in limits) else ():
-        later = capped(*(first and grown(first, request, attempt) for first, request in limits))
-        jobs.append(jobs[-1] if later.judged.verdict is NO else later.job)
+    ladders = {target: Ladder.of(process, target, sure_attempts) for target in (MEMORY, TIME)}
+    # Many sites choose the queue from a task's limits, so what has run here is not held to this queue's caps.
+    accepted = {target: ladder.accepted if stays else 0 for target, ladder in ladders.items()}
+    first_memory, first_time = need.advised_memory_limit_bytes, need.advised_time_limit_s
+    former_cpus = need.cpus and max(need.cpus, process.most_given("cpus"), process.cpus or 0)
+    for attempt in range(2, ATTEMPTS + 1):
+        memory = first_memory and ladders[MEMORY].at(first_memory, attempt)
+        time = first_time and ladders[TIME].at(first_time, attempt)
+        later = capped(memory, time, former_cpus if attempt >= _fallback_attempt(sure_attempts) else need.cpus)
+        if later.judged.verdict is NO:
+            later = capped(memory, time, need.cpus)
+        job = jobs[-1] if later.judged.verdict is NO else later.job
+        jobs.append(_with_at_least(job, min(memory or 0, accepted[MEMORY]), min(time or 0, accepted[TIME])))
     caps = Need()
     if needs_caps:
-        most = capped(_ENDLESS.memory, _ENDLESS.time).job
+        endless = capped(_ENDLESS.memory, _ENDLESS.time, need.cpus).job
+        most = _with_at_least(endless, accepted[MEMORY], accepted[TIME])
         memory, time = most.node_memory() or 0, most.time_s or 0
         caps = Need(memory if memory < (_ENDLESS.memory or 0) else None, time if time < (_ENDLESS.time or 0) else None)
     moved = _moved(place, places.usual(site, question.job))
@@ -91,4 +165,6 @@ def of(
         *(line.replace(placing.MOVED, "its tasks should go to") for line in (*said, *best.warnings)),
         *[f"add {by_hand} to the options that it is submitted with"] * bool(by_hand),
     ]
-    return Attempts(jobs, caps, verdict, reasons, place.partition.name if "partition" in moved else None, warnings)
+    return Attempts(
+        jobs, caps, ladders, verdict, reasons, place.partition.name if "partition" in moved else None, warnings
+    )

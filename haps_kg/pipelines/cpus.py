@@ -5,11 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from haps_kg.ingest.formats.snakemake import sampled_for
 from haps_kg.pipelines.budget import Choice, cheapest_within
 from haps_kg.pipelines.processes import Process
 from haps_kg.pipelines.settings import SETTINGS
-from haps_kg.rdf.vocabulary import SNAKEMAKE
 
 _MOST_CPUS = 4096
 
@@ -17,9 +15,7 @@ _MOST_CPUS = 4096
 def busy(process: Process) -> "pd.Series[float]":
     """The cores of each completed task that measured them."""
     tasks = process.completed
-    by_benchmark = process.engine == SNAKEMAKE and process.pipeline
-    watched = sampled_for(tasks.runtime_s) if by_benchmark else tasks.runtime_s
-    return (tasks.cpu_time_s / watched.where(watched > 0)).dropna()
+    return (tasks.cpu_time_s / tasks.sampled_s.where(tasks.sampled_s > 0)).dropna()
 
 
 def _choice(process: Process) -> Choice[int | None]:

@@ -55,9 +55,12 @@ class _Model:
         """A formula's amount is shared out, so a minute added to it would tilt the line."""
         return not self.needs.line
 
+    def _in_steps(self, amounts: Floats) -> Floats:
+        return np.asarray(np.ceil(amounts.round() / self.needs.step) * self.needs.step)
+
     def _least_amount(self) -> float:
         if self.target is MEMORY:
-            return float(np.median(self._ratios))
+            return max(float(np.median(self._ratios)), self.needs.least_limit - self.overhead)
         least = float(self._ratios.max()) * (1 if self.needs.tops_at_a_guess else SETTINGS.time_margin)
         return least if self.needs.line else max(least, SETTINGS.least_time_s - self.overhead)
 
@@ -69,7 +72,7 @@ class _Model:
         ends_at_a_guess = self.needs.tops_at_a_guess and ratios.argmax() == self.needs.values.argmax()
         reach = SETTINGS.memory_reach if self.target is MEMORY else SETTINGS.time_reach
         most = max(ratios.max() * (1 if ends_at_a_guess else reach), least)
-        amounts = np.geomspace(least, most, SETTINGS.amounts) + self.overhead
+        amounts = self._in_steps(np.geomspace(least, most, SETTINGS.amounts) + self.overhead)
         if len(self.requests) and not self.needs.line and self.requests.max() > amounts[0]:
             amounts = np.append(amounts, self.requests.max())
         amounts = np.unique(limits.rounded_up(amounts, self.target, self._whole_minutes))[None]
@@ -117,7 +120,8 @@ class _Model:
         if not (len(self.requests) and len(needs.values)) or self.request_suffices:
             return None
         margin = 1 if needs.tops_at_a_guess else SETTINGS.above_a_bound
-        amount = float(limits.rounded_up(margin * needs.values.max() + self.overhead, self.target))
+        wanted = self._in_steps(margin * needs.values.max() + self.overhead)
+        amount = float(limits.rounded_up(wanted, self.target))
         return Limit(amount, None, 0, amount * needs.runtimes.mean())
 
 

@@ -43,6 +43,8 @@ class Needs:
     tops_at_a_guess: bool  # the largest value was not measured, and has a margin above what a killed task had
     doubt: str | None  # why they cannot justify a lower limit
     takes_formula: bool = False
+    least_limit: float = 0
+    step: float = 1  # a limit is a multiple of this
     usual_spread: float = history.SETTINGS.prior_spread  # of the pipeline's processes
 
     @cached_property
@@ -95,7 +97,9 @@ def _with_kills(value: Floats, done: Flags, killed: Flags, names: Ints) -> tuple
 
 def of(process: Process, target: Target, sampling_interval_s: float) -> Needs:
     tasks = process.tasks
-    if target is not MEMORY:  # a trace can show a task that was stopped with no time, and one that ran with 0
+    if target is MEMORY:
+        tasks = tasks.assign(memory_bytes=tasks.likely_peak_bytes)
+    else:  # a trace can show a task that was stopped with no time, and one that ran with 0
         at_limit = tasks.time_limit_s.where(tasks.cut_cause.eq("time"))
         tasks = tasks.assign(runtime_s=np.fmax(tasks.runtime_s.clip(lower=1), at_limit))
     seen = outcomes(tasks, target, _ENGINE_SAMPLING_S if process.pipeline else sampling_interval_s)

@@ -4,15 +4,15 @@ import math
 import re
 from collections.abc import Callable
 
-import pandas as pd
-
+from haps_kg.models.targets import MEMORY, TIME
 from haps_kg.pipelines import configs
-from haps_kg.pipelines.attempts import ATTEMPTS
+from haps_kg.pipelines.code import Code
+from haps_kg.pipelines.retries import ATTEMPTS
 from haps_kg.pipelines.tuning import Tuned, Tuning
 from haps_kg.quantities import MIB
 from haps_kg.rdf.vocabulary import NEXTFLOW
 
-_KILLS = {137, 140, 143}  # SIGKILL, the warning before the time limit, and SIGTERM
+_TARGETS = {"memory": MEMORY, "time": TIME}
 
 
 def _string(text: str) -> str:
@@ -45,56 +45,138 @@ def _time(seconds: int) -> str:
 _WRITERS: dict[str, Callable[[int], str]] = {"cpus": str, "memory": _memory, "time": _time}
 
 
-def _strategy(tasks: pd.DataFrame) -> str:
-    """It replaces the pipeline's own, so it keeps what the trace shows of that. No exit code is the largest integer."""
-    action = tasks["haps.error_action"]
-    codes = tasks.exit_status[action.eq("RETRY")].str.extract(r"^(\d{1,3}):0$", expand=False).dropna()
-    retried = ", ".join(map(str, sorted(_KILLS | set(map(int, codes)))))
-    otherwise = "ignore" if action.eq("IGNORE").any() else "finish"
-    return f"task.exitStatus in [{retried}, Integer.MAX_VALUE] ? 'retry' : '{otherwise}'"
-
-
-def _shadowed(one: Tuned, every: list[Tuned]) -> list[str]:
-    """A selector is also tried on each process's last name. There it sets whatever that process's own does not."""
-    namesakes = (other for other in every if other.process.name.endswith(f":{one.process.name}"))
-    keys = {line.partition(" ")[0] for line in _settings(one)}
-    return [
-        other.process.name
-        for other in namesakes
-        if ":" not in one.process.name and keys - {line.partition(" ")[0] for line in _settings(other)}
-    ]
-
-
-def _settings(one: Tuned) -> list[str]:
-    lines, amounts = [], configs.by_attempt(one)
+def _limits(one: Tuned) -> dict[str, str]:
+    """Each as an expression."""
+    amounts = configs.by_attempt(one)
     if "memory" in amounts:  # Nextflow has no memory for each CPU
         amounts["memory"] = [job.node_memory() or 0 for job in one.attempts.jobs]
+    limits = {}
     for name, each in amounts.items():
         words = list(map(_WRITERS[name], each))
-        by_attempt = f"{{ [{', '.join(words)}][Math.min(task.attempt, {ATTEMPTS}) - 1] }}"
-        lines.append(f"{name} = {words[0] if len(set(words)) == 1 else by_attempt}")
+        by_attempt = f"[{', '.join(words)}][Math.min(task.attempt, {ATTEMPTS}) - 1]"
+        limits[name] = words[0] if len(set(words)) == 1 else by_attempt
+    return limits
+
+
+def _others(one: Tuned) -> dict[str, str]:
+    """What else has to be set, for those limits to be safe."""
+    others = {}
     if one.attempts.partition:
-        lines.append(f"queue = {_string(one.attempts.partition)}")
-    if one.memory or one.time:
-        lines.append(f"errorStrategy = {{ {_strategy(one.process.tasks)} }}")
-        lines.append(f"maxRetries = {ATTEMPTS - 1}")
-    return lines
+        others["queue"] = _string(one.attempts.partition)
+    if (one.memory or one.time) and one.retries.strategy:
+        others["errorStrategy"] = f"{{ {one.retries.strategy} }}"
+    if (one.memory or one.time) and one.retries.most:
+        others["maxRetries"] = str(one.retries.most)
+    return others
+
+
+def _former(one: Tuned, limit: str) -> int | None:
+    """The most that the pipeline gave the process."""
+    if limit == "cpus":
+        return one.process.cpus
+    ladder = one.attempts.ladders[_TARGETS[limit]]
+    return ladder.request and ladder.accepted
+
+
+def _also_selected(one: Tuned, every: list[Tuned], code: Code) -> list[Tuned] | None:
+    """A name with no workflow in it also selects its aliases and namesakes, which a trace does not tell from the rest.
+
+    These are the ones that ran, or may be such. None if there can be none.
+    """
+    name = one.process.name
+    if ":" in name:
+        return None
+    others = [other for other in every if other is not one]
+    aliases = code.aliases(name)
+    if aliases is None:
+        return others
+    found = [other for other in others if other.process.name.rpartition(":")[2] in {name, *aliases}]
+    return found if found or aliases else None
+
+
+def _is_harmed(other: Tuned, one: Tuned, has_own: bool, code: Code) -> bool:
+    """Whether `one`'s selector would give it something that cannot be put back."""
+    own = _limits(other) | _others(other) if has_own else {}
+    if any(not (_former(other, limit) and _former(one, limit)) for limit in _limits(one).keys() - own.keys()):
+        return True
+    inherited = _others(one).keys() - own.keys()
+    is_known_to_differ = bool(code.definitions(other.process.name)) and other.retries != one.retries
+    return "queue" in inherited or (bool(inherited) and (bool(other.retries.doubt) or is_known_to_differ))
+
+
+def _left_out(every: list[Tuned], code: Code) -> dict[str, str]:
+    """The processes that get no selector, each with one that it could harm. One that is left out is exposed in turn."""
+    selected = {one.process.name: _also_selected(one, every, code) or [] for one in every}
+    left_out: dict[str, str] = {}
+    while True:
+        found = {
+            one.process.name: other.process.name
+            for one in every
+            for other in selected[one.process.name]
+            if _is_harmed(other, one, other.process.name not in left_out, code)
+        }
+        if found.keys() <= left_out.keys():
+            return left_out
+        left_out |= found
+
+
+def _for_it_alone(one: Tuned, limit: str, expression: str, exposed: list[Tuned]) -> str:
+    """Any other process that the selector reaches gets the more of its own former request and this one's."""
+    usual = _former(one, limit)
+    if not usual:
+        return expression
+    write = _WRITERS[limit]
+    process = "task.process" if one.process.pipeline else "task.process.replace(':', '_')"
+    had = {other.process.name: _former(other, limit) or 0 for other in exposed}
+    larger = ", ".join(f"{_string(name)}: {write(amount)}" for name, amount in had.items() if amount > usual)
+    former = f"([{larger}][{process}] ?: {write(usual)})" if larger else write(usual)
+    growth = "" if limit == "cpus" else " * task.attempt"
+    return f"{process} == {_string(one.process.name)} ? {expression} : {former}{growth}"
+
+
+def _settings(one: Tuned, selected: list[Tuned] | None, left_out: dict[str, str]) -> list[str]:
+    lines = []
+    for limit, expression in _limits(one).items():
+        if selected is not None:
+            exposed = [other for other in selected if other.process.name in left_out or limit not in _limits(other)]
+            expression = _for_it_alone(one, limit, expression, exposed)
+        lines.append(f"{limit} = {{ {expression} }}" if "task." in expression else f"{limit} = {expression}")
+    return [*lines, *(f"{name} = {value}" for name, value in _others(one).items())]
+
+
+def _why_left_out(name: str, other: str, code: Code) -> str:
+    way_out = "" if code.path else "; give the pipeline's folder with --code"
+    return f"{name} is not set, since that could also catch {other}{way_out}"
+
+
+def notes(tuning: Tuning) -> list[str]:
+    """What the config does that the table does not show."""
+    own = configs.processes_of(tuning, NEXTFLOW)
+    left_out = _left_out(own, tuning.code)
+    said = [f"{_why_left_out(name, other, tuning.code)}." for name, other in left_out.items()]
+    if not tuning.code.path and any("errorStrategy" in _others(one) for one in own):
+        said.append(
+            "Nothing shows that this pipeline retries a kill, so the config sets errorStrategy. "
+            "If the pipeline has its own, give its folder with --code, and that is kept."
+        )
+    return said
 
 
 def config(tuning: Tuning) -> str:
     own = configs.processes_of(tuning, NEXTFLOW)
+    left_out = _left_out(own, tuning.code)
     lines = [
         *configs.comment("//", configs.heading(tuning, own)),
         "// Use it as: nextflow run ... -c THIS_FILE",
         "process {",
     ]
     for one in own:
+        name = one.process.name
         lines += (line for remark in configs.remarks(one) for line in configs.comment("    //", remark))
-        if caught := _shadowed(one, own):
-            lines += configs.comment(
-                "    //", f"{one.process.name} is not set, since that would also catch {caught[0]}"
-            )
-        elif settings := _settings(one):
-            lines.append(f"    withName: {_string(selector(one.process.name, bool(one.process.pipeline)))} {{")
+        settings = _settings(one, _also_selected(one, own, tuning.code), left_out)
+        if name in left_out:
+            lines += configs.comment("    //", _why_left_out(name, left_out[name], tuning.code))
+        elif settings:
+            lines.append(f"    withName: {_string(selector(name, bool(one.process.pipeline)))} {{")
             lines += [*(f"        {line}" for line in settings), "    }"]
     return "\n".join([*lines, "}", ""])

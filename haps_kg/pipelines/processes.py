@@ -8,8 +8,11 @@ import pandas as pd
 
 from haps_kg import login, resources
 from haps_kg.errors import HapsError, NoAnswer, unknown
+from haps_kg.ingest.formats.snakemake import BenchmarkMapping
 from haps_kg.models.simulated import real_if_any
 from haps_kg.models.targets import MEMORY, TIME, Floats, Target
+from haps_kg.pipelines import benchmarks
+from haps_kg.pipelines.code import Code
 from haps_kg.pipelines.engines import ENGINES
 from haps_kg.rdf.triples import by_value
 from haps_kg.rdf.vocabulary import ENGINE, PIPELINE, PIPELINE_RUN, SNAKEMAKE
@@ -18,6 +21,8 @@ from haps_kg.records.privacy import pseudonyms
 from haps_kg.slurm.states import UNFINISHED
 from haps_kg.store import feature_queries
 from haps_kg.store.snapshot import Snapshot
+
+_ROUNDING = 0.05  # a trace in human units shows 1.05 GiB as 1 GB
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,29 @@ class Process:
         return self.memory_per == "cpu" or self.request(MEMORY) is None
 
     @property
+    def site_fixes_memory(self) -> bool:
+        """Nextflow asks for memory only by node, so any other limit came from the site's clusterOptions."""
+        if self.engine == SNAKEMAKE:
+            return False
+        ratios = (self.tasks.memory_limit_bytes / self.tasks["haps.declared_memory_bytes"]).dropna()
+        return self.memory_per == "cpu" or bool((abs(ratios - 1) > _ROUNDING).mean() > 0.5)
+
+    def most_given(self, column: str) -> int:
+        """To any task that completed, which may have been a retry. 0 if that is not known."""
+        return int(self.completed[column].fillna(0).to_numpy().max(initial=0))
+
+    @property
+    def threads(self) -> int | None:
+        """The fewest that Snakemake gave the rule's command."""
+        known = self.tasks["haps.rule_threads"].dropna()
+        return int(known.min()) if len(known) else None
+
+    @property
+    def is_guess(self) -> bool:
+        """Whether its name comes from the paths of its benchmarks, and nothing confirms it."""
+        return bool(self.tasks.is_guess.all())
+
+    @property
     def is_simulated(self) -> bool:
         return bool(self.tasks.simulated.eq(1).any())
 
@@ -92,7 +120,21 @@ def _tasks(snapshot: Snapshot, site: str, user: str | None) -> pd.DataFrame:
         ended=np.where(tasks.state.isin(UNFINISHED), np.nan, 0),
         memory_granted=tasks.memory_limit_bytes,
         time_limit_s=tasks.original_time_limit_s.fillna(tasks.time_limit_s),
+        sampled_s=tasks.runtime_s,
+        likely_peak_bytes=tasks.memory_bytes,
+        is_guess=False,
     )
+
+
+def _with_benchmarks_as_jobs(tasks: pd.DataFrame, snapshot: Snapshot, code: Code) -> pd.DataFrame:
+    is_benchmark = tasks[ENGINE].eq(SNAKEMAKE) & tasks[PIPELINE].notna()
+    if not is_benchmark.any():
+        return tasks
+    others = tasks[~is_benchmark]
+    submitted = set(others.application[others[ENGINE].eq(SNAKEMAKE)])
+    guess = BenchmarkMapping(snapshot.definitions).guessed_rule
+    jobs = benchmarks.as_jobs(tasks[is_benchmark])
+    return pd.concat([others, benchmarks.with_rules(jobs, guess, code, submitted)])
 
 
 def _grouped(tasks: pd.DataFrame) -> list[Process]:
@@ -111,13 +153,16 @@ def _grouped(tasks: pd.DataFrame) -> list[Process]:
     return found
 
 
-def find(snapshot: Snapshot, site: str | None, pipeline: str | None, user: str | None) -> tuple[str, list[Process]]:
+def find(
+    snapshot: Snapshot, site: str | None, pipeline: str | None, user: str | None, code: Code
+) -> tuple[str, list[Process]]:
     """The site where they ran, and the processes. That is another site only if `site` has none."""
     if site is not None and site not in snapshot.known_sites:
         raise unknown("site", site, snapshot.known_sites)
     found: dict[str, list[Process]] = {}
     for name in sorted(snapshot.manifest.sites_with_jobs, key=lambda name: (name != site, name)):
-        found[name] = _grouped(_tasks(snapshot, name, user))
+        tasks = _tasks(snapshot, name, user)
+        found[name] = _grouped(_with_benchmarks_as_jobs(tasks, snapshot, code))
         if name == site and _of_pipeline(found[name], pipeline):
             break
     if not any(found.values()):

@@ -42,6 +42,10 @@ class Settings:
     # though a small pilot keeps this share of it.
     least_share_of_risk: float = 0.6
 
+    # A script may pass on whole GiB of its memory, as in -Xmx0g. One that is known to may also halve it, or take 1 off.
+    least_gib: int = 1
+    least_gib_passed_on: int = 2
+
     # CPUs. Fewer may slow one process by this share, and all a pipeline's tasks by this one, which nobody notices.
     most_slowdown: float = 0.1
     most_slowdown_in_all: float = 0.012

@@ -4,9 +4,10 @@ import math
 
 import yaml
 
+from haps_kg.errors import NoAnswer
 from haps_kg.models.targets import MEMORY, TIME, Target
 from haps_kg.pipelines import configs
-from haps_kg.pipelines.attempts import ATTEMPTS, grown
+from haps_kg.pipelines.retries import ATTEMPTS
 from haps_kg.pipelines.tuning import Tuned, Tuning
 from haps_kg.quantities import MIB
 from haps_kg.rdf.vocabulary import SNAKEMAKE
@@ -33,11 +34,11 @@ def _by_attempt(amounts: list[int]) -> str:
 
 
 def _growing(one: Tuned, target: Target, first: str) -> str:
-    unit, request = _UNITS[target.name], one.process.request(target)
-    amount = f"int(({first}) * {_by_attempt([grown(1, request and 1, attempt) for attempt in range(1, ATTEMPTS + 1)])})"
-    if request:
-        floors = [math.ceil(grown(0, request, attempt) / unit) for attempt in range(1, ATTEMPTS + 1)]
-        amount = f"max({amount}, {_by_attempt(floors)})"
+    unit, ladder = _UNITS[target.name], one.attempts.ladders[target]
+    numbers = range(1, ATTEMPTS + 1)
+    factors = [ladder.factor(attempt) for attempt in numbers]
+    floors = [math.ceil(ladder.floor(attempt) / unit) for attempt in numbers]
+    amount = f"max(int(({first}) * {_by_attempt(factors)}), {_by_attempt(floors)})"
     cap = one.attempts.caps.memory if target is MEMORY else one.attempts.caps.time
     return f"min({amount}, {cap // unit})" if cap else amount
 
@@ -61,12 +62,22 @@ def _settings(one: Tuned) -> dict[str, str | int]:
 
 def config(tuning: Tuning) -> str:
     own = configs.processes_of(tuning, SNAKEMAKE)
-    settings = {one.process.name: _settings(one) for one in own}
-    # The SLURM plugin asks for cpus_per_task if a rule has it, and the rule's command sees threads.
-    threads = {rule: some["cpus_per_task"] for rule, some in settings.items() if "cpus_per_task" in some}
+    named = [one for one in own if not one.process.is_guess]
+    if not named:
+        raise NoAnswer(
+            "These rules' names are guesses from their benchmarks' paths, and Snakemake ignores a wrong one. "
+            "Give the Snakefile that wrote them with --code, or run with --benchmark-extended."
+        )
+    settings = {one.process.name: _settings(one) for one in named}
+    # The SLURM plugin asks for cpus_per_task if a rule has it, and the rule's command sees threads, which never rise.
+    threads = {
+        one.process.name: one.attempts.jobs[0].cpu_count
+        for one in named
+        if one.cpus and one.attempts.jobs[0].cpu_count < (one.process.threads or 0)
+    }
     resources = {rule: some for rule, some in settings.items() if some}
     profile = {
-        "retries": any(one.memory or one.time for one in own) and ATTEMPTS - 1,
+        "retries": any(one.retries.most and (one.memory or one.time) for one in named) and ATTEMPTS - 1,
         "set-threads": threads,
         "set-resources": resources,
     }

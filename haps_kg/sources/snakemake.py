@@ -102,8 +102,8 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
     return {encodable(name): encodable(str(value)).strip() for name, value in kept}
 
 
-def _rows_of(text: str) -> Iterator[tuple[int, dict[str, str] | None]]:
-    """Each line's number, and its cells if it is whole."""
+def _rows_of(text: str) -> Iterator[tuple[int, dict[str, Any] | None, int]]:
+    """Each line's number, its row if that is whole, and how many headers came before it."""
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if _JSON_LINE.match(text) or not (header := _HEADER.search(text)):
         for number, line in lines:
@@ -111,19 +111,33 @@ def _rows_of(text: str) -> Iterator[tuple[int, dict[str, str] | None]]:
                 row = json.loads(line)
             except (ValueError, RecursionError):
                 row = None
-            yield number, _cells(row) if isinstance(row, dict) and "s" in row else None
+            yield number, row if isinstance(row, dict) and "s" in row else None, 0
         return
     lines = [(number, line) for number, line in lines if number > text.count("\n", 0, header.start())]
     csv.field_size_limit(MOST_CHARACTERS)
     fields, *rows = ([cell.strip() for cell in next(csv.reader([line], delimiter=header[1]))] for _, line in lines)
     if not rows:
-        yield 1, None
+        yield 1, None, 1
     # With no line end, the last number may have lost digits.
     is_cut = not text.endswith("\n") and text[-1:].isdigit() and not re.search(r"[.,]\d+$", text)
+    headers = 1
     for (number, _), cells in zip(lines[1:], rows, strict=True):
         is_whole = len(cells) == len(fields) and not (is_cut and cells is rows[-1])
-        if cells != fields:
-            yield number, _cells(dict(zip(map(str.lower, fields), cells, strict=True))) if is_whole else None
+        if cells == fields:
+            headers += 1
+        else:
+            yield number, dict(zip(map(str.lower, fields), cells, strict=True)) if is_whole else None, headers
+
+
+def _cells_of(text: str) -> Iterator[tuple[int, dict[str, str] | None]]:
+    """A file's rows are the repeats of one job, unless the files of several were joined."""
+    jobs: dict[str, int] = {}
+    for number, row, headers in _rows_of(text):
+        if row is None:
+            yield number, None
+            continue
+        job = repr([headers, *(row.get(name) for name in ("jobid", "rule_name", "rule", "wildcards"))])
+        yield number, _cells(row | {"job_in_file": jobs.setdefault(job, len(jobs) + 1)})
 
 
 def _batch(found: Iterable[tuple[str, int, dict[str, str] | None]]) -> Rows:
@@ -143,7 +157,7 @@ def read(source: Source) -> Iterator[Rows]:
     texts = source.texts() if isinstance(source, Benchmarks) else [(source.name, source.whole(MOST_CHARACTERS))]
     found = list[tuple[str, int, dict[str, str] | None]]()
     for path, text in texts:
-        found += ((path, number, cells) for number, cells in _rows_of(text))
+        found += ((path, number, cells) for number, cells in _cells_of(text))
         if len(found) >= _BATCH_ROWS:
             yield _batch(found)
             found = []

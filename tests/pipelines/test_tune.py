@@ -243,7 +243,7 @@ def test_one_kill_raises_the_limit_once_and_not_if_its_retry_needed_little(tuned
         [
             *tasks(10, "A:LOST"),
             lost | {"native_id": 2, "hash": "cd/2"},
-            *tasks(10, "A:PASSING", 495),
+            *(row | {"attempt": 2 if row["task_id"] == 500 else 1} for row in tasks(10, "A:PASSING", 495)),
             passing | {"native_id": 1, "hash": "cd/1"},
         ]
     )
@@ -273,21 +273,3 @@ def test_a_formula_outlives_an_empty_input_and_a_kill_of_unknown_size(kg, ingest
         "JobID|Comment|State|Elapsed|ReqMem\n1|rule_align|OUT_OF_MEMORY|00:10:00|500M\n2|rule_align|OUT_OF_MEMORY|00:10:00|100G\n"
     )
     assert 2 <= kg.tune()[0]["memory_bytes_per_input_byte"] < 3
-
-
-def test_a_bare_name_does_not_size_a_namesake_in_a_subworkflow(kg, tuned):
-    tuned(
-        [
-            *tasks(20, "ALIGN"),
-            *tasks(2, "SUB:ALIGN", 100, peak=30 * GIB),
-            *tasks(20, "QC", 200),
-            *tasks(20, "SUB:QC", 300),
-        ]
-    )
-    config = kg.tuned_config("nextflow")
-    assert "withName: 'ALIGN'" not in config and "would also catch SUB:ALIGN" in config and "withName: 'QC'" in config
-
-
-def test_a_failure_that_the_pipeline_retried_is_still_retried(kg, tuned):
-    tuned([*tasks(20, error_action="-"), task(50, status="FAILED", exit=104, error_action="RETRY")])
-    assert "in [104, 137, 140, 143, " in kg.tuned_config("nextflow")

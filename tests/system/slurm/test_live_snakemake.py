@@ -9,24 +9,27 @@ from helpers import MIB, ROOT
 pytestmark = pytest.mark.slurm
 
 
-def test_a_tuned_run_asks_for_less_and_finishes():
+# The plugin would otherwise wait 40 s before it first looks at a job.
+QUICK = 'snakemake() { command snakemake "$@" --slurm-init-seconds-before-status-checks 3 --latency-wait 5; }\n'
+
+
+def shell(alice, steps):
+    path = f"{ROOT}/build/snakemake/bin:{alice.environment['PATH']}"
+    alice.run("bash", "-euc", QUICK + steps, env={"PATH": path}, timeout=900)
+
+
+def submitted(alice):
+    alice.haps("ingest", "--from-sacct", "--since", "1h")
+    jobs = [job for job in alice.rows("jobs", "--application", "count") if job["job_id"]]
+    return sorted(jobs, key=lambda job: int(job["job_id"]))
+
+
+def test_a_tuned_run_asks_for_less_and_finishes_even_after_a_kill():
     alice = Alice()
     alice.run("cp", ROOT / "examples" / "pipeline" / "Snakefile", ".")
     [steps] = re.findall(r"(?ms)^```bash\n(.*?)^```", (ROOT / "docs" / "pipelines.md").read_text())
-    # The plugin would otherwise wait 40 s before it first looks at a job.
-    quick = 'snakemake() { command snakemake "$@" --slurm-init-seconds-before-status-checks 3 --latency-wait 5; }\n'
-    alice.run(
-        "bash",
-        "-euc",
-        quick + steps,
-        env={"PATH": f"{ROOT}/build/snakemake/bin:{alice.environment['PATH']}"},
-        timeout=900,
-    )
-    alice.haps("ingest", "--from-sacct", "--since", "1h")
-    jobs = sorted(
-        (job for job in alice.rows("jobs", "--application", "count") if job["job_id"]),
-        key=lambda job: int(job["job_id"]),
-    )
+    shell(alice, steps)
+    jobs = submitted(alice)
     pilot, tuned = jobs[:6], jobs[6:]
     assert [job["state"] for job in jobs] == ["COMPLETED"] * 12
     assert {(job["cpus"], job["memory_limit_bytes"], job["time_limit_s"]) for job in pilot} == {(4, 8000 * MIB, 7200)}
@@ -35,3 +38,13 @@ def test_a_tuned_run_asks_for_less_and_finishes():
     )
     assert len({job["memory_limit_bytes"] for job in tuned}) == 6  # each by its own input
     assert [row["runs"] for row in alice.rows("tune")] == [6]
+
+    # The same input now takes 600 MiB, which passes the first limit and not the second.
+    alice.run("sed", "-i", "s/20 \\*/600 */; s/sleep 3/sleep 8/", "Snakefile")
+    shell(alice, "snakemake counts/s1.txt --executor slurm --jobs 1 --workflow-profile tuned --force")
+    killed, retry = submitted(alice)[12:]
+    assert killed["state"] != "COMPLETED"
+    assert killed["memory_limit_bytes"] < 600 * MIB
+    assert retry["state"] == "COMPLETED"
+    assert retry["memory_limit_bytes"] >= 2 * killed["memory_limit_bytes"]
+    assert (alice.home / "counts" / "s1.txt").exists()
