@@ -15,7 +15,7 @@ ARGUMENT_NUMBERS = tuple(f"argument_number_{place}" for place in range(10))
 # Two options can share a column, where a new seed would hide a new mode. The outline has neither numbers nor files.
 OUTLINE = "argument_outline"
 GROUPINGS = ("program", OUTLINE, *ARGUMENT_WORDS)
-COLUMNS = (*GROUPINGS, *ARGUMENT_NUMBERS)
+COLUMNS = (*GROUPINGS, *ARGUMENT_NUMBERS, "is_session", "hides_its_work")
 NOT_GIVEN = "-"  # an argument that a command leaves out, which is as telling as any value
 
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,15})?(?:[eE][-+]?[0-9]{1,2})?)(?:([kKMGT])(?:i?[bB])?\b)?")

@@ -56,7 +56,7 @@ def _excess_by_amounts(scaling: Scaling) -> tuple[Floats, dict[str, Floats], Fla
         apart = gap(found, amount, rows)
         is_known = counts & ~np.isnan(apart)
         # An amount that is here only for other questions' sake must not change this one's answer.
-        is_in_play = (np.abs(apart) > 0).any(axis=1) | (amount in found.among.features.sizes)
+        is_in_play = np.asarray((np.abs(apart) > 0).any(axis=1) | (amount in found.among.features.sizes))
         counts = np.where((is_in_play & is_known.any(axis=1))[:, None], is_known, counts)
     total = _covered(sum((np.fmax(one, 0) for one in excess.values()), np.zeros(rows.shape)), counts)
     causes = {cause: _covered(one, counts) for cause, one in excess.items()}
@@ -165,7 +165,8 @@ def doubts(scaling: Scaling, differences: Differences, new_kind_floor: Floats) -
     largest = np.fmax(largest, np.where(is_mixed, _most(np.where(briefs == 0, scaling.values, np.nan)), np.nan))
     is_session = (found.questions["is_session"] == 1) & (found.among.target is TIME)
     shares_nothing = (count == 0) & np.any([none, *differences.matters.values()], axis=0)
-    is_unbounded = brief | is_session | shares_nothing | np.isinf(excess) | ((killed_at > 0) & ~np.isnan(found.asked))
+    has_no_evidence = brief | is_session | shares_nothing | (found.questions["hides_its_work"] == 1)
+    is_unbounded = has_no_evidence | np.isinf(excess) | ((killed_at > 0) & ~np.isnan(found.asked))
 
     floors = [
         np.where(excess > 0, nearest * np.exp(np.minimum(excess, 20)), np.nan),

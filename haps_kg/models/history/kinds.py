@@ -45,6 +45,7 @@ def kinds(jobs: Columns) -> dict[str, Cells]:
         "family": family,
         "kind": kind,
         "is_session": is_session.astype(float),
+        "hides_its_work": (jobs.has("name") & ~is_given(names) & ~is_session).astype(float),
         **dict(zip(NAME_NUMBERS, numbers.T, strict=True)),
     }
 

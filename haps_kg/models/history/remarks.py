@@ -140,6 +140,8 @@ def why_kept(advice: Advice, row: int) -> str:
     doubts, features = description.doubts, description.found.among.features
     if doubts.is_session[row]:
         return "an interactive session lasts for as long as its user wants"
+    if description.found.questions["hides_its_work"][row]:
+        return "its command is not known, and it has no --name that says what it runs"
     if not description.levels[OWN].count[row] and not description.stand_ins.users[row]:
         return "no finished job of this user is known"
     unknown = dict.fromkeys(label(features, name) for name, excess in doubts.excess.items() if np.isinf(excess[row]))
