@@ -14,6 +14,7 @@ from haps_kg.models.history import commands
         ("/usr/bin/sbatch --wrap gzip -9 a.fq --time=00:10:00", "gzip", {"-9", "a.fq"}),
         ("sbatch --wrap=python fit.py --rate=0.1", "fit.py", {"python", "--rate 0.1"}),
         ("srun -n 4 ./solver", "solver", set()),
+        ("sbatch --comment=second try --hold job.sh a.fq", "job.sh", {"a.fq"}),
         ("sbatch", None, set()),
     ],
 )

@@ -54,7 +54,7 @@ def _file_name(path: str) -> str:
 def _job_words(words: list[str]) -> list[str]:
     """The script with its arguments, or the wrapped command; and the variables that --export sets for it."""
     before = list(takewhile(lambda word: word.partition("=")[0] != "--wrap", words))
-    call = sbatch.parse(before, "the submit line: ")
+    call = _call(before)
     exported = (one for option in call.options if option.name == "export" for one in option.value.split(","))
     variables = [one for one in exported if "=" in one]
     if len(before) == len(words):
@@ -64,6 +64,18 @@ def _job_words(words: list[str]) -> list[str]:
     while wrapped and wrapped[-1].startswith("--") and wrapped[-1][2:].partition("=")[0] in _ADDED:
         wrapped.pop()
     return [*wrapped, *variables]
+
+
+def _call(words: list[str]) -> sbatch.Call:
+    """A comment has lost its quotes, so it is taken to run on until the next option or file."""
+    call = sbatch.parse(words, "the submit line: ")
+    if not call.options or call.options[-1].name != "comment":
+        return call
+    for at, word in enumerate(call.rest):
+        if _IS_OPTION.match(word) or _IS_FILE.search(word):
+            after = sbatch.parse(call.rest[at:], "the submit line: ")
+            return sbatch.Call((*call.options, *after.options), after.rest)
+    return call
 
 
 def _program(words: list[str]) -> tuple[str | None, list[str]]:

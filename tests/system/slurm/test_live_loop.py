@@ -320,6 +320,7 @@ def test_tighten_all_takes_only_jobs_that_opted_in(trained):
         trained.run(*plain, *more, "job.sh").stdout.strip() for more in (["--comment=x haps-kg:tighten"], [], [])
     )
     trained.haps("track", "--job", by_track, "--tighten")
+    wait_for(lambda: queue.attempts([by_comment]), "sacct")  # so that its submit line is known
     assert [pick(row, "job_id", "lowered") for row in trained.rows("tighten", "--all", "--apply")] == [
         (by_comment, 1),
         (by_track, 1),
