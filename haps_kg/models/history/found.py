@@ -107,10 +107,11 @@ class Found:
         scopes, values = (self.among.keys(fields, rows) for fields in (scope, [column]))
         own_scopes, own_values = (self.questions.keys(fields) for fields in (scope, [column]))
         ends = np.searchsorted(self.among.outcomes.known[rows], self.questions["submitted"])
+        has_shared_values = column != "array_task_id"  # an index of one array says nothing of the same in another
         allowed = np.zeros(len(wanted))
         for at in np.flatnonzero(wanted):
             comparable = np.flatnonzero(scopes[: ends[at]] == own_scopes[at])
-            to_this_value = comparable[values[comparable] == own_values[at]]
+            to_this_value = comparable[(values[comparable] == own_values[at]) & has_shared_values]
             if len(comparable) < SETTINGS.fewest_examples:
                 allowed[at] = np.inf
             else:
